@@ -1,0 +1,34 @@
+cmake_minimum_required(VERSION 3.25)
+project(culvert VERSION 0.1.0 DESCRIPTION "A node proxy for Istio's ambient mesh" LANGUAGES C CXX)
+
+option(CULVERT_BUILD_TESTS "Build the unit tests and register the end-to-end tests" OFF)
+option(CULVERT_BUILD_BENCHMARKS "Build the load generator and the micro-benchmarks" OFF)
+set(CULVERT_SANITIZE "" CACHE STRING "Sanitizers to build with, as for -fsanitize=")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+
+include(cmake/Toolchain.cmake)
+include(cmake/Dependencies.cmake)
+include(cmake/Targets.cmake)
+
+# One target per folder, lowest layer first. A folder links only to folders before it.
+set(CULVERT_LAYERS base io tls hbone mesh control xds identity inpod telemetry dns proxy admin app)
+
+if(EXISTS ${PROJECT_SOURCE_DIR}/proto/CMakeLists.txt)
+  add_subdirectory(proto)
+endif()
+foreach(layer IN LISTS CULVERT_LAYERS)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/src/${layer}/CMakeLists.txt)
+    add_subdirectory(src/${layer})
+  endif()
+endforeach()
+
+if(CULVERT_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()
+if(CULVERT_BUILD_BENCHMARKS AND EXISTS ${PROJECT_SOURCE_DIR}/bench/CMakeLists.txt)
+  add_subdirectory(bench)
+endif()

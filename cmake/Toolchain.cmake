@@ -1,0 +1,42 @@
+# How everything is compiled and linked: language level, warnings, hardening, sanitizers, caching.
+
+set(CMAKE_CXX_STANDARD 23)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+include(CheckPIESupported)
+check_pie_supported()
+
+# Line tables only: enough for a backtrace or a profile, at a fraction of the compile time.
+set(CMAKE_CXX_FLAGS_DEBUG "-O0 -g1")
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -g1 -DNDEBUG -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2")
+
+set(CULVERT_WARNINGS -Wall -Wextra -Wshadow -Wconversion -Wsign-conversion -Wnon-virtual-dtor
+                     -Wimplicit-fallthrough -Wno-missing-field-initializers -Werror)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
+  # GCC 12 reports an impossible overlap in std::string concatenation (GCC bug 105651).
+  list(APPEND CULVERT_WARNINGS -Wno-restrict)
+endif()
+
+add_compile_definitions(_GLIBCXX_ASSERTIONS)
+add_compile_options(-fstack-protector-strong -fstack-clash-protection -fno-omit-frame-pointer)
+add_link_options(LINKER:-z,relro LINKER:-z,now LINKER:--as-needed LINKER:--build-id)
+
+if(CULVERT_SANITIZE)
+  add_compile_options(-fsanitize=${CULVERT_SANITIZE} -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=${CULVERT_SANITIZE})
+endif()
+
+find_program(CULVERT_MOLD mold)
+if(CULVERT_MOLD AND NOT CMAKE_CROSSCOMPILING)
+  add_link_options(-fuse-ld=mold)
+endif()
+
+# Paths are made relative so that every checkout on a machine shares one cache.
+find_program(CULVERT_CCACHE ccache)
+if(CULVERT_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  set(CMAKE_CXX_COMPILER_LAUNCHER
+      env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_NOHASHDIR=1 ${CULVERT_CCACHE})
+endif()

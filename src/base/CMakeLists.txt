@@ -1,0 +1,3 @@
+culvert_library(base
+  SOURCES address.cc check.cc error.cc log.cc spiffe_id.cc
+  PUBLIC fmt::fmt Threads::Threads)

@@ -1,0 +1,15 @@
+#include "base/check.h"
+
+#include <fmt/core.h>
+
+#include <cstdio>
+#include <cstdlib>
+
+namespace culvert {
+
+void CheckFailed(const char* condition, std::source_location where) {
+  fmt::print(stderr, "{}:{}: check failed: {}\n", where.file_name(), where.line(), condition);
+  std::abort();
+}
+
+}  // namespace culvert
