@@ -1,0 +1,60 @@
+// One mutual TLS connection: bytes in, bytes out, no sockets and no clock.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/bytes.h"
+#include "base/error.h"
+#include "base/pinned.h"
+#include "base/spiffe_id.h"
+#include "base/time.h"
+#include "tls/credentials.h"
+#include "tls/peer.h"
+#include "tls/stream.h"
+
+namespace culvert::tls {
+
+// Belongs to one thread at a time. After any failure, every call fails in the same way.
+class Session : Pinned {
+ public:
+  // `output` outlives the session. Certificates are judged as of `now`. The credentials are held
+  // only until the handshake ends.
+  Session(std::shared_ptr<const Credentials> credentials, ClientRole role, WallTime now,
+          Output& output);
+  Session(std::shared_ptr<const Credentials> credentials, ServerRole role, WallTime now,
+          Output& output);
+  ~Session();
+
+  // Call once, first, in both roles. A client writes its first flight.
+  [[nodiscard]] Result<> Start();
+
+  // Consumes from the front of `input`, which it overwrites, up to the next event. Call it until
+  // kNeedInput, even with `input` empty: that call frees what was kept of a split record. It may
+  // write to the output: handshake flights, and on failure the alert.
+  [[nodiscard]] Result<Event> Read(MutableBytes& input);
+
+  // Only after kHandshakeDone. Seals each record that fills up, and gathers the rest until Flush.
+  // A failure, or a write after Close, is reported by Flush.
+  void Write(Bytes plaintext);
+  // Seals what was gathered.
+  [[nodiscard]] Result<> Flush();
+  // Flushes and writes close_notify; reading goes on. Does nothing the second time, after a
+  // failure, or before the handshake is done.
+  void Close();
+
+  [[nodiscard]] bool established() const;
+  // Only after kHandshakeDone. The SAN that passed the role's check.
+  [[nodiscard]] const SpiffeId& peer_identity() const;
+  // Only after kHandshakeDone. The verified path without its root, leaf first.
+  [[nodiscard]] const std::vector<Der>& peer_chain() const;
+
+ private:
+  class Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace culvert::tls
