@@ -1,0 +1,3 @@
+culvert_library(inpod
+  SOURCES listeners.cc pod.cc sockets.cc
+  PUBLIC culvert_base)

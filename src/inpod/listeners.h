@@ -1,0 +1,65 @@
+// The sockets on which a pod's redirected traffic arrives.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "base/address.h"
+#include "base/error.h"
+#include "base/unique_fd.h"
+#include "inpod/pod.h"
+#include "inpod/sockets.h"
+
+namespace culvert::inpod {
+
+inline constexpr std::uint16_t kOutboundPort = 15001;
+inline constexpr std::uint16_t kPlaintextPort = 15006;
+inline constexpr std::uint16_t kHbonePort = 15008;
+inline constexpr std::uint16_t kDnsPort = 15053;
+inline constexpr std::uint16_t kSocks5Port = 15080;
+
+// Whether inbound connections reach the application from the client's own address.
+enum class OriginalSource : std::uint8_t { kOff, kTry, kRequired };
+
+struct DnsEndpoint {
+  std::optional<IpAddress> ip;  // Unset: each loopback address that the pod has.
+  std::uint16_t port = kDnsPort;
+};
+
+// A listener is opened for each port that is set. Port 0 lets the kernel choose, for tests.
+struct ListenerOptions {
+  std::optional<std::uint16_t> outbound_port = kOutboundPort;
+  std::optional<std::uint16_t> plaintext_port = kPlaintextPort;
+  std::optional<std::uint16_t> hbone_port = kHbonePort;
+  std::optional<std::uint16_t> socks5_port;
+  std::optional<DnsEndpoint> dns;
+  bool ipv6 = true;
+  bool reuse_port = true;
+  OriginalSource original_source = OriginalSource::kTry;
+  SocketOptions socket;
+};
+
+// Non-blocking and listening. What was not asked for is empty. Sockets accepted from these need
+// no further set-up.
+struct Listeners {
+  UniqueFd outbound;
+  UniqueFd plaintext;
+  UniqueFd hbone;
+  std::vector<UniqueFd> socks5;  // These three have one socket for each loopback address.
+  std::vector<UniqueFd> dns_udp;
+  std::vector<UniqueFd> dns_tcp;
+  bool transparent = false;  // Inbound dials should keep the client's address.
+};
+
+// All or nothing. A pod without IPv6 gets IPv4 listeners.
+[[nodiscard]] Result<Listeners> OpenListeners(const Pod& pod, const ListenerOptions& options);
+
+// One TCP listener on every address of the pod, and one for each of its loopback addresses.
+// Of `options`, these read only `ipv6`, `reuse_port` and `socket`.
+[[nodiscard]] Result<UniqueFd> ListenOnWildcard(const Pod& pod, std::uint16_t port,
+                                                const ListenerOptions& options);
+[[nodiscard]] Result<std::vector<UniqueFd>> ListenOnLoopback(const Pod& pod, std::uint16_t port,
+                                                             const ListenerOptions& options);
+
+}  // namespace culvert::inpod

@@ -1,0 +1,57 @@
+// A workload that this proxy serves, and the making of sockets inside its network namespace.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "base/address.h"
+#include "base/error.h"
+#include "base/unique_fd.h"
+
+namespace culvert::inpod {
+
+struct PodInfo {
+  std::string uid;  // The node agent's key for the pod; not the mesh's workload uid.
+  std::string name;
+  std::string ns;
+  std::string service_account;
+};
+
+// Immutable, and shared between threads. The namespace lives as long as any reference does.
+class Pod {
+ public:
+  // With no `netns`, sockets are made in the proxy's own namespace. A `mark` of 0 marks nothing.
+  explicit Pod(PodInfo info, UniqueFd netns = {}, std::uint32_t mark = 0);
+
+  [[nodiscard]] const std::string& uid() const { return info_.uid; }
+  [[nodiscard]] const std::string& name() const { return info_.name; }
+  [[nodiscard]] const std::string& ns() const { return info_.ns; }
+  [[nodiscard]] const std::string& service_account() const { return info_.service_account; }
+  [[nodiscard]] std::uint32_t mark() const { return mark_; }
+  [[nodiscard]] bool has_namespace() const { return static_cast<bool>(netns_); }
+  // Whether both pods have a namespace, and it is the same one.
+  [[nodiscard]] bool SharesNamespaceWith(const Pod& other) const;
+
+  // A marked, non-blocking, close-on-exec socket in the pod's namespace. Safe from any thread.
+  [[nodiscard]] Result<UniqueFd> Socket(Family family, int type) const {
+    return Socket(SocketDomain(family), type, 0);
+  }
+  [[nodiscard]] Result<UniqueFd> Socket(int domain, int type, int protocol) const;
+  // The same without the mark, for listeners in the proxy's own namespace.
+  [[nodiscard]] Result<UniqueFd> UnmarkedSocket(int domain, int type, int protocol) const;
+
+ private:
+  PodInfo info_;
+  UniqueFd netns_;
+  std::uint32_t mark_;
+};
+
+using PodPtr = std::shared_ptr<const Pod>;
+
+[[nodiscard]] bool IsNetworkNamespace(int fd);
+
+// Fails, naming the missing capability, unless this process may enter namespaces and set `mark`.
+[[nodiscard]] Result<> CheckPrivileges(std::uint32_t mark);
+
+}  // namespace culvert::inpod

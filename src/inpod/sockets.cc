@@ -1,0 +1,118 @@
+#include "inpod/sockets.h"
+
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdint>
+#include <limits>
+
+#include "base/log.h"
+#include "inpod/socket_option.h"
+
+namespace culvert::inpod {
+namespace {
+
+// SO_ORIGINAL_DST and IP6T_SO_ORIGINAL_DST, whose kernel headers clash with the C library's.
+constexpr int kOriginalDestinationOption = 80;
+
+// Ports from here to the pivot trade places with as many above it.
+constexpr unsigned kFirstUnprivilegedPort = 1024;
+constexpr unsigned kPivotPort = 32768;  // Ephemeral ranges start here or higher.
+constexpr unsigned kPortShift = kPivotPort - kFirstUnprivilegedPort;
+
+int Saturated(std::int64_t value) {
+  return static_cast<int>(std::min<std::int64_t>(value, std::numeric_limits<int>::max()));
+}
+
+Result<> BindOriginalSource(int fd, const SocketAddress& client) {
+  if (Result<> set = SetOptions(fd, {Transparent(client.ip.family())}); !set) return set;
+  const std::uint16_t port = StandInPort(client.port);
+  // The address is reused because the client may use one port towards several of the pod's.
+  if (port != 0 && SetOptions(fd, {{"SO_REUSEADDR", SOL_SOCKET, SO_REUSEADDR}}) &&
+      Bind(fd, {client.ip, port})) {
+    return {};
+  }
+  // Leaving the choice to connect() lets destinations share the pod's ephemeral ports.
+  Result<> set = SetOptions(fd, {{"IP_BIND_ADDRESS_NO_PORT", IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT}});
+  return set ? Bind(fd, {client.ip, 0}) : set;
+}
+
+Result<SocketAddress> Decode(const RawSocketAddress& raw) {
+  const std::optional<SocketAddress> address = SocketAddress::FromRaw(raw);
+  if (!address) return Fail("socket has address family {}, not IP", raw.storage.ss_family);
+  return *address;
+}
+
+}  // namespace
+
+Result<> ConfigureTcp(int fd, const SocketOptions& options) {
+  Result<> set =
+      SetOptions(fd, {{"TCP_NODELAY", IPPROTO_TCP, TCP_NODELAY},
+                      {"TCP_NOTSENT_LOWAT", IPPROTO_TCP, TCP_NOTSENT_LOWAT, kUnsentLimitBytes}});
+  if (set && options.keepalive) {
+    set = SetOptions(
+        fd, {{"TCP_KEEPIDLE", IPPROTO_TCP, TCP_KEEPIDLE, Saturated(options.keepalive_time.count())},
+             {"TCP_KEEPINTVL", IPPROTO_TCP, TCP_KEEPINTVL,
+              Saturated(options.keepalive_interval.count())},
+             {"TCP_KEEPCNT", IPPROTO_TCP, TCP_KEEPCNT, options.keepalive_retries},
+             {"SO_KEEPALIVE", SOL_SOCKET, SO_KEEPALIVE}});
+  }
+  if (set && options.user_timeout.count() > 0) {
+    set = SetOptions(fd, {{"TCP_USER_TIMEOUT", IPPROTO_TCP, TCP_USER_TIMEOUT,
+                           Saturated(options.user_timeout.count())}});
+  }
+  return set;
+}
+
+// Our connection and the client's own have the same two IPs and destination port, so with equal
+// source ports connection tracking would take them for one, and both would hang. This mapping is
+// one to one and leads out of the client's ephemeral range, so ours meet neither the client's nor
+// each other, and they use up none of the pod's ephemeral ports.
+std::uint16_t StandInPort(std::uint16_t client_port) {
+  if (client_port < kFirstUnprivilegedPort || client_port >= kPivotPort + kPortShift) return 0;
+  return static_cast<std::uint16_t>(client_port < kPivotPort ? client_port + kPortShift
+                                                             : client_port - kPortShift);
+}
+
+Result<UniqueFd> DialSocket(const Pod& pod, const SocketAddress& destination,
+                            const SocketOptions& options,
+                            const std::optional<SocketAddress>& original_source) {
+  Result<UniqueFd> fd = pod.Socket(destination.ip.family(), SOCK_STREAM);
+  if (!fd) return fd;
+  if (const Result<> set = ConfigureTcp(fd->get(), options); !set) {
+    return std::unexpected(set.error());
+  }
+  if (original_source && original_source->ip != destination.ip &&
+      original_source->ip.family() == destination.ip.family()) {
+    if (const Result<> bound = BindOriginalSource(fd->get(), *original_source); !bound) {
+      log::Warn(log::kProxy, "dialling {} without the client's address {}: {}", destination,
+                original_source->ip, bound.error().message);
+    }
+  }
+  return fd;
+}
+
+Result<SocketAddress> OriginalDestination(int fd, Family peer_family) {
+  RawSocketAddress raw;
+  const int level = peer_family == Family::kV4 ? IPPROTO_IP : IPPROTO_IPV6;
+  if (::getsockopt(fd, level, kOriginalDestinationOption, raw.get(), &raw.length) < 0) {
+    return LocalAddress(fd);
+  }
+  return Decode(raw);
+}
+
+Result<SocketAddress> LocalAddress(int fd) {
+  RawSocketAddress raw;
+  if (::getsockname(fd, raw.get(), &raw.length) < 0) return FailErrno("getsockname", errno);
+  return Decode(raw);
+}
+
+Result<SocketAddress> PeerAddress(int fd) {
+  RawSocketAddress raw;
+  if (::getpeername(fd, raw.get(), &raw.length) < 0) return FailErrno("getpeername", errno);
+  return Decode(raw);
+}
+
+}  // namespace culvert::inpod

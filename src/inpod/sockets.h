@@ -1,0 +1,49 @@
+// Setting up the TCP sockets that carry traffic, and reading their addresses.
+#pragma once
+
+#include <chrono>
+#include <optional>
+
+#include "base/address.h"
+#include "base/error.h"
+#include "base/unique_fd.h"
+#include "inpod/pod.h"
+
+namespace culvert::inpod {
+
+struct SocketOptions {
+  bool keepalive = true;
+  std::chrono::seconds keepalive_time{180};
+  std::chrono::seconds keepalive_interval{180};
+  int keepalive_retries = 9;
+  std::chrono::milliseconds user_timeout{0};  // TCP_USER_TIMEOUT; 0 leaves the kernel's.
+};
+
+// The most that the kernel queues unsent on one socket. Without it a slow reader parks megabytes
+// there, ahead of everything else on a shared tunnel.
+inline constexpr int kUnsentLimitBytes = 128 * 1024;
+
+// Sets no-delay, the unsent limit and `options`. Accepted sockets inherit all from their listener.
+[[nodiscard]] Result<> ConfigureTcp(int fd, const SocketOptions& options);
+
+// A configured TCP socket in `pod`, ready for connect() to `destination`.
+//
+// With `original_source` the server sees that IP as its client, unless it is the destination's own
+// or of the other family; if the kernel refuses, that is logged and the pod's address is used.
+// Its port is the client's own port if the client dialled `destination` itself (inbound
+// plaintext), and 0 if it came through a tunnel. A port is then chosen that the client is not
+// using. Should connect() say EADDRNOTAVAIL, because the client's previous connection from that
+// port still lingers on our side, dial again with port 0.
+[[nodiscard]] Result<UniqueFd> DialSocket(
+    const Pod& pod, const SocketAddress& destination, const SocketOptions& options,
+    const std::optional<SocketAddress>& original_source = std::nullopt);
+
+// The source port for dialling on behalf of a direct client that uses `client_port`; 0 for any.
+[[nodiscard]] std::uint16_t StandInPort(std::uint16_t client_port);
+
+// Where a redirected connection was going; its local address if it was not redirected.
+[[nodiscard]] Result<SocketAddress> OriginalDestination(int fd, Family peer_family);
+[[nodiscard]] Result<SocketAddress> LocalAddress(int fd);
+[[nodiscard]] Result<SocketAddress> PeerAddress(int fd);
+
+}  // namespace culvert::inpod
