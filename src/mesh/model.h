@@ -1,0 +1,213 @@
+// Workloads and services, as plain records. A source of configuration fills one in and gives it to
+// the Store; from then on it is immutable.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "base/address.h"
+#include "base/spiffe_id.h"
+#include "mesh/interned.h"
+
+namespace culvert::mesh {
+
+struct NetworkAddress {
+  Name network;  // Empty for the default network.
+  IpAddress ip;
+
+  // "network/ip".
+  [[nodiscard]] std::string ToString() const;
+  bool operator==(const NetworkAddress&) const = default;
+};
+
+struct NetworkCidr {
+  Name network;
+  Cidr cidr;
+
+  bool operator==(const NetworkCidr&) const = default;
+};
+
+// The key of a service; also names a workload by its hostname.
+struct NamespacedHostname {
+  Name ns;
+  Name hostname;
+
+  // From "namespace/hostname", split at the first slash. Fails without one.
+  [[nodiscard]] static std::optional<NamespacedHostname> Parse(std::string_view text);
+  [[nodiscard]] std::string ToString() const;
+  bool operator==(const NamespacedHostname&) const = default;
+};
+
+// A reference to a waypoint or to a network gateway.
+struct Gateway {
+  std::variant<NetworkAddress, NamespacedHostname> destination;
+  std::uint16_t hbone_port = 0;
+
+  // The destination alone.
+  [[nodiscard]] std::string ToString() const;
+  bool operator==(const Gateway&) const = default;
+};
+
+struct Port {
+  std::uint16_t service_port = 0;
+  std::uint16_t target_port = 0;  // In a service, 0 is a named port, which each endpoint maps.
+
+  bool operator==(const Port&) const = default;
+};
+
+// The target port of `service_port`, if it is listed. Of two entries for one port the last counts.
+[[nodiscard]] std::optional<std::uint16_t> FindTargetPort(std::span<const Port> ports,
+                                                          std::uint16_t service_port);
+
+// A workload's place in a service.
+struct Membership {
+  NamespacedHostname service;
+  std::vector<Port> ports;
+
+  bool operator==(const Membership&) const = default;
+};
+
+struct Locality {
+  Name region;
+  Name zone;
+  Name subzone;
+
+  bool operator==(const Locality&) const = default;
+};
+
+// Makes a workload a sandwiched waypoint: we end its tunnels and hand it the bytes.
+struct ApplicationTunnel {
+  enum class Protocol : std::uint8_t { kNone, kProxy };
+
+  Protocol protocol = Protocol::kNone;
+  std::uint16_t port = 0;  // 0: the port that the client asked for.
+
+  bool operator==(const ApplicationTunnel&) const = default;
+};
+
+enum class TunnelProtocol : std::uint8_t { kTcp, kHbone };
+enum class WorkloadType : std::uint8_t { kDeployment, kCronJob, kPod, kJob };
+
+// "deployment", "cronjob", "pod" or "job".
+[[nodiscard]] std::string_view ToString(WorkloadType type);
+
+struct Workload {
+  std::string uid;  // The key.
+  std::string name;
+  Name ns;
+  Name service_account;  // The Store turns an empty one into "default",
+  Name trust_domain;     // ... into "cluster.local",
+  Name cluster_id;       // ... and into "Kubernetes".
+  Name network;
+  Name node;
+  Name hostname;
+  Name workload_name;
+  Name canonical_name;
+  Name canonical_revision;
+  Locality locality;
+  std::vector<IpAddress> ips;
+  List<Membership> services;
+  List<Name> authorization_policies;  // Each "namespace/name".
+  Interned<Gateway> waypoint;
+  Interned<Gateway> network_gateway;
+  std::uint32_t capacity = 1;
+  std::optional<ApplicationTunnel> application_tunnel;
+  TunnelProtocol protocol = TunnelProtocol::kTcp;
+  WorkloadType workload_type = WorkloadType::kDeployment;
+  bool healthy = true;
+  bool host_network = false;
+  bool native_tunnel = false;
+
+  // Set by the Store, which ignores what it is given here.
+  struct Derived {
+    Interned<SpiffeId> identity;
+    std::uint64_t uid_hash = 0;
+    std::uint64_t revision = 0;
+    std::uint64_t arrival = 0;  // Orders workloads by when they got their present addresses.
+
+    bool operator==(const Derived&) const = default;
+  } derived;
+
+  // Null if the parts cannot form one. No tunnel is then routed to the workload, and it must be
+  // given no certificate.
+  [[nodiscard]] const SpiffeId* identity() const { return derived.identity.get(); }
+  // Never 0, never reused within a Store, and changed only when the record's content changes. Keep
+  // it to tell whether a later snapshot has a different record.
+  [[nodiscard]] std::uint64_t revision() const { return derived.revision; }
+  [[nodiscard]] bool HasIp(const IpAddress& ip) const;
+  // Null unless the workload belongs to that service.
+  [[nodiscard]] const Membership* FindMembership(const Name& service_ns,
+                                                 const Name& service_hostname) const;
+
+  bool operator==(const Workload&) const = default;
+};
+
+struct LoadBalancing {
+  enum class Mode : std::uint8_t { kStandard, kStrict, kFailover, kPassthrough };
+  enum class Scope : std::uint8_t { kRegion, kZone, kSubzone, kNode, kCluster, kNetwork };
+
+  Mode mode = Mode::kStandard;
+  std::vector<Scope> preferences;
+  bool allow_unhealthy = false;
+
+  bool operator==(const LoadBalancing&) const = default;
+};
+
+struct WeightedWaypoint {
+  Gateway destination;
+  std::uint32_t weight = 0;
+
+  bool operator==(const WeightedWaypoint&) const = default;
+};
+
+enum class IpFamilies : std::uint8_t { kAutomatic, kV4Only, kV6Only, kDual };
+enum class Visibility : std::uint8_t { kPublic, kNamespace };
+
+struct Service {
+  Name name;
+  Name ns;  // With the hostname, the key.
+  Name hostname;
+  std::vector<NetworkAddress> vips;
+  std::vector<NetworkCidr> cidr_vips;  // The Store moves those of full length to `vips`.
+  std::vector<Port> ports;
+  std::vector<std::string> subject_alt_names;
+  Interned<Gateway> waypoint;
+  std::vector<WeightedWaypoint> weighted_waypoints;
+  LoadBalancing load_balancing;
+  IpFamilies ip_families = IpFamilies::kAutomatic;
+  Visibility visibility = Visibility::kPublic;
+  bool canonical = false;
+
+  // Set by the Store, which ignores what it is given here.
+  struct Derived {
+    std::vector<SpiffeId> identities;  // The subject_alt_names that are identities.
+    std::uint64_t arrival = 0;         // Orders services by when they were first stored.
+
+    bool operator==(const Derived&) const = default;
+  } derived;
+
+  [[nodiscard]] bool Permits(Family family) const {
+    return ip_families != (family == Family::kV4 ? IpFamilies::kV6Only : IpFamilies::kV4Only);
+  }
+  [[nodiscard]] bool VisibleFrom(std::string_view client_ns) const {
+    return visibility == Visibility::kPublic || ns == client_ns;
+  }
+  // Whether the health policy lets the workload be an endpoint.
+  [[nodiscard]] bool Admits(const Workload& workload) const {
+    return workload.healthy || load_balancing.allow_unhealthy;
+  }
+
+  bool operator==(const Service&) const = default;
+};
+
+struct Endpoint {
+  const Workload* workload = nullptr;
+  const Membership* membership = nullptr;  // The workload's, in this service.
+};
+
+}  // namespace culvert::mesh

@@ -1,0 +1,116 @@
+// Where a pod's outgoing connection goes.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/address.h"
+#include "base/error.h"
+#include "base/random.h"
+#include "base/spiffe_id.h"
+#include "mesh/model.h"
+#include "mesh/settings.h"
+#include "mesh/snapshot.h"
+
+namespace culvert::mesh {
+
+// Names one port of one address of one workload, across snapshots.
+struct EndpointKey {
+  std::uint64_t host = 0;  // A hash of the workload's uid and the address.
+  std::uint16_t port = 0;  // The application's, not the tunnel's.
+
+  bool operator==(const EndpointKey&) const = default;
+};
+
+// What to steer around when choosing among a service's endpoints.
+struct Avoid {
+  // Already tried for this connection: never chosen.
+  std::span<const EndpointKey> tried;
+  // Chosen only if no other is left, in any tier of a failover. May be unset.
+  std::function<bool(const EndpointKey&)> failed_recently;
+};
+
+struct OutboundRequest {
+  IpAddress source_ip;
+  SocketAddress target;
+};
+
+// A peer must present one of these.
+struct AcceptedIdentities {
+  std::span<const SpiffeId> of_service;
+  const SpiffeId* of_workload = nullptr;
+
+  // In a stable order, without repeats.
+  [[nodiscard]] std::vector<SpiffeId> ToVector() const;
+};
+
+// Points into the snapshot: copy what must outlive it.
+struct Route {
+  enum class Kind : std::uint8_t {
+    kPassthrough,  // Plain TCP to the target, which the mesh does not route.
+    kTcp,          // Plain TCP to a known workload.
+    kHbone,
+    kDoubleHbone,  // HBONE inside HBONE, through another network's gateway.
+  };
+  enum class Reason : std::uint8_t {
+    kUnknownAddress,
+    kPassthroughService,
+    kWorkloadAddress,
+    kServiceEndpoint,
+    kServiceWaypoint,
+    kWorkloadWaypoint,
+  };
+
+  Kind kind = Kind::kPassthrough;
+  Reason reason = Reason::kUnknownAddress;
+
+  // What to dial. If `next_hop_hostname` is set, only the port counts: resolve the name, and take
+  // an address of `preferred_family` if it has one.
+  SocketAddress next_hop;
+  std::string_view next_hop_hostname;
+  Family preferred_family = Family::kV4;
+
+  // The parts of the CONNECT authority; see Authority().
+  SocketAddress authority;
+  std::string_view authority_hostname;  // If set, stands in for the IP.
+  bool authority_is_next_hop = false;   // If set, the next hop's IP, once resolved, does.
+
+  AcceptedIdentities identities;        // Of the next hop. Never empty for a tunnel.
+  AcceptedIdentities inner_identities;  // Of the far end. Never empty for double HBONE.
+
+  // The service dialled, if it or its waypoint was chosen: for telemetry and `forwarded`.
+  const Service* service = nullptr;
+  // The next hop: endpoint, waypoint or gateway. Null for a passthrough.
+  const Workload* workload = nullptr;
+  // For double HBONE, the endpoint or waypoint that made us choose that network.
+  const Workload* remote_workload = nullptr;
+
+  EndpointKey endpoint;    // Of the next hop. Unset for a passthrough.
+  bool retryable = false;  // Chosen among a service's endpoints, so another may be left.
+
+  [[nodiscard]] bool via_waypoint() const {
+    return reason == Reason::kServiceWaypoint || reason == Reason::kWorkloadWaypoint;
+  }
+  // The CONNECT authority, of both tunnels if there are two, given the IP that is being dialled.
+  [[nodiscard]] std::string Authority(const IpAddress& next_hop_ip) const;
+};
+
+// Routes a connection from the local workload `source`, refusing one that would loop back to the
+// proxy. Allocates only to describe a failure.
+[[nodiscard]] Result<Route> RouteOutbound(const Snapshot& mesh, const Settings& settings,
+                                          const Workload& source, const OutboundRequest& request,
+                                          const Avoid& avoid, Random& random);
+
+}  // namespace culvert::mesh
+
+template <>
+struct std::hash<culvert::mesh::EndpointKey> {
+  std::size_t operator()(const culvert::mesh::EndpointKey& key) const noexcept {
+    return key.host + key.port;
+  }
+};

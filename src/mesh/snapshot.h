@@ -1,0 +1,79 @@
+// The whole mesh at one moment. Immutable, so any thread reads it without a lock.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string_view>
+#include <vector>
+
+#include "base/address.h"
+#include "base/pinned.h"
+#include "mesh/model.h"
+#include "mesh/policy.h"
+
+namespace culvert::mesh {
+
+struct Indexes;
+
+// Made by the Store. Pointers that it returns live as long as it does, and null means "none". No
+// lookup touches a reference count.
+class Snapshot : Pinned {
+ public:
+  Snapshot();  // An empty mesh.
+  explicit Snapshot(const Indexes& indexes);
+  ~Snapshot();
+
+  // Equal in two snapshots of one Store only if their policies are the same. A verdict holds for
+  // as long as this and the local workload's revision() stay the same.
+  [[nodiscard]] std::uint64_t policy_revision() const;
+  // Likewise for the records of all workloads on this node.
+  [[nodiscard]] std::uint64_t local_revision() const;
+
+  [[nodiscard]] const Workload* FindWorkload(std::string_view uid) const;
+  // The record of a pod on this node.
+  [[nodiscard]] const Workload* FindLocalWorkload(std::string_view name, std::string_view ns,
+                                                  std::string_view service_account) const;
+  // Never a host-network workload. Among several: a pod, a healthy pod, one that speaks HBONE, a
+  // healthy one, and then the last to get the address.
+  [[nodiscard]] const Workload* FindWorkloadByIp(std::string_view network,
+                                                 const IpAddress& ip) const;
+  [[nodiscard]] const Workload* FindWorkloadByHostname(std::string_view ns,
+                                                       std::string_view hostname) const;
+
+  // By key, whatever its visibility.
+  [[nodiscard]] const Service* FindService(std::string_view ns, std::string_view hostname) const;
+  // Among those visible from `client_ns`. Exact addresses come first: the client's namespace, a
+  // canonical service, the earliest. Then prefixes: the client's namespace, the longest, a
+  // canonical service, the earliest.
+  [[nodiscard]] const Service* FindServiceByIp(std::string_view network, const IpAddress& ip,
+                                               std::string_view client_ns) const;
+  // Filters and ranks like exact addresses.
+  [[nodiscard]] const Service* FindServiceByHostname(std::string_view hostname,
+                                                     std::string_view client_ns) const;
+  // Those of all namespaces, visible or not, in order of arrival. A wildcard is plain text here.
+  [[nodiscard]] std::vector<const Service*> ServicesByHostname(std::string_view hostname) const;
+  // The members that the service's health policy admits, in no particular order.
+  void ForEachEndpoint(const Service& service,
+                       const std::function<void(const Endpoint&)>& visit) const;
+
+  // By "namespace/name".
+  [[nodiscard]] const Policy* FindPolicy(std::string_view key) const;
+
+  // In no particular order.
+  void ForEachWorkload(const std::function<void(const Workload&)>& visit) const;
+  void ForEachService(const std::function<void(const Service&)>& visit) const;
+  void ForEachPolicy(const std::function<void(const Policy&)>& visit) const;
+  [[nodiscard]] std::size_t workload_count() const;
+  [[nodiscard]] std::size_t service_count() const;
+  [[nodiscard]] std::size_t policy_count() const;
+
+  // For this folder's own use.
+  [[nodiscard]] const Indexes& indexes() const { return *indexes_; }
+
+ private:
+  std::unique_ptr<const Indexes> indexes_;
+};
+
+}  // namespace culvert::mesh

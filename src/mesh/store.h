@@ -1,0 +1,76 @@
+// The one writer of mesh state.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/pinned.h"
+#include "base/spiffe_id.h"
+#include "mesh/model.h"
+#include "mesh/policy.h"
+#include "mesh/snapshot.h"
+
+namespace culvert::mesh {
+
+class LocalIdentities;
+
+// What one Publish() changed.
+struct Update {
+  std::shared_ptr<const Snapshot> snapshot;
+  // Identities that have just got their first workload on this node that speaks HBONE or has a
+  // native tunnel. Always empty if the Store has no node name.
+  std::vector<SpiffeId> identities_to_prefetch;
+  // Identities whose last workload on this node has gone.
+  std::vector<SpiffeId> identities_to_forget;
+};
+
+// Belongs to the control thread. Changes gather unseen until Publish() shows them all at once. Each
+// costs what it changes, not the size of the mesh, and writing an identical record changes nothing.
+// Records may come in any order.
+class Store : Pinned {
+ public:
+  using Listener = std::function<void(const Update&)>;
+
+  // Workloads on `node_name` are local. If it is empty, all are.
+  explicit Store(std::string_view node_name = {});
+  ~Store();
+
+  // Listeners run inside Publish(), in the order they were added, and must not change the Store.
+  void Subscribe(Listener listener);
+
+  // Each replaces the record with the same key.
+  void Upsert(Workload workload);
+  void Upsert(Service service);
+  void Upsert(Policy policy);
+
+  // Each returns whether there was such a record.
+  bool RemoveWorkload(std::string_view uid);
+  bool RemoveService(std::string_view key);  // "namespace/hostname"
+  bool RemovePolicy(std::string_view key);   // "namespace/name"
+
+  // Makes a new snapshot and tells the listeners, unless nothing has changed. Returns the latest.
+  // Also frees earlier snapshots that readers have let go of, so that no worker pays for that.
+  std::shared_ptr<const Snapshot> Publish();
+
+  // The last one published; an empty mesh at first.
+  [[nodiscard]] const std::shared_ptr<const Snapshot>& snapshot() const { return published_; }
+
+ private:
+  [[nodiscard]] bool IsLocal(const Workload& workload) const;
+  void Link(const Workload& workload);
+  void Unlink(const Workload& workload);
+
+  Name node_name_;
+  std::unique_ptr<Indexes> draft_;
+  std::unique_ptr<LocalIdentities> identities_;
+  std::uint64_t last_revision_ = 0;
+  std::uint64_t published_revision_ = 0;
+  std::shared_ptr<const Snapshot> published_;
+  std::vector<std::shared_ptr<const Snapshot>> retired_;
+  std::vector<Listener> listeners_;
+};
+
+}  // namespace culvert::mesh
