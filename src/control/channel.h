@@ -1,0 +1,52 @@
+// Calls to a control-plane server. Messages are serialised protobufs.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "base/pinned.h"
+#include "control/scheduler.h"
+
+namespace culvert::control {
+
+struct CallEnd {
+  enum class Kind : std::uint8_t {
+    kOk,
+    kNotStarted,   // No connection, or no token: the server never saw the call.
+    kInterrupted,  // Cancelled, or the connection went away, as happens when a server restarts.
+    kTooLarge,     // One side's message was over the other's limit.
+    kFailed,       // Any other status.
+  };
+
+  Kind kind = Kind::kOk;
+  std::string cause;  // May quote the server.
+};
+
+struct CallHandlers {
+  std::move_only_function<void(std::string_view message)> on_message;
+  std::move_only_function<void(const CallEnd&)> on_end;  // Once, and last.
+};
+
+// A call has no deadline of its own: its owner sets a timer and destroys it.
+class Call : public Pending {
+ public:
+  // Queues a message, even while the connection is still being made.
+  virtual void Send(std::string message) = 0;
+  // Tells the server that nothing follows the queued messages.
+  virtual void EndSending() = 0;
+};
+
+// For the control thread only. It must outlive its calls.
+class Channel : Pinned {
+ public:
+  virtual ~Channel() = default;
+
+  // `method` is the path: "/package.Service/Method".
+  [[nodiscard]] virtual std::unique_ptr<Call> Start(std::string_view method,
+                                                    CallHandlers handlers) = 0;
+};
+
+}  // namespace culvert::control

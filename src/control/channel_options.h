@@ -1,0 +1,57 @@
+// How to reach a control-plane server, and what to tell it about ourselves.
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "base/bytes.h"
+#include "base/error.h"
+#include "base/time.h"
+#include "tls/policy.h"
+
+namespace culvert::control {
+
+inline constexpr std::string_view kDefaultRoots = "./var/run/secrets/istio/root-cert.pem";
+inline constexpr std::string_view kDefaultToken = "./var/run/secrets/tokens/istio-token";
+
+struct ServerAddress {
+  std::string host;  // A name or an IP address, without brackets.
+  std::uint16_t port = 0;
+
+  // From "host:port" or "[::1]:port", with or without "https://". The default port is 443.
+  [[nodiscard]] static Result<ServerAddress> Parse(std::string_view text);
+  [[nodiscard]] std::string ToString() const;
+};
+
+using Header = std::pair<std::string, std::string>;
+
+// Fails, without quoting the value, unless gRPC can carry the header. Names are in lower case.
+[[nodiscard]] Result<> CheckHeader(const Header& header);
+
+struct ChannelOptions {
+  ServerAddress server;      // XDS_ADDRESS, CA_ADDRESS.
+  std::string alt_hostname;  // ALT_*_HOSTNAME: a second name that the server may prove.
+  // *_ROOT_CA as given: "SYSTEM", PEM text, or a path that is read for each connection.
+  std::string roots{kDefaultRoots};
+  // AUTH_TOKEN as given: a path that is read for each call, or the token itself, or empty for none.
+  // Only the default path may be missing.
+  std::string token{kDefaultToken};
+  std::string cluster_id = "Kubernetes";  // Sent beside the token.
+  std::vector<Header> headers;            // *_HEADER_<N>.
+  tls::Policy tls_policy;
+
+  // A whole mesh arrives as one xDS response. A channel to a CA needs far less.
+  std::size_t max_message_bytes = 200 * kMiB;
+  // For the lookup, TCP and TLS together.
+  Duration connect_timeout = std::chrono::seconds(5);
+  // istiod drops a client that pings more often than every 15 s.
+  Duration ping_interval = std::chrono::seconds(30);
+  Duration ping_timeout = std::chrono::seconds(10);
+};
+
+}  // namespace culvert::control

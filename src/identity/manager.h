@@ -1,0 +1,99 @@
+// Keeps a valid certificate for each identity in use.
+#pragma once
+
+#include <array>
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <list>
+#include <map>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "base/pinned.h"
+#include "base/random.h"
+#include "base/spiffe_id.h"
+#include "base/time.h"
+#include "control/scheduler.h"
+#include "identity/source.h"
+
+namespace culvert::identity {
+
+// Spares the CA when a full node starts.
+inline constexpr std::size_t kMaxConcurrentFetches = 8;
+// For a fetch, and for the answer to a demand. A hung call must give up its slot.
+inline constexpr Duration kFetchDeadline = std::chrono::seconds(10);
+// How long a failure answers demands by itself, so that traffic cannot hammer the CA.
+inline constexpr Duration kFailureHold = std::chrono::seconds(1);
+// Outlasts a pod's restart, and a terminating pod's last connections.
+inline constexpr Duration kForgetGrace = std::chrono::seconds(60);
+
+// Called on the control thread, perhaps from within Demand(). It must not call the manager.
+struct Observer {
+  // A new certificate, the answer to a demand, or a failure that leaves no valid certificate.
+  std::move_only_function<void(const SpiffeId&, const CredentialsResult&)> on_update;
+  std::move_only_function<void(const SpiffeId&)> on_forget;
+};
+
+struct CertificateStatus {
+  SpiffeId identity;
+  std::optional<CredentialsResult> state;  // Empty until the first fetch has ended.
+};
+
+struct Stats {
+  std::uint64_t fetches_succeeded = 0;
+  std::uint64_t fetches_failed = 0;   // Renewals included.
+  std::uint64_t renewals_failed = 0;  // Failures while a valid certificate was still held.
+};
+
+// For the control thread only. `scheduler` and `source` must outlive it.
+class Manager : Pinned {
+ public:
+  // `seed` drives the jitter, so it must differ between nodes.
+  Manager(control::Scheduler& scheduler, Source& source, Observer observer, std::uint64_t seed);
+  ~Manager();
+
+  // A connection is waiting. `on_update` follows within kFetchDeadline, and at once if there is a
+  // valid certificate or a failure younger than kFailureHold.
+  void Demand(const SpiffeId& identity);
+  // A workload on this node has the identity. Cheap to repeat. Undoes Forget().
+  void Prefetch(const SpiffeId& identity);
+  // The last such workload has gone. Takes effect after kForgetGrace.
+  void Forget(const SpiffeId& identity);
+
+  // Sorted by identity.
+  [[nodiscard]] std::vector<CertificateStatus> Certificates() const;
+  [[nodiscard]] const Stats& stats() const { return stats_; }
+
+ private:
+  struct Entry;
+  enum class Priority : std::uint8_t { kDemand, kPrefetch, kRenewal };
+
+  Entry& EntryFor(const SpiffeId& identity);
+  [[nodiscard]] bool HasValidCertificate(const Entry& entry) const;
+  void Enqueue(Entry& entry, Priority priority);
+  void Dequeue(Entry& entry);
+  void StartFetches();
+  void StartFetch(Entry& entry);
+  void EndFetch(Entry& entry, CredentialsResult result);
+  void Accept(Entry& entry, std::shared_ptr<const tls::Credentials> credentials);
+  void RecordFailure(Entry& entry, Error error);
+  void FetchAfter(Entry& entry, Duration delay);
+  void Notify(Entry& entry, const CredentialsResult& result);
+  void Erase(Entry& entry);
+  void WatchWallClock();
+
+  control::Scheduler& scheduler_;
+  Source& source_;
+  Observer observer_;
+  Random random_;
+  Stats stats_;
+  std::map<SpiffeId, std::unique_ptr<Entry>> entries_;
+  std::array<std::list<Entry*>, 3> queues_;  // By Priority.
+  std::size_t fetches_in_flight_ = 0;
+  std::unique_ptr<control::Pending> wall_clock_timer_;
+};
+
+}  // namespace culvert::identity
