@@ -1,0 +1,48 @@
+#include "io/acceptor.h"
+
+#include <sys/socket.h>
+
+#include <cerrno>
+#include <utility>
+
+#include "base/log.h"
+
+namespace culvert::io {
+namespace {
+
+// So that one pod's flood of connections leaves the turn to others too.
+constexpr int kAcceptsPerTurn = 32;
+// More than any listen queue holds.
+constexpr int kLongestQueue = 1 << 16;
+// Out of descriptors, the listener stays readable: without a rest, the loop would spin.
+constexpr Duration kRestWhenStarved = std::chrono::milliseconds(50);
+
+}  // namespace
+
+Acceptor::Acceptor(Loop& loop, UniqueFd listener, Callback on_accept)
+    : on_accept_(std::move(on_accept)),
+      watch_(Watch::Start(loop, std::move(listener), [this] { AcceptUpTo(kAcceptsPerTurn); })) {}
+
+void Acceptor::AcceptQueued() { AcceptUpTo(kLongestQueue); }
+
+void Acceptor::AcceptUpTo(int limit) {
+  for (int attempt = 0; attempt < limit; ++attempt) {
+    RawSocketAddress raw;
+    UniqueFd socket(accept4(watch_->fd(), raw.get(), &raw.length, SOCK_NONBLOCK | SOCK_CLOEXEC));
+    const int error = socket ? 0 : errno;
+    if (error == EAGAIN) {
+      starved_ = false;
+      return;
+    }
+    if (error == ECONNABORTED || error == EINTR) continue;
+    if (error != 0) {
+      if (!std::exchange(starved_, true)) {
+        log::Warn(log::kProxy, "cannot accept connections for now: {}", ErrnoText(error));
+      }
+      return watch_->Rest(kRestWhenStarved);
+    }
+    if (const auto peer = SocketAddress::FromRaw(raw)) on_accept_(std::move(socket), *peer);
+  }
+}
+
+}  // namespace culvert::io

@@ -1,0 +1,139 @@
+#include "io/byte_queue.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <cstring>
+#include <new>
+
+#include "base/check.h"
+
+namespace culvert::io {
+
+// The header of one allocation; `capacity` bytes of storage follow it.
+struct ByteQueue::Block {
+  Block* next = nullptr;
+  std::size_t capacity = 0;
+  std::size_t begin = 0;
+  std::size_t end = 0;
+
+  MutableBytes storage() { return {reinterpret_cast<std::uint8_t*>(this + 1), capacity}; }
+  MutableBytes used() { return storage().first(end).subspan(begin); }
+  MutableBytes spare() { return storage().subspan(end); }
+};
+
+namespace {
+
+using Block = ByteQueue::Block;
+
+constexpr std::size_t kSmallBlockBytes = 2 * kKiB;
+
+// What a thread keeps of each block size for reuse. None under AddressSanitizer, which can then
+// see a use after free.
+#ifdef __SANITIZE_ADDRESS__
+constexpr std::size_t kCacheBytes = 0;
+#else
+constexpr std::size_t kCacheBytes = 2 * kMiB;
+#endif
+
+// Last in, first out, so the block that is handed out is the one most likely to be in the cache.
+class BlockCache : Pinned {
+ public:
+  explicit BlockCache(std::size_t capacity) : capacity_(capacity) {}
+  ~BlockCache() {
+    while (free_ != nullptr) ::operator delete(Take());
+  }
+
+  Block* Take() {
+    void* memory = free_;
+    if (free_ == nullptr) {
+      memory = ::operator new(sizeof(Block) + capacity_);
+    } else {
+      free_ = free_->next;
+      cached_bytes_ -= capacity_;
+    }
+    return new (memory) Block{.capacity = capacity_};
+  }
+
+  void Give(Block* block) {
+    if (cached_bytes_ + capacity_ > kCacheBytes) return ::operator delete(block);
+    block->next = free_;
+    free_ = block;
+    cached_bytes_ += capacity_;
+  }
+
+ private:
+  std::size_t capacity_;
+  std::size_t cached_bytes_ = 0;
+  Block* free_ = nullptr;
+};
+
+BlockCache& CacheFor(std::size_t bytes) {
+  thread_local BlockCache small(kSmallBlockBytes);
+  thread_local BlockCache large(ByteQueue::kMaxReserveBytes);
+  return bytes <= kSmallBlockBytes ? small : large;
+}
+
+}  // namespace
+
+void ByteQueue::Append(Bytes bytes) {
+  while (!bytes.empty()) {
+    const bool tail_has_room = tail_ != nullptr && !tail_->spare().empty();
+    const MutableBytes space =
+        Reserve(tail_has_room ? 1 : std::min(bytes.size(), kMaxReserveBytes));
+    const std::size_t count = std::min(space.size(), bytes.size());
+    std::memcpy(space.data(), bytes.data(), count);
+    Commit(count);
+    bytes = bytes.subspan(count);
+  }
+}
+
+MutableBytes ByteQueue::Reserve(std::size_t min_bytes) {
+  CULVERT_CHECK(min_bytes <= kMaxReserveBytes);
+  if (tail_ != nullptr && tail_->spare().size() >= min_bytes) return tail_->spare();
+  if (empty()) Clear();  // Space that was reserved and never used.
+  // A queue that has outgrown one small block goes on in large ones.
+  Block* block = CacheFor(size_ + min_bytes).Take();
+  (tail_ == nullptr ? head_ : tail_->next) = block;
+  tail_ = block;
+  return block->spare();
+}
+
+void ByteQueue::Commit(std::size_t bytes) {
+  CULVERT_CHECK(tail_ != nullptr && bytes <= tail_->spare().size());
+  tail_->end += bytes;
+  size_ += bytes;
+}
+
+MutableBytes ByteQueue::Front() const { return head_ == nullptr ? MutableBytes() : head_->used(); }
+
+std::span<iovec> ByteQueue::Gather(std::span<iovec> runs) const {
+  std::size_t count = 0;
+  for (Block* block = head_; block != nullptr && count < runs.size(); block = block->next) {
+    runs[count++] = {.iov_base = block->used().data(), .iov_len = block->used().size()};
+  }
+  return runs.first(count);
+}
+
+void ByteQueue::Drop(std::size_t bytes) {
+  CULVERT_CHECK(bytes <= size_);
+  size_ -= bytes;
+  while (head_ != nullptr && bytes >= head_->used().size()) {
+    bytes -= head_->used().size();
+    PopBlock();
+  }
+  if (head_ != nullptr) head_->begin += bytes;
+}
+
+void ByteQueue::Clear() {
+  while (head_ != nullptr) PopBlock();
+  size_ = 0;
+}
+
+void ByteQueue::PopBlock() {
+  Block* block = head_;
+  head_ = block->next;
+  if (head_ == nullptr) tail_ = nullptr;
+  CacheFor(block->capacity).Give(block);
+}
+
+}  // namespace culvert::io

@@ -1,0 +1,48 @@
+// A first-in, first-out queue of bytes that holds no memory while it is empty.
+#pragma once
+
+#include <sys/uio.h>
+
+#include <cstddef>
+#include <span>
+
+#include "base/bytes.h"
+#include "base/pinned.h"
+
+namespace culvert::io {
+
+// Queued bytes never move, so the kernel may send from the front while more are added.
+class ByteQueue : Pinned {
+ public:
+  // The most that Reserve() gives at once: room for four full TLS records.
+  static constexpr std::size_t kMaxReserveBytes = 65 * kKiB;
+
+  ByteQueue() = default;
+  ~ByteQueue() { Clear(); }
+
+  [[nodiscard]] std::size_t size() const { return size_; }
+  [[nodiscard]] bool empty() const { return size_ == 0; }
+
+  void Append(Bytes bytes);
+  // At least `min_bytes` of contiguous space at the back. Commit() adds a prefix of it.
+  [[nodiscard]] MutableBytes Reserve(std::size_t min_bytes);
+  void Commit(std::size_t bytes);
+
+  // The first contiguous run. Empty only if the queue is.
+  [[nodiscard]] MutableBytes Front() const;
+  // Describes the first runs in `runs`, and returns the part that it filled.
+  [[nodiscard]] std::span<iovec> Gather(std::span<iovec> runs) const;
+  void Drop(std::size_t bytes);
+  void Clear();
+
+  struct Block;
+
+ private:
+  void PopBlock();
+
+  Block* head_ = nullptr;
+  Block* tail_ = nullptr;
+  std::size_t size_ = 0;
+};
+
+}  // namespace culvert::io

@@ -1,0 +1,115 @@
+#include "io/kernel_engine.h"
+
+#include <linux/sockios.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <sys/eventfd.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/random.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+
+#include "base/check.h"
+
+namespace culvert::io {
+namespace {
+
+int CountOrErrno(ssize_t count) { return count < 0 ? -errno : static_cast<int>(count); }
+
+}  // namespace
+
+Mapping::Mapping(std::size_t size) {
+  void* memory = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  CULVERT_CHECK(memory != MAP_FAILED);
+  // One touched byte must not cost a whole huge page.
+  madvise(memory, size, MADV_NOHUGEPAGE);
+  bytes_ = {static_cast<std::uint8_t*>(memory), size};
+}
+
+Mapping::~Mapping() { munmap(bytes_.data(), bytes_.size()); }
+
+void KernelEngine::SendWhatFits(Descriptor& socket, ByteQueue& queue) {
+  std::array<iovec, kMaxSendRuns> runs{};
+  while (!queue.empty()) {
+    const int sent = SendRuns(socket.fd(), queue.Gather(runs));
+    if (sent <= 0) return;
+    queue.Drop(static_cast<std::size_t>(sent));
+  }
+}
+
+// It fails only on a connection that has already ended, which the other operations report.
+void KernelEngine::ShutdownWrite(Descriptor& socket) { shutdown(socket.fd(), SHUT_WR); }
+
+SendProgress KernelEngine::Progress(const Descriptor& socket) {
+  tcp_info info{};
+  socklen_t length = sizeof(info);
+  int queued = 0;
+  if (getsockopt(socket.fd(), IPPROTO_TCP, TCP_INFO, &info, &length) != 0 ||
+      info.tcpi_state == TCP_CLOSE || ioctl(socket.fd(), SIOCOUTQ, &queued) != 0) {
+    return {};
+  }
+  // One unanswered window probe is normal: it may just have been sent.
+  return {.unacknowledged_bytes = static_cast<std::size_t>(queued),
+          .retrying = info.tcpi_retransmits > 0 || info.tcpi_probes > 1,
+          .silence = std::chrono::milliseconds(info.tcpi_last_ack_recv)};
+}
+
+void KernelEngine::Close(Descriptor& descriptor, bool reset) {
+  CULVERT_CHECK(!descriptor.AnyInFlight());
+  if (reset) {
+    const linger at_once{.l_onoff = 1, .l_linger = 0};
+    setsockopt(descriptor.fd(), SOL_SOCKET, SO_LINGER, &at_once, sizeof(at_once));
+  }
+  close(descriptor.fd());
+}
+
+void KernelEngine::Wake() { eventfd_write(wake_fd_.get(), 1); }
+
+Instant KernelEngine::Now() { return std::chrono::steady_clock::now(); }
+
+WallTime KernelEngine::WallNow() { return std::chrono::system_clock::now(); }
+
+std::uint64_t KernelEngine::Seed() {
+  std::uint64_t seed = 0;
+  CULVERT_CHECK(getrandom(&seed, sizeof(seed), 0) == sizeof(seed));
+  return seed;
+}
+
+Result<> KernelEngine::OpenWakeFd() {
+  wake_fd_.Reset(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC));
+  if (!wake_fd_) return FailErrno("eventfd", errno);
+  return {};
+}
+
+void KernelEngine::ClearWake() {
+  eventfd_t count = 0;
+  eventfd_read(wake_fd_.get(), &count);
+}
+
+int KernelEngine::SendRuns(int fd, std::span<iovec> runs) {
+  constexpr int kFlags = MSG_NOSIGNAL | MSG_DONTWAIT;
+  if (runs.size() == 1) return CountOrErrno(send(fd, runs[0].iov_base, runs[0].iov_len, kFlags));
+  const msghdr message{.msg_iov = runs.data(), .msg_iovlen = runs.size()};
+  return CountOrErrno(sendmsg(fd, &message, kFlags));
+}
+
+int KernelEngine::ReceiveIntoScratch(int fd, std::size_t limit) {
+  const MutableBytes space = scratch_.bytes().first(limit);
+  return CountOrErrno(recv(fd, space.data(), space.size(), MSG_DONTWAIT));
+}
+
+int KernelEngine::TakeError(int fd) {
+  int error = 0;
+  socklen_t length = sizeof(error);
+  return getsockopt(fd, SOL_SOCKET, SO_ERROR, &error, &length) == 0 ? -error : -errno;
+}
+
+MutableBytes KernelEngine::Scratch(int result) const {
+  return scratch_.bytes().first(static_cast<std::size_t>(std::max(result, 0)));
+}
+
+}  // namespace culvert::io

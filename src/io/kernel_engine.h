@@ -1,0 +1,60 @@
+// What the io_uring and epoll engines share: the calls that never block, and the real clocks.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "base/unique_fd.h"
+#include "io/engine.h"
+
+namespace culvert::io {
+
+// Runs of a queue that one send takes: half a MiB in large blocks.
+inline constexpr std::size_t kMaxSendRuns = 8;
+
+// Anonymous memory that costs nothing until it is touched.
+class Mapping : Pinned {
+ public:
+  explicit Mapping(std::size_t size);
+  ~Mapping();
+
+  [[nodiscard]] MutableBytes bytes() const { return bytes_; }
+
+ private:
+  MutableBytes bytes_;
+};
+
+class KernelEngine : public Engine {
+ public:
+  void SendWhatFits(Descriptor& socket, ByteQueue& queue) final;
+  void ShutdownWrite(Descriptor& socket) final;
+  SendProgress Progress(const Descriptor& socket) final;
+  void Close(Descriptor& descriptor, bool reset) override;
+  void Wake() final;
+  Instant Now() final;
+  WallTime WallNow() final;
+  std::uint64_t Seed() final;
+
+ protected:
+  KernelEngine() = default;
+
+  [[nodiscard]] Result<> OpenWakeFd();
+  [[nodiscard]] int wake_fd() const { return wake_fd_.get(); }
+  void ClearWake();
+
+  // Each returns a byte count or a negated errno.
+  [[nodiscard]] static int SendRuns(int fd, std::span<iovec> runs);
+  [[nodiscard]] int ReceiveIntoScratch(int fd, std::size_t limit);
+  // The negated error that the socket held, or 0.
+  [[nodiscard]] static int TakeError(int fd);
+
+  // The bytes that ReceiveIntoScratch() returned `result` for.
+  [[nodiscard]] MutableBytes Scratch(int result) const;
+
+ private:
+  UniqueFd wake_fd_;
+  Mapping scratch_{kMaxReceiveBytes};
+};
+
+}  // namespace culvert::io

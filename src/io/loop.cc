@@ -1,0 +1,72 @@
+#include "io/loop.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace culvert::io {
+
+void Timer::StartAt(Instant deadline) {
+  Cancel();
+  deadline_ = deadline;
+  loop_.timers_.insert(*this);
+}
+
+// At least one tick away, so that a timer that restarts itself cannot hold the turn. Far enough
+// from the end of time that no setting can overflow it.
+void Timer::Start(Duration delay) {
+  constexpr Duration kLongest = std::chrono::years(100);
+  StartAt(loop_.now() + std::clamp(delay, Duration(1), kLongest));
+}
+
+Loop::Loop(std::unique_ptr<Engine> engine)
+    : engine_(std::move(engine)), now_(engine_->Now()), random_(engine_->Seed()) {}
+
+Loop::~Loop() {
+  while (open_descriptors_ > 0) RunOnce();
+}
+
+void Loop::RunOnce() {
+  engine_->Wait(TimeToWait());
+  now_ = engine_->Now();
+  engine_->Dispatch();
+  RunMessages();
+  RunTimers();
+  while (!tasks_.empty()) PopFront(tasks_).RunTask();
+}
+
+void Loop::Post(Message message) {
+  const std::scoped_lock lock(messages_mutex_);
+  messages_.push_back(std::move(message));
+  // Under the lock, so that a message that ends the loop cannot run before this call is done.
+  if (!has_messages_.exchange(true)) engine_->Wake();
+}
+
+std::optional<Duration> Loop::TimeToWait() {
+  if (!tasks_.empty()) return Duration::zero();
+  if (timers_.empty()) return std::nullopt;
+  // Measured from the start of the turn, to save reading the clock: late by the turn's length.
+  return std::max(Duration(timers_.begin()->deadline_ - now_), Duration::zero());
+}
+
+void Loop::RunMessages() {
+  if (!has_messages_.load()) return;
+  std::vector<Message> batch;
+  {
+    const std::scoped_lock lock(messages_mutex_);
+    batch.swap(messages_);
+    has_messages_ = false;
+  }
+  for (Message& message : batch) std::exchange(message, nullptr)();
+}
+
+void Loop::RunTimers() {
+  while (!timers_.empty() && timers_.begin()->deadline_ <= now_) {
+    Timer& timer = *timers_.begin();
+    timer.Cancel();
+    // A copy, because the callback may destroy the timer.
+    const std::function<void()> on_expiry = timer.on_expiry_;
+    on_expiry();
+  }
+}
+
+}  // namespace culvert::io

@@ -1,0 +1,105 @@
+// A thread's event loop: completions, then messages, then timers, then deferred tasks.
+#pragma once
+
+#include <atomic>
+#include <boost/intrusive/set.hpp>
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "base/pinned.h"
+#include "base/random.h"
+#include "base/time.h"
+#include "io/engine.h"
+#include "io/list.h"
+
+namespace culvert::io {
+
+class Loop;
+
+// Work put off until the end of the turn, so that many events share one send and no callback runs
+// inside another. Destroying a task cancels it; a task may destroy itself while it runs.
+class Task : public ListHook<Task> {
+ public:
+  virtual void RunTask() = 0;
+
+ protected:
+  Task() = default;
+  virtual ~Task() = default;
+};
+
+// Destroying a timer cancels it; its callback may destroy it.
+class Timer final : public boost::intrusive::set_base_hook<
+                        boost::intrusive::link_mode<boost::intrusive::auto_unlink>,
+                        boost::intrusive::optimize_size<true>>,
+                    Pinned {
+ public:
+  Timer(Loop& loop, std::function<void()> on_expiry)
+      : loop_(loop), on_expiry_(std::move(on_expiry)) {}
+
+  // Each replaces the previous deadline.
+  void StartAt(Instant deadline);
+  void Start(Duration delay);
+  void Cancel() { unlink(); }
+
+  [[nodiscard]] bool running() const { return is_linked(); }
+  friend bool operator<(const Timer& a, const Timer& b) { return a.deadline_ < b.deadline_; }
+
+ private:
+  friend class Loop;
+
+  Loop& loop_;
+  std::function<void()> on_expiry_;
+  Instant deadline_;
+};
+
+class Loop : Pinned {
+ public:
+  using Message = std::move_only_function<void()>;
+
+  explicit Loop(std::unique_ptr<Engine> engine);
+  // Waits until every released socket and watch has closed. None may still be held.
+  ~Loop();
+
+  // Waits for something to happen, and handles it.
+  void RunOnce();
+
+  // Runs `message` on the loop's thread, in order. The one call that other threads may make.
+  void Post(Message message);
+  // Runs `task` once before the loop next waits, however often it is deferred until then.
+  void Defer(Task& task) {
+    if (!task.is_linked()) tasks_.push_back(task);
+  }
+
+  [[nodiscard]] Engine& engine() { return *engine_; }
+  // When this turn began.
+  [[nodiscard]] Instant now() const { return now_; }
+  [[nodiscard]] WallTime WallNow() { return engine_->WallNow(); }
+  [[nodiscard]] Random& random() { return random_; }
+
+  // Sockets and watches that have not closed yet, released ones included.
+  [[nodiscard]] std::size_t open_descriptors() const { return open_descriptors_; }
+
+ private:
+  friend class Timer;
+  friend class OwnedDescriptor;
+
+  [[nodiscard]] std::optional<Duration> TimeToWait();
+  void RunMessages();
+  void RunTimers();
+
+  std::unique_ptr<Engine> engine_;
+  Instant now_;
+  Random random_;
+  std::size_t open_descriptors_ = 0;
+  List<Task> tasks_;
+  boost::intrusive::multiset<Timer, boost::intrusive::constant_time_size<false>> timers_;
+
+  std::atomic<bool> has_messages_ = false;
+  std::mutex messages_mutex_;
+  std::vector<Message> messages_;
+};
+
+}  // namespace culvert::io

@@ -1,0 +1,138 @@
+#include "io/socket.h"
+
+#include <algorithm>
+#include <cerrno>
+#include <utility>
+
+namespace culvert::io {
+namespace {
+
+// A writer is offered one read's worth until the backlog passes one and a half, so that the next
+// read overlaps the previous send.
+constexpr std::size_t kRoomBytes = 128 * kKiB;
+constexpr std::size_t kBacklogLimitBytes = kRoomBytes * 3 / 2;
+
+}  // namespace
+
+Handle<Socket> Socket::Adopt(Loop& loop, UniqueFd connected) {
+  return Handle<Socket>(new Socket(loop, std::move(connected)));
+}
+
+Handle<Socket> Socket::Dial(Loop& loop, UniqueFd fd, const SocketAddress& peer) {
+  Handle<Socket> socket = Adopt(loop, std::move(fd));
+  loop.engine().Connect(*socket, peer);
+  return socket;
+}
+
+void Socket::Pace(std::size_t room, std::size_t /*backlog*/) {
+  reading_started_ = true;
+  if (InFlight(Op::kReceive)) return;
+  room_ = static_cast<std::uint32_t>(std::min(room, kMaxReceiveBytes));
+  loop().Defer(*this);
+}
+
+std::size_t Socket::Room() const {
+  return error_ != 0 || Backlog() < kBacklogLimitBytes ? kRoomBytes : 0;
+}
+
+std::size_t Socket::Undelivered() const {
+  return error_ != 0 ? 0 : Backlog() + Progress().unacknowledged_bytes;
+}
+
+void Socket::Write(Bytes bytes) {
+  if (error_ != 0) return;
+  outgoing().Append(bytes);
+  loop().Defer(*this);
+}
+
+void Socket::Finish() {
+  finish_asked_ = true;
+  loop().Defer(*this);
+}
+
+void Socket::Release() {
+  ForgetListener();
+  StopMonitoring();
+  Retire();
+}
+
+void Socket::CloseNow() {
+  if (error_ == 0) engine().SendWhatFits(*this, outgoing());
+  engine().Close(*this, reset_on_release_ || !finish_asked_ || Backlog() > 0 || error_ != 0);
+}
+
+void Socket::OnStalled() {
+  NoteError(ETIMEDOUT);
+  reading_over_ = true;
+  loop().Defer(*this);
+}
+
+void Socket::NoteError(int code) {
+  if (error_ == 0) error_ = code;
+}
+
+void Socket::OnCompletion(Op op, int result, MutableBytes received) {
+  loop().Defer(*this);
+  if (op == Op::kSend && result > 0) outgoing().Drop(static_cast<std::size_t>(result));
+  if (retired() || failure_reported_) return;
+  if (result < 0) NoteError(-result);
+  if (op == Op::kReceive) return OnReceived(result, received);
+  if (op == Op::kConnect) {
+    // A reset can overtake the news of a connection that was made, and bytes may precede it.
+    const bool was_made = result == 0 || IsReset(Error{.code = -result});
+    if (was_made) return listener()->OnOpened();
+    reading_over_ = true;
+  } else if (op == Op::kSend || result < 0) {
+    listener()->OnWritable();
+  }
+}
+
+void Socket::OnReceived(int result, MutableBytes received) {
+  if (result > 0) return listener()->OnData(received);
+  reading_over_ = true;
+  // The kernel reports an error once, and an end of stream after that. Only EPIPE says that the
+  // peer did finish, before it refused our bytes.
+  if (result == 0 && (error_ == 0 || error_ == EPIPE)) listener()->OnEnd();
+}
+
+// What arrived before an error is still delivered: all of it if the peer closed cleanly, else as
+// much as the reader takes without pausing.
+bool Socket::FailureIsDue() const {
+  if (error_ == 0) return false;
+  return reading_over_ || (error_ != EPIPE && !InFlight(Op::kReceive));
+}
+
+void Socket::Advance() {
+  if (failure_reported_ || InFlight(Op::kConnect)) return;
+  const bool had_finished = end_sent_;
+  AdvanceSending();
+  AdvanceReceiving();
+  if (FailureIsDue()) {
+    failure_reported_ = true;
+    listener()->OnFailed(Error{ErrnoText(error_), error_});
+  } else if (end_sent_ && !had_finished) {
+    listener()->OnWritable();
+  }
+}
+
+void Socket::AdvanceSending() {
+  if (InFlight(Op::kSend)) return;
+  if (error_ != 0) return outgoing().Clear();
+  if (Backlog() > 0) {
+    engine().Send(*this, outgoing());
+    if (monitor_ != nullptr) monitor_->NoteSend(*this);
+  } else if (finish_asked_ && !end_sent_) {
+    engine().ShutdownWrite(*this);
+    end_sent_ = true;
+  }
+}
+
+void Socket::AdvanceReceiving() {
+  if (InFlight(Op::kReceive) || !reading_started_) return;
+  if (room_ > 0 && !reading_over_) return engine().Receive(*this, std::exchange(room_, 0));
+  // With no receive in flight, nothing else would notice a reset or a failed keepalive.
+  const bool all_over = reading_over_ && end_sent_;
+  if (error_ == 0 && !all_over && !InFlight(Op::kAwaitError)) engine().AwaitError(*this);
+}
+
+}  // namespace culvert::io

@@ -1,0 +1,63 @@
+// A TCP connection as a channel.
+#pragma once
+
+#include <cstdint>
+
+#include "base/address.h"
+#include "base/unique_fd.h"
+#include "io/channel.h"
+#include "io/owned_descriptor.h"
+#include "io/stall_monitor.h"
+
+namespace culvert::io {
+
+// Call Listen() in the turn that makes it.
+class Socket final : public Channel, public OwnedDescriptor, public StallMonitor::Subject {
+ public:
+  [[nodiscard]] static Handle<Socket> Adopt(Loop& loop, UniqueFd connected);
+  // Reports OnOpened() or OnFailed(). It sets no deadline: drop the handle to give up.
+  [[nodiscard]] static Handle<Socket> Dial(Loop& loop, UniqueFd fd, const SocketAddress& peer);
+
+  // Fails the connection if its peer stops acknowledging. The monitor must outlive the handle.
+  void MonitorWith(StallMonitor& monitor) { monitor_ = &monitor; }
+
+  void Pace(std::size_t room, std::size_t backlog) override;
+  [[nodiscard]] std::size_t Room() const override;
+  [[nodiscard]] std::size_t Undelivered() const override;
+  void Write(Bytes bytes) override;
+  void Finish() override;
+  [[nodiscard]] bool Finished() const override { return end_sent_; }
+  void ResetOnRelease() override { reset_on_release_ = true; }
+
+ private:
+  friend Releaser;
+
+  Socket(Loop& loop, UniqueFd fd) : OwnedDescriptor(loop, std::move(fd)) {}
+  ~Socket() override = default;
+
+  void Release() override;
+  void OnQueued() override { loop().Defer(*this); }
+  void OnCompletion(Op op, int result, MutableBytes received) override;
+  void Advance() override;
+  void CloseNow() override;
+  [[nodiscard]] SendProgress Progress() const override { return engine().Progress(*this); }
+  void OnStalled() override;
+
+  void OnReceived(int result, MutableBytes received);
+  void NoteError(int code);
+  void AdvanceSending();
+  void AdvanceReceiving();
+  [[nodiscard]] bool FailureIsDue() const;
+
+  StallMonitor* monitor_ = nullptr;
+  std::uint32_t room_ = 0;  // What the reader asked for and no receive has been started for.
+  int error_ = 0;           // The first errno. Sending stops; receiving may go on.
+  bool reading_started_ : 1 = false;
+  bool reading_over_ : 1 = false;
+  bool finish_asked_ : 1 = false;
+  bool end_sent_ : 1 = false;
+  bool failure_reported_ : 1 = false;
+  bool reset_on_release_ : 1 = false;
+};
+
+}  // namespace culvert::io

@@ -1,0 +1,294 @@
+#include "io/uring_engine.h"
+
+#include <liburing.h>
+#include <poll.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <vector>
+
+#include "base/check.h"
+#include "io/buffer_ring.h"
+#include "io/kernel_engine.h"
+
+namespace culvert::io {
+namespace {
+
+// Rings count against RLIMIT_MEMLOCK, which all of uid 0 shares; a smaller one is tried in turn.
+constexpr std::array<unsigned, 3> kSubmissionEntries = {256, 32, 4};
+constexpr unsigned kCompletionsPerSubmission = 8;
+
+// Most receives are small and many; bulk ones are few, and should stay in the processor's cache.
+constexpr std::uint16_t kSmallBuffers = 128;
+constexpr std::size_t kSmallBufferBytes = 16 * kKiB;
+constexpr std::uint16_t kLargeBuffers = 4;
+
+// A request's user data is its descriptor's address, with the operation in the low bits.
+constexpr std::uint64_t kOpMask = 7;
+constexpr std::uint64_t kIgnoredTag = 0;
+constexpr std::uint64_t kWakeTag = 1;
+static_assert(alignof(Descriptor) > kOpMask);
+
+std::uint64_t Tag(Descriptor& descriptor, Op op) {
+  return reinterpret_cast<std::uintptr_t>(&descriptor) | static_cast<std::uint64_t>(op);
+}
+
+struct Completion {
+  std::uint64_t tag;
+  int result;
+  std::uint32_t flags;
+};
+
+// What a request points to. The kernel copies it when it consumes the request, so there is one
+// for each slot of the submission queue.
+struct Arguments {
+  RawSocketAddress address;
+  msghdr message;
+  std::array<iovec, kMaxSendRuns> runs;
+};
+
+class UringEngine final : public KernelEngine {
+ public:
+  UringEngine() = default;
+  ~UringEngine() override {
+    if (open_) io_uring_queue_exit(&ring_);
+  }
+
+  Result<> Open() {
+    if (Result<> opened = OpenWakeFd(); !opened) return opened;
+    if (Result<> opened = OpenRing(); !opened) return opened;
+    if (Result<> registered = small_buffers_.Register(ring_); !registered) return registered;
+    if (Result<> registered = large_buffers_.Register(ring_); !registered) return registered;
+    AwaitWake();
+    // A system call filter can allow set-up and still refuse this.
+    if (const int result = io_uring_submit(&ring_); result < 0) {
+      return FailErrno("io_uring_enter", -result);
+    }
+    return {};
+  }
+
+  void Connect(Descriptor& socket, const SocketAddress& peer) override {
+    io_uring_sqe& request = NextRequest();
+    RawSocketAddress& address = ArgumentsOf(request).address;
+    address = peer.ToRaw();
+    io_uring_prep_connect(&request, socket.fd(), address.get(), address.length);
+    Begin(request, socket, Op::kConnect);
+  }
+
+  // One receive at a time: a multishot one would ignore back-pressure.
+  void Receive(Descriptor& socket, std::size_t limit) override {
+    Descriptor::Notes& notes = socket.notes();
+    notes.receive_limit = static_cast<std::uint32_t>(std::min(limit, kMaxReceiveBytes));
+    const BufferRing& buffers = BuffersOf(socket);
+    io_uring_sqe& request = NextRequest();
+    io_uring_prep_recv(&request, socket.fd(), nullptr, std::min(limit, buffers.buffer_bytes()), 0);
+    request.flags |= IOSQE_BUFFER_SELECT;
+    request.buf_group = buffers.group();
+    if (notes.drained) request.ioprio |= IORING_RECVSEND_POLL_FIRST;
+    Begin(request, socket, Op::kReceive);
+  }
+
+  void Send(Descriptor& socket, const ByteQueue& queue) override {
+    io_uring_sqe& request = NextRequest();
+    if (const Bytes front = queue.Front(); front.size() == queue.size()) {
+      io_uring_prep_send(&request, socket.fd(), front.data(), front.size(), MSG_NOSIGNAL);
+    } else {
+      Arguments& arguments = ArgumentsOf(request);
+      const std::span<iovec> runs = queue.Gather(arguments.runs);
+      arguments.message = {.msg_iov = runs.data(), .msg_iovlen = runs.size()};
+      io_uring_prep_sendmsg(&request, socket.fd(), &arguments.message, MSG_NOSIGNAL);
+    }
+    Begin(request, socket, Op::kSend);
+  }
+
+  // io_uring reports a half-close to every poll, asked for or not. A single poll would therefore
+  // return at once, each time; a multishot one reports it once and then waits.
+  void AwaitError(Descriptor& socket) override {
+    io_uring_sqe& request = NextRequest();
+    io_uring_prep_poll_multishot(&request, socket.fd(), POLLERR);
+    Begin(request, socket, Op::kAwaitError);
+  }
+
+  void AwaitReadable(Descriptor& descriptor) override {
+    io_uring_sqe& request = NextRequest();
+    io_uring_prep_poll_add(&request, descriptor.fd(), POLLIN);
+    Begin(request, descriptor, Op::kAwaitReadable);
+  }
+
+  void Cancel(Descriptor& descriptor) override {
+    descriptor.notes().cancelled = true;
+    for (const Op op : kAllOps) {
+      if (descriptor.InFlight(op)) CancelOne(descriptor, op);
+    }
+  }
+
+  void Wait(std::optional<Duration> timeout) override {
+    int result = 0;
+    if (!collected_.empty() || timeout == Duration::zero()) {
+      result = io_uring_submit_and_get_events(&ring_);
+    } else if (!timeout) {
+      result = io_uring_submit_and_wait(&ring_, 1);
+    } else {
+      const auto seconds = std::chrono::floor<std::chrono::seconds>(*timeout);
+      __kernel_timespec limit{.tv_sec = seconds.count(), .tv_nsec = (*timeout - seconds).count()};
+      io_uring_cqe* first = nullptr;
+      result = io_uring_submit_and_wait_timeout(&ring_, &first, 1, &limit, nullptr);
+    }
+    CheckEnter(result);
+    Collect();
+  }
+
+  void Dispatch() override {
+    // Handlers start requests, which can collect further completions: those wait their turn.
+    batch_.swap(collected_);
+    for (const Completion& completion : batch_) Handle(completion);
+    batch_.clear();
+  }
+
+ private:
+  Result<> OpenRing() {
+    int result = 0;
+    for (const unsigned entries : kSubmissionEntries) {
+      io_uring_params parameters{};
+      parameters.flags = IORING_SETUP_SINGLE_ISSUER | IORING_SETUP_DEFER_TASKRUN |
+                         IORING_SETUP_SUBMIT_ALL | IORING_SETUP_CQSIZE;
+      parameters.cq_entries = entries * kCompletionsPerSubmission;
+      result = io_uring_queue_init_params(entries, &ring_, &parameters);
+      if (result != -ENOMEM) break;
+    }
+    if (result < 0) return FailErrno("io_uring_setup", -result);
+    open_ = true;
+    arguments_.resize(ring_.sq.ring_entries);
+    return {};
+  }
+
+  // EAGAIN, ENOMEM and EBUSY pass with time; the requests stay queued.
+  static void CheckEnter(int result) {
+    CULVERT_CHECK(result >= 0 || result == -ETIME || result == -EINTR || result == -EAGAIN ||
+                  result == -ENOMEM || result == -EBUSY);
+  }
+
+  io_uring_sqe& NextRequest() {
+    for (;;) {
+      if (io_uring_sqe* request = io_uring_get_sqe(&ring_)) return *request;
+      CheckEnter(io_uring_submit(&ring_));
+      Collect();
+    }
+  }
+
+  Arguments& ArgumentsOf(const io_uring_sqe& request) {
+    return arguments_[static_cast<std::size_t>(&request - ring_.sq.sqes)];
+  }
+
+  BufferRing& BuffersOf(Descriptor& socket) {
+    return socket.notes().bulk ? large_buffers_ : small_buffers_;
+  }
+
+  static void Begin(io_uring_sqe& request, Descriptor& descriptor, Op op) {
+    request.user_data = Tag(descriptor, op);
+    descriptor.Begin(op);
+  }
+
+  // Requests are consumed in order, so this cannot hit a later one that reuses the address.
+  void CancelOne(Descriptor& descriptor, Op op) {
+    io_uring_sqe& request = NextRequest();
+    io_uring_prep_cancel64(&request, Tag(descriptor, op), 0);
+    request.flags |= IOSQE_CQE_SKIP_SUCCESS;
+    request.user_data = kIgnoredTag;
+  }
+
+  void AwaitWake() {
+    io_uring_sqe& request = NextRequest();
+    io_uring_prep_poll_add(&request, wake_fd(), POLLIN);
+    request.user_data = kWakeTag;
+  }
+
+  void Collect() {
+    unsigned head = 0;
+    unsigned count = 0;
+    const io_uring_cqe* entry = nullptr;
+    io_uring_for_each_cqe(&ring_, head, entry) {
+      collected_.push_back({entry->user_data, entry->res, entry->flags});
+      ++count;
+    }
+    io_uring_cq_advance(&ring_, count);
+  }
+
+  void Handle(const Completion& completion) {
+    if (completion.tag == kIgnoredTag) return;
+    if (completion.tag == kWakeTag) {
+      ClearWake();
+      return AwaitWake();
+    }
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): the kernel hands back the address that Tag() made.
+    auto& descriptor = *reinterpret_cast<Descriptor*>(completion.tag & ~kOpMask);
+    const auto op = static_cast<Op>(completion.tag & kOpMask);
+    if (op == Op::kReceive) return HandleReceive(descriptor, completion);
+    if (op == Op::kAwaitError) return HandleErrorPoll(descriptor, completion);
+    descriptor.Complete(op, completion.result);
+  }
+
+  void HandleReceive(Descriptor& socket, const Completion& completion) {
+    if (completion.result == -ENOBUFS) return ReceiveDirectly(socket);
+    if ((completion.flags & IORING_CQE_F_BUFFER) == 0) {
+      return socket.Complete(Op::kReceive, completion.result);
+    }
+    BufferRing& buffers = BuffersOf(socket);
+    const auto id = static_cast<std::uint16_t>(completion.flags >> IORING_CQE_BUFFER_SHIFT);
+    const auto size = static_cast<std::size_t>(std::max(completion.result, 0));
+    socket.notes().drained = (completion.flags & IORING_CQE_F_SOCK_NONEMPTY) == 0;
+    Deliver(socket, completion.result, buffers.Buffer(id).first(size));
+    buffers.Return(id);
+  }
+
+  // More sockets were ready in one turn than there are buffers. Submitting again would let the
+  // same sockets win every time.
+  void ReceiveDirectly(Descriptor& socket) {
+    Descriptor::Notes& notes = socket.notes();
+    if (notes.cancelled) return socket.Complete(Op::kReceive, -ECANCELED);
+    const int result = ReceiveIntoScratch(socket.fd(), notes.receive_limit);
+    notes.drained = result != static_cast<int>(notes.receive_limit);
+    // A reset looks like the end of the stream once a send has taken its error, and that send may
+    // be further down this batch. So the end is left for the ring to report, in order.
+    if (result == 0 || result == -EAGAIN) return Receive(socket, notes.receive_limit);
+    Deliver(socket, result, Scratch(result));
+  }
+
+  static void Deliver(Descriptor& socket, int result, MutableBytes received) {
+    socket.notes().bulk = received.size() >= kSmallBufferBytes;
+    socket.Complete(Op::kReceive, result, received);
+  }
+
+  void HandleErrorPoll(Descriptor& socket, const Completion& completion) {
+    Descriptor::Notes& notes = socket.notes();
+    if ((completion.flags & IORING_CQE_F_MORE) != 0) {
+      // The operation completes with the poll's last completion, so end the poll.
+      if ((completion.result & POLLERR) == 0 || notes.errored || notes.cancelled) return;
+      notes.errored = true;
+      return CancelOne(socket, Op::kAwaitError);
+    }
+    const bool refused = completion.result < 0 && !notes.errored;
+    notes.errored = false;
+    if (notes.cancelled) return socket.Complete(Op::kAwaitError, -ECANCELED);
+    socket.Complete(Op::kAwaitError, refused ? completion.result : TakeError(socket.fd()));
+  }
+
+  BufferRing small_buffers_{0, kSmallBuffers, kSmallBufferBytes};
+  BufferRing large_buffers_{1, kLargeBuffers, kMaxReceiveBytes};
+  io_uring ring_{};
+  bool open_ = false;
+  std::vector<Arguments> arguments_;
+  std::vector<Completion> collected_;
+  std::vector<Completion> batch_;
+};
+
+}  // namespace
+
+Result<std::unique_ptr<Engine>> MakeUringEngine() {
+  auto engine = std::make_unique<UringEngine>();
+  if (Result<> opened = engine->Open(); !opened) return std::unexpected(opened.error());
+  return engine;
+}
+
+}  // namespace culvert::io

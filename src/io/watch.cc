@@ -1,0 +1,35 @@
+#include "io/watch.h"
+
+#include <utility>
+
+namespace culvert::io {
+namespace {
+
+// After the kernel refused to watch, for want of memory.
+constexpr Duration kRetryDelay = std::chrono::milliseconds(100);
+
+}  // namespace
+
+Handle<Watch> Watch::Start(Loop& loop, UniqueFd fd, std::function<void()> on_readable) {
+  Handle<Watch> watch(new Watch(loop, std::move(fd), std::move(on_readable)));
+  loop.Defer(*watch);
+  return watch;
+}
+
+Watch::Watch(Loop& loop, UniqueFd fd, std::function<void()> on_readable)
+    : OwnedDescriptor(loop, std::move(fd)),
+      on_readable_(std::move(on_readable)),
+      rest_(loop, [this] { this->loop().Defer(*this); }) {}
+
+void Watch::OnCompletion(Op /*op*/, int result, MutableBytes /*received*/) {
+  loop().Defer(*this);
+  if (retired() || rest_.running()) return;
+  if (result < 0) return Rest(kRetryDelay);
+  on_readable_();
+}
+
+void Watch::Advance() {
+  if (!AnyInFlight() && !rest_.running()) engine().AwaitReadable(*this);
+}
+
+}  // namespace culvert::io
