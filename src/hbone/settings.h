@@ -1,0 +1,36 @@
+// What configures tunnels and their pools.
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+
+#include "base/bytes.h"
+#include "base/time.h"
+
+namespace culvert::hbone {
+
+// The ranges that HTTP/2 allows (RFC 9113, section 6.5.2).
+inline constexpr std::uint32_t kMaxWindowBytes = 0x7fffffff;
+inline constexpr std::uint32_t kMinFrameBytes = 16 * kKiB;
+inline constexpr std::uint32_t kMaxFrameBytes = 0xffffff;
+
+struct Settings {
+  // A stream's window starts small, and grows to this while its reader keeps up. Positive.
+  std::uint32_t max_stream_window = 4 * kMiB;
+  std::uint32_t connection_window = 16 * kMiB;  // Positive.
+  std::uint32_t max_frame = 1 * kMiB;           // That the peer may send.
+  // What all streams of the process may grow by, together.
+  std::size_t window_budget = 256 * kMiB;
+
+  std::uint32_t max_pooled_streams = 100;  // On one tunnel that we dial. Positive.
+  // A pooled tunnel takes no more streams once it has had no new one for this long.
+  Duration pool_idle_timeout = std::chrono::minutes(5);
+
+  // For TCP, TLS and the HTTP/2 preface together.
+  Duration setup_timeout = std::chrono::seconds(10);
+  Duration ping_interval = std::chrono::seconds(10);  // Of silence from the peer.
+  Duration ping_timeout = std::chrono::seconds(20);
+};
+
+}  // namespace culvert::hbone
