@@ -1,0 +1,26 @@
+"""Bounded waits, and the lab's one error type."""
+
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+T = TypeVar("T")
+
+# Seconds. Long enough for a sanitizer build on a busy machine; only a failure waits it out.
+PATIENCE = 30.0
+
+_POLL_SECONDS = 0.01
+
+
+class LabError(Exception):
+    """The lab could not do what it was asked, or the proxy misbehaved."""
+
+
+def wait_until(probe: Callable[[], T | None], what: str, timeout: float = PATIENCE) -> T:
+    """Returns the first truthy value of `probe`: for state that raises no event of its own."""
+    deadline = time.monotonic() + timeout
+    while not (value := probe()):
+        if time.monotonic() > deadline:
+            raise LabError(f"waited {timeout:g} s for {what}")
+        time.sleep(_POLL_SECONDS)
+    return value

@@ -1,0 +1,60 @@
+"""Arrangements and checks that many scenarios share."""
+
+import socket
+
+import pytest
+
+from lab import Host, Lab, apps
+from lab.apps import Address
+from lab.proxy import Environment
+
+ECHO_PORT = 8080
+
+both_families = pytest.mark.parametrize("ipv6", [False, True], ids=["ipv4", "ipv6"])
+
+
+class Mesh:
+    """Node `a` with pod `client`, and node `b` with pod `server`, which echoes on ECHO_PORT."""
+
+    def __init__(self, lab: Lab, env: Environment | None = None) -> None:
+        self.lab = lab
+        self.a, self.b = lab.node("a", env), lab.node("b", env)
+        self.client, self.server = self.a.pod("client"), self.b.pod("server")
+        self.echo = self.server.serve(ECHO_PORT)
+
+    def connect(self, ipv6: bool = False) -> socket.socket:
+        """A connection from the client to the echo server, already shown to work."""
+        connection = self.client.connect(self.server.at(ECHO_PORT, ipv6))
+        assert apps.round_trip(connection)
+        return connection
+
+    def works(self) -> bool:
+        return echoes(self.client, self.server.at(ECHO_PORT))
+
+
+def echoes(client: Host, address: Address) -> bool:
+    """Whether a new connection gets its message back. A hang is an error, not a no."""
+    with client.connect(address) as connection:
+        return apps.round_trip(connection)
+
+
+def greeting(client: Host, address: Address) -> str:
+    """What an apps.greeter says."""
+    with client.connect(address) as connection:
+        return apps.read_to_end(connection).decode()
+
+
+def connected_pair(
+    client: Host, server: Host, port: int = 9000, ipv6: bool = False
+) -> tuple[socket.socket, socket.socket]:
+    """Both ends of a new connection."""
+    with server.listen(port) as listener:
+        return client.connect(server.at(port, ipv6)), server.accept(listener)
+
+
+def has_ended(connection: apps.Channel) -> bool:
+    """Waits for the connection to end, cleanly or not. False if a byte comes instead."""
+    try:
+        return connection.recv(1) == b""
+    except ConnectionError:
+        return True
