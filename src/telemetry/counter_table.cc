@@ -1,0 +1,204 @@
+#include "telemetry/counter_table.h"
+
+#include <algorithm>
+#include <cstring>
+#include <numeric>
+#include <utility>
+
+#include "base/check.h"
+#include "base/text.h"
+
+namespace culvert::telemetry {
+namespace {
+
+// A key is each value in turn, after its length.
+using Length = std::uint16_t;
+
+std::string_view Encode(std::span<const std::string_view> values, std::string& buffer) {
+  buffer.resize(values.size() * (sizeof(Length) + kMaxLabelBytes));
+  char* out = buffer.data();
+  for (const std::string_view value : values) {
+    const auto length = static_cast<Length>(std::min(value.size(), kMaxLabelBytes));
+    std::memcpy(out, &length, sizeof(length));
+    out = std::copy_n(value.begin(), length, out + sizeof(length));
+  }
+  return {buffer.data(), out};
+}
+
+std::string_view TakeValue(std::string_view& key) {
+  Length length = 0;
+  std::memcpy(&length, key.data(), sizeof(length));
+  const std::string_view value = key.substr(sizeof(length), length);
+  key.remove_prefix(sizeof(length) + length);
+  return value;
+}
+
+void AppendValue(std::string& key, std::string_view value) {
+  const auto length = static_cast<Length>(value.size());
+  key.append(reinterpret_cast<const char*>(&length), sizeof(length)).append(value);
+}
+
+// Values that would print alike must share a row, or the page would repeat a series.
+std::string AsPrinted(std::string_view key) {
+  std::string printed;
+  while (!key.empty()) {
+    const std::string_view value = TakeValue(key);
+    AppendValue(printed, value.empty() ? "unknown" : Printable(value));
+  }
+  return printed;
+}
+
+}  // namespace
+
+CounterTable::CounterTable(std::vector<std::string> label_names, std::size_t width,
+                           TableLimits limits)
+    : label_names_(std::move(label_names)), width_(width), limits_(limits) {
+  CULVERT_CHECK(!label_names_.empty() && width_ > 0);
+}
+
+std::vector<std::uint64_t> CounterTable::Sum(const Row& row) const {
+  std::vector<std::uint64_t> sums = row.retired;
+  sums.resize(width_);
+  for (const Cell* cell : row.cells) {
+    for (std::size_t i = 0; i < width_; ++i) sums[i] += cell->counters[i].value();
+  }
+  return sums;
+}
+
+std::vector<CounterTable::Totals> CounterTable::Read(std::string& cursor, std::size_t count) const {
+  std::vector<Totals> batch;
+  std::vector<std::string> keys;
+  {
+    const std::scoped_lock lock(mutex_);
+    for (auto it = rows_.upper_bound(cursor); it != rows_.end() && batch.size() < count; ++it) {
+      keys.push_back(it->first);
+      batch.push_back({.counters = Sum(it->second)});
+    }
+  }
+  for (std::size_t i = 0; i < batch.size(); ++i) {
+    batch[i].labels.reserve(label_names_.size());
+    for (std::string_view key = keys[i]; !key.empty();) {
+      batch[i].labels.emplace_back(TakeValue(key));
+    }
+  }
+  if (!keys.empty()) cursor = std::move(keys.back());
+  return batch;
+}
+
+bool CounterTable::StoodStill(Row& row) const {
+  const std::vector<std::uint64_t> sums = Sum(row);
+  const std::uint64_t sum = std::reduce(sums.begin(), sums.end());
+  return std::exchange(row.last_seen_sum, sum) == sum;
+}
+
+bool CounterTable::Detach(Row& row) const {
+  const auto busy = std::ranges::find_if_not(row.cells, [](Cell* cell) {
+    std::uint32_t unheld = 0;
+    return cell->holders.compare_exchange_strong(unheld, Cell::kDetached);
+  });
+  // Looked at again because a whole connection may have come and gone since the first look.
+  if (busy == row.cells.end() && StoodStill(row)) return true;
+  std::for_each(row.cells.begin(), busy, [](Cell* cell) { cell->holders = 0; });
+  row.idle_since.reset();
+  return false;
+}
+
+void CounterTable::Expire(Instant now) {
+  if (limits_.ttl == Duration::zero()) return;
+  const std::scoped_lock lock(mutex_);
+  const std::size_t before = rows_.size();
+  for (auto it = rows_.begin(); it != rows_.end();) {
+    Row& row = it->second;
+    if (!StoodStill(row) || !row.idle_since) row.idle_since = now;
+    it = now - *row.idle_since >= limits_.ttl && Detach(row) ? rows_.erase(it) : std::next(it);
+  }
+  if (rows_.size() != before) ++expiry_count_;
+}
+
+void CounterTable::Series::GetLabels(std::span<std::string_view> values) const {
+  std::string_view key = cell_->key;
+  for (std::string_view& value : values) value = TakeValue(key);
+}
+
+void CounterTable::Series::Release::operator()(Cell* cell) const {
+  const bool overflowed = cell->counters.empty();
+  if (cell->holders.fetch_sub(1) == 1 && overflowed) {
+    auto& cells = cell->shard->cells_;
+    cells.erase(cells.find(cell->key));
+  }
+}
+
+CounterTable::Shard::~Shard() {
+  const std::scoped_lock lock(table_.mutex_);
+  const auto retire = [this](Cell& cell) {
+    if (cell.holders == Cell::kDetached || cell.row == nullptr) return;
+    std::erase(cell.row->cells, &cell);
+    cell.row->retired.resize(table_.width_);
+    for (std::size_t i = 0; i < table_.width_; ++i) {
+      cell.row->retired[i] += cell.counters[i].value();
+    }
+  };
+  for (auto& [key, cell] : cells_) retire(cell);
+  retire(overflow_);
+}
+
+CounterTable::Series CounterTable::Shard::Open(std::span<const std::string_view> values) {
+  CULVERT_CHECK(values.size() == table_.label_names_.size());
+  if (table_.expiry_count_.load(std::memory_order_relaxed) != seen_expiry_count_) ForgetExpired();
+  const std::string_view key = Encode(values, scratch_);
+  if (const auto it = cells_.find(key); it != cells_.end()) {
+    Cell& cell = it->second;
+    std::uint32_t holders = cell.holders.load(std::memory_order_relaxed);
+    if (holders != Cell::kDetached && cell.holders.compare_exchange_strong(holders, holders + 1)) {
+      return {cell, cell.counters.empty() ? overflow_.counters.data() : cell.counters.data()};
+    }
+  }
+  return Attach(key);
+}
+
+CounterTable::Series CounterTable::Shard::Attach(std::string_view key) {
+  std::string printed = AsPrinted(key);
+  auto& [stored_key, cell] = *cells_.try_emplace(std::string(key)).first;
+  cell.shard = this;
+  cell.key = stored_key;
+
+  const std::scoped_lock lock(table_.mutex_);
+  if (cell.holders != Cell::kDetached) {  // Expire() had claimed it, and thought better of it.
+    ++cell.holders;
+    return {cell, cell.counters.data()};
+  }
+  if (table_.rows_.size() >= table_.limits_.max_series && !table_.rows_.contains(printed)) {
+    cell.counters.clear();
+    cell.row = nullptr;
+    cell.holders = 1;
+    return {cell, OverflowCounters()};
+  }
+  Join(cell, table_.rows_[std::move(printed)]);
+  return {cell, cell.counters.data()};
+}
+
+// The shard holds its overflow cell for good, so that row never expires.
+Counter* CounterTable::Shard::OverflowCounters() {
+  if (overflow_.row == nullptr) {
+    std::string key;
+    for (std::size_t i = 0; i < table_.label_names_.size(); ++i) AppendValue(key, "overflow");
+    Join(overflow_, table_.rows_[key]);
+  }
+  return overflow_.counters.data();
+}
+
+void CounterTable::Shard::Join(Cell& cell, Row& row) const {
+  cell.counters = std::vector<Counter>(table_.width_);
+  cell.row = &row;
+  cell.holders = 1;
+  row.cells.push_back(&cell);
+}
+
+void CounterTable::Shard::ForgetExpired() {
+  // Only under the lock is kDetached final.
+  const std::scoped_lock lock(table_.mutex_);
+  seen_expiry_count_ = table_.expiry_count_;
+  std::erase_if(cells_, [](const auto& entry) { return entry.second.holders == Cell::kDetached; });
+}
+
+}  // namespace culvert::telemetry

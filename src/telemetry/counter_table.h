@@ -1,0 +1,148 @@
+// Labelled counters that each thread moves without a lock and another thread adds up.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "base/pinned.h"
+#include "base/time.h"
+
+namespace culvert::telemetry {
+
+// Written by one thread only, which spares the locked instruction; read by any.
+class Counter {
+ public:
+  void Add(std::uint64_t amount = 1) { Set(value() + amount); }
+  void Subtract(std::uint64_t amount = 1) { Set(value() - amount); }
+  void Set(std::uint64_t value) { value_.store(value, std::memory_order_relaxed); }
+  [[nodiscard]] std::uint64_t value() const { return value_.load(std::memory_order_relaxed); }
+
+ private:
+  std::atomic<std::uint64_t> value_{0};
+};
+
+struct TableLimits {
+  // Label sets in one table. Further ones share a series whose every label is "overflow".
+  std::size_t max_series = 100'000;
+  // A series goes when nothing has held or moved it for this long. Zero keeps it for ever.
+  Duration ttl = std::chrono::hours(24);
+};
+
+// Longer label values are cut: peers choose some of them. A DNS name and a SPIFFE URI both fit.
+inline constexpr std::size_t kMaxLabelBytes = 1024;
+
+// Maps label values to rows of `width` counters. An empty value reads "unknown".
+class CounterTable : Pinned {
+ public:
+  class Series;
+  class Shard;
+
+  struct Totals {
+    std::vector<std::string> labels;
+    std::vector<std::uint64_t> counters;
+  };
+
+  CounterTable(std::vector<std::string> label_names, std::size_t width, TableLimits limits);
+
+  [[nodiscard]] const std::vector<std::string>& label_names() const { return label_names_; }
+
+  // The next `count` rows after `cursor`, which starts empty and is advanced. From any thread.
+  [[nodiscard]] std::vector<Totals> Read(std::string& cursor, std::size_t count) const;
+  // Drops the series that have outlived the TTL, as seen from one call to another.
+  void Expire(Instant now);
+
+ private:
+  struct Row;
+
+  // One thread's share of a row.
+  struct Cell {
+    static constexpr std::uint32_t kDetached = ~0U;
+
+    Shard* shard = nullptr;
+    std::string_view key;
+    std::vector<Counter> counters;  // Empty if the table was full.
+    Row* row = nullptr;
+    // Series that refer to it. Expire() swaps 0 for kDetached, so it never takes one in use.
+    std::atomic<std::uint32_t> holders{kDetached};
+  };
+
+  struct Row {
+    std::vector<Cell*> cells;
+    std::vector<std::uint64_t> retired;  // What shards that are gone had counted.
+    std::uint64_t last_seen_sum = 0;
+    std::optional<Instant> idle_since;
+  };
+
+  [[nodiscard]] std::vector<std::uint64_t> Sum(const Row& row) const;
+  [[nodiscard]] bool StoodStill(Row& row) const;
+  [[nodiscard]] bool Detach(Row& row) const;
+
+  std::vector<std::string> label_names_;
+  std::size_t width_;
+  TableLimits limits_;
+  std::atomic<std::uint64_t> expiry_count_{0};
+  mutable std::mutex mutex_;  // Shards take it only for labels that are new to them.
+  std::map<std::string, Row> rows_;
+};
+
+// Holds one row's counters for its shard's thread, and keeps the row from expiring.
+class CounterTable::Series {
+ public:
+  Series() = default;
+
+  explicit operator bool() const { return cell_ != nullptr; }
+  [[nodiscard]] Counter& operator[](std::size_t index) const { return counters_[index]; }
+  // The values it was opened with, even if it counts as overflow. Valid while it is held.
+  void GetLabels(std::span<std::string_view> values) const;
+
+ private:
+  friend class Shard;
+  struct Release {
+    void operator()(Cell* cell) const;
+  };
+
+  Series(Cell& cell, Counter* counters) : cell_(&cell), counters_(counters) {}
+
+  std::unique_ptr<Cell, Release> cell_;
+  Counter* counters_ = nullptr;
+};
+
+// One thread's way into a table. It must outlive its Series, and the table must outlive it.
+class CounterTable::Shard : Pinned {
+ public:
+  explicit Shard(CounterTable& table) : table_(table) {}
+  ~Shard();
+
+  // One value for each label name. Neither locks nor allocates for values that it has seen.
+  [[nodiscard]] Series Open(std::span<const std::string_view> values);
+
+ private:
+  friend class Series;
+  struct KeyHash : std::hash<std::string_view> {
+    using is_transparent = void;
+  };
+
+  [[nodiscard]] Series Attach(std::string_view key);
+  [[nodiscard]] Counter* OverflowCounters();
+  void Join(Cell& cell, Row& row) const;
+  void ForgetExpired();
+
+  CounterTable& table_;
+  std::unordered_map<std::string, Cell, KeyHash, std::equal_to<>> cells_;
+  Cell overflow_;
+  std::string scratch_;
+  std::uint64_t seen_expiry_count_ = 0;
+};
+
+}  // namespace culvert::telemetry

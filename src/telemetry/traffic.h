@@ -1,0 +1,138 @@
+// What the data path reports: the istio_tcp_* counters and the access log.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "base/address.h"
+#include "base/log.h"
+#include "base/pinned.h"
+#include "base/spiffe_id.h"
+#include "base/time.h"
+#include "mesh/model.h"
+#include "telemetry/baggage.h"
+#include "telemetry/counter_table.h"
+
+namespace culvert::telemetry {
+
+class Registry;
+
+enum class Direction : std::uint8_t { kOutbound, kInbound };
+
+// The `response_flags` label: how a connection ended.
+enum class Flag : std::uint8_t {
+  kNone,                // "-": a normal end, a reset, or a cut by the drain.
+  kDeny,                // Inbound policy, at the start or later.
+  kNetworkPolicy,       // TCP timeout while dialling a tunnel.
+  kIdentityError,       // No certificate.
+  kTlsFailure,          // Local TLS set-up.
+  kH2HandshakeFailure,  // HTTP/2 error before the stream was up.
+  kCertRevoked,
+  kConnect,  // Every other failure.
+};
+
+// One end of a connection.
+struct Party {
+  SocketAddress address;
+  const mesh::Workload* workload = nullptr;
+  const Baggage* baggage = nullptr;  // Read only if there is no workload.
+  // Shown only with mutual TLS. If null, the destination's is its workload's; the source has none.
+  const SpiffeId* identity = nullptr;
+};
+
+// Read during the call that takes it, and not kept.
+struct ConnectionInfo {
+  Direction direction = Direction::kOutbound;
+  Party source;
+  Party destination;  // Outbound, the next hop. Inbound, the local pod as the peer addressed it.
+  std::string_view hbone_authority;
+  const mesh::Service* service = nullptr;
+  bool mutual_tls = false;
+};
+
+// The process's traffic tables. Made once; every worker makes a Recorder from it.
+class TrafficMetrics : Pinned {
+ public:
+  explicit TrafficMetrics(Registry& registry);
+
+ private:
+  friend class Recorder;
+
+  CounterTable& connections_;
+  CounterTable& sockets_;
+  CounterTable& lookups_;
+};
+
+// One worker's counters. For that thread only, and it must outlive its records.
+class Recorder : Pinned {
+ public:
+  explicit Recorder(TrafficMetrics& metrics);
+
+  // Accepted sockets. One that moves may be closed on another worker than the one that opened it.
+  void SocketOpened(Direction direction) { sockets_[static_cast<std::size_t>(direction)].Add(); }
+  void SocketClosed(Direction direction) {
+    sockets_[static_cast<std::size_t>(direction)].Subtract();
+  }
+  // A connection from `source` goes to a workload that is addressed by `hostname`.
+  void CountOnDemandDns(const mesh::Workload& source, std::string_view hostname);
+
+ private:
+  friend class ConnectionRecord;
+
+  CounterTable::Shard connections_;
+  CounterTable::Shard lookups_;
+  CounterTable::Shard socket_shard_;
+  CounterTable::Series sockets_;
+};
+
+// The books of one routed connection. It stays on its recorder's thread, and is neither copied nor
+// moved: hold it in a std::optional and emplace it.
+class ConnectionRecord : Pinned {
+ public:
+  // Columns of the connection table. One for each Flag follows kClosed.
+  enum Column : std::uint8_t { kOpened, kClientBytes, kServerBytes, kClosed };
+
+  // Counts the connection as opened.
+  ConnectionRecord(Recorder& recorder, const ConnectionInfo& info, Instant now);
+  // Closes it as a failure if nobody has.
+  ~ConnectionRecord();
+
+  // Payload from client to server, and from server to client.
+  void AddClientBytes(std::size_t count) {
+    client_bytes_ += count;
+    series_[kClientBytes].Add(count);
+  }
+  void AddServerBytes(std::size_t count) {
+    server_bytes_ += count;
+    series_[kServerBytes].Add(count);
+  }
+
+  // Counts the end and writes the access line, with `error` if there is one. Only the first call
+  // has an effect. Use kInfo for a normal end and for a reset, kError for a failure.
+  void Close(Flag flag, std::string_view error, log::Level level, Instant now);
+  void Close(Instant now) { Close(Flag::kNone, {}, log::Level::kInfo, now); }
+
+ private:
+  class Line;
+
+  CounterTable::Series series_;
+  std::string names_;  // The source's pod, the destination's pod and the authority, end to end.
+  std::uint64_t client_bytes_ = 0;
+  std::uint64_t server_bytes_ = 0;
+  Instant opened_at_;
+  SocketAddress source_;
+  SocketAddress destination_;
+  std::uint16_t source_name_size_ = 0;
+  std::uint16_t destination_name_size_ = 0;
+  Direction direction_;
+  bool mutual_tls_;
+  bool closed_ = false;
+};
+
+// The access line of a connection that was refused before it had a route. It moves no counter.
+void LogConnectionFailed(Direction direction, const SocketAddress& source,
+                         const SocketAddress& destination, std::string_view error);
+
+}  // namespace culvert::telemetry
