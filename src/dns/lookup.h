@@ -1,0 +1,23 @@
+// A name that is being turned into addresses.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "base/address.h"
+#include "base/error.h"
+#include "base/pinned.h"
+
+namespace culvert::dns {
+
+// Destroying it cancels it.
+class Lookup : Pinned {
+ public:
+  // Runs once, from the loop, within Options::query_timeout, and may destroy the lookup. A success
+  // has at least one address.
+  using Callback = std::move_only_function<void(Result<std::vector<IpAddress>>)>;
+
+  virtual ~Lookup() = default;
+};
+
+}  // namespace culvert::dns
