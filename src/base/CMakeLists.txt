@@ -1,3 +1,3 @@
 culvert_library(base
-  SOURCES address.cc check.cc error.cc log.cc spiffe_id.cc text.cc
+  SOURCES address.cc check.cc error.cc log.cc spelling.cc spiffe_id.cc text.cc
   PUBLIC fmt::fmt Threads::Threads)

@@ -48,10 +48,16 @@ struct Verdict {
   std::vector<DryRun> dry_runs;
   // Policies that the workload names and the snapshot lacks. They were skipped.
   std::vector<std::string_view> missing_policies;
+  // The first of them that could change this verdict, or empty.
+  std::string_view awaited_policy;
 
   [[nodiscard]] bool allowed() const {
     return reason == Reason::kNoAllowPolicies || reason == Reason::kAllowMatched;
   }
+  // Whether the verdict may change when a missing policy arrives; allowed() is then only what the
+  // others say. Nothing overturns a DENY, and a policy that Istio makes from a PeerAuthentication
+  // can only deny plaintext.
+  [[nodiscard]] bool undecided() const { return !awaited_policy.empty(); }
   // For a refusal: "connection closed due to policy rejection: ...".
   [[nodiscard]] std::string RefusalText() const;
 };

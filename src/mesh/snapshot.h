@@ -60,6 +60,8 @@ class Snapshot : Pinned {
 
   // By "namespace/name".
   [[nodiscard]] const Policy* FindPolicy(std::string_view key) const;
+  // The keys, sorted, of the policies that local workloads name and that have not arrived.
+  [[nodiscard]] std::vector<std::string_view> MissingPolicies() const;
 
   // In no particular order.
   void ForEachWorkload(const std::function<void(const Workload&)>& visit) const;

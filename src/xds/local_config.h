@@ -1,0 +1,31 @@
+// Workloads, services and policies written in YAML, for a mesh with no control plane.
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/bytes.h"
+#include "base/error.h"
+#include "mesh/model.h"
+#include "mesh/policy.h"
+
+namespace culvert::xds {
+
+// Room for some 20,000 workloads. The file is parsed on the control thread, all at once.
+inline constexpr std::size_t kMaxLocalConfigBytes = 8 * kMiB;
+
+// No two records of a kind have the same key.
+struct LocalConfig {
+  std::vector<mesh::Workload> workloads;
+  std::vector<mesh::Service> services;
+  std::vector<mesh::Policy> policies;
+};
+
+// All or nothing. An error begins "line N: ", unless the text is too large to look at.
+[[nodiscard]] Result<LocalConfig> ParseLocalConfig(std::string_view yaml);
+// Likewise; an error also names the path.
+[[nodiscard]] Result<LocalConfig> ReadLocalConfig(const std::string& path);
+
+}  // namespace culvert::xds
