@@ -143,6 +143,10 @@ class Workload(_Record):
             self.namespace, self.service_account or "default", self.trust_domain or "cluster.local"
         )
 
+    @property
+    def aliases(self) -> list[str]:
+        return [f"{self.network}/{address}" for address in self.addresses]
+
     def joining(self, service: "Service", ports: Ports | None = None) -> "Workload":
         """This workload as an endpoint of `service`, with the service's ports unless given."""
         membership = {service.key: service.ports if ports is None else ports}
@@ -186,6 +190,10 @@ class Service(_Record):
     @property
     def key(self) -> str:
         return f"{self.namespace}/{self.host}"
+
+    @property
+    def aliases(self) -> list[str]:
+        return [f"{vip.network}/{vip.address}" for vip in self._vips()]
 
     def at(self, port: int, ipv6: bool = False) -> tuple[str, int]:
         """The first address of the family, with `port`."""

@@ -9,7 +9,8 @@ T = TypeVar("T")
 # Seconds. Long enough for a sanitizer build on a busy machine; only a failure waits it out.
 PATIENCE = 30.0
 
-_POLL_SECONDS = 0.01
+# Polls slow down as a wait goes on, so that waiting leaves the CPU to whoever is being waited for.
+_FIRST_POLL_SECONDS, _LAST_POLL_SECONDS, _POLL_GROWTH = 0.005, 0.1, 1.3
 
 
 class LabError(Exception):
@@ -19,8 +20,10 @@ class LabError(Exception):
 def wait_until(probe: Callable[[], T | None], what: str, timeout: float = PATIENCE) -> T:
     """Returns the first truthy value of `probe`: for state that raises no event of its own."""
     deadline = time.monotonic() + timeout
+    pause = _FIRST_POLL_SECONDS
     while not (value := probe()):
         if time.monotonic() > deadline:
             raise LabError(f"waited {timeout:g} s for {what}")
-        time.sleep(_POLL_SECONDS)
+        time.sleep(pause)
+        pause = min(pause * _POLL_GROWTH, _LAST_POLL_SECONDS)
     return value

@@ -17,12 +17,16 @@ from lab import Lab, LabError  # noqa: E402
 from lab.linux import gain_privileges  # noqa: E402
 
 _LAB = pytest.StashKey[Lab]()
+_LACKING = pytest.StashKey[dict[str, set[str]]]()
 _LOG_TAIL_CHARACTERS = 12_000
 
 _MARKERS = {
     "culvert_only": "ztunnel is known to differ, so it is left out when --peer is given",
     "one_proxy": "uses one proxy, so mixed arrangements would add nothing",
-    "envoy": "needs --envoy",
+    "one_engine": "the I/O engine plays no part, so CTest runs it on one only",
+    "slow": "left out unless --slow is given",
+    "needs(*names)": "left out unless --with supplies these programs",
+    "envoy": "the same as needs('envoy')",
 }
 
 
@@ -31,7 +35,16 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--proxy", metavar="PATH", help="culvert")
     group.addoption("--engine", choices=["auto", "io_uring", "epoll"], help="culvert's I/O engine")
     group.addoption("--peer", metavar="PATH", help="ztunnel: run against it, alone and mixed")
-    group.addoption("--envoy", metavar="PATH", help="Envoy: add the scenarios that need it")
+    group.addoption("--envoy", metavar="PATH", help="the same as --with=envoy=PATH")
+    group.addoption(
+        "--with",
+        action="append",
+        default=[],
+        dest="further_peers",
+        metavar="[NAME=]PATH",
+        help="a program that scenarios need, or a folder of them; may be repeated",
+    )
+    group.addoption("--slow", action="store_true", help="add the scenarios marked slow")
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -40,11 +53,34 @@ def pytest_configure(config: pytest.Config) -> None:
     if config.option.help:
         return
     if not _arrangements(config):
-        raise pytest.UsageError("name the proxy to test with --proxy PATH or --peer PATH")
+        raise pytest.UsageError("name the proxy to test with --proxy=PATH or --peer=PATH")
+    for path in [*_peers(config).values(), *filter(None, [config.getoption("--proxy")])]:
+        if not Path(path).exists():
+            raise pytest.UsageError(f"{path} does not exist")
     try:
         gain_privileges()  # Now, while there is one thread; xdist's workers inherit them.
     except LabError as error:
         raise pytest.UsageError(str(error)) from error
+
+
+def _peers(config: pytest.Config) -> dict[str, Path]:
+    found: dict[str, Path] = {}
+    for given in config.getoption("further_peers"):
+        name, _, location = given.rpartition("=")
+        path = Path(location).absolute()
+        if not name and path.is_dir():
+            found |= {each.name: each for each in path.iterdir() if each.exists()}
+        else:
+            found[name or path.name] = path
+    for name, option in (("envoy", "--envoy"), ("ztunnel", "--peer")):
+        if location := config.getoption(option):
+            found[name] = Path(location).absolute()
+    return found
+
+
+def _needs(item: pytest.Item) -> set[str]:
+    names = {name for marker in item.iter_markers("needs") for name in marker.args}
+    return names | {"envoy"} if item.get_closest_marker("envoy") else names
 
 
 def _arrangements(config: pytest.Config) -> dict[str, tuple[str, ...]]:
@@ -60,7 +96,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if "programs" not in metafunc.fixturenames or not metafunc.config.getoption("--peer"):
         return
     arrangements = _arrangements(metafunc.config)
-    if metafunc.definition.get_closest_marker("envoy"):
+    if _needs(metafunc.definition):
         arrangements = {"culvert": (metafunc.config.getoption("--proxy"),)}
     elif metafunc.definition.get_closest_marker("one_proxy"):
         arrangements = {"peer": arrangements["peer"]}
@@ -68,13 +104,25 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    lacking = config.stash[_LACKING] = {}
+    present = _peers(config).keys()
+
     def wanted(item: pytest.Item) -> bool:
-        if item.get_closest_marker("envoy"):
-            return bool(config.getoption("--envoy") and config.getoption("--proxy"))
+        if item.get_closest_marker("slow") and not config.getoption("--slow"):
+            return False
+        if needed := _needs(item):
+            if absent := needed - present:
+                lacking.setdefault(item.path.name, set()).update(absent)
+            return not absent and bool(config.getoption("--proxy"))
         return not (config.getoption("--peer") and item.get_closest_marker("culvert_only"))
 
     config.hook.pytest_deselected(items=[item for item in items if not wanted(item)])
     items[:] = filter(wanted, items)
+
+
+def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> None:
+    for file, absent in config.stash.get(_LACKING, {}).items():
+        terminalreporter.line(f"not run: scenarios in {file} that need {', '.join(sorted(absent))}")
 
 
 @pytest.hookimpl(hookwrapper=True)
@@ -104,9 +152,15 @@ def programs(pytestconfig: pytest.Config) -> tuple[str, ...]:
     return (pytestconfig.getoption("--proxy"),)
 
 
+@pytest.fixture(scope="session")
+def peers(pytestconfig: pytest.Config) -> dict[str, Path]:
+    """The programs that the `needs` marker names."""
+    return _peers(pytestconfig)
+
+
 @pytest.fixture
-def envoy(pytestconfig: pytest.Config) -> Path:
-    return Path(pytestconfig.getoption("--envoy")).resolve()
+def envoy(peers: dict[str, Path]) -> Path:
+    return peers["envoy"]
 
 
 @pytest.fixture
