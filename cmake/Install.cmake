@@ -1,0 +1,7 @@
+# What `cmake --install` puts in place.
+
+include(GNUInstallDirs)
+
+install(TARGETS culvert)
+install(FILES LICENSE TYPE DOC)
+install(DIRECTORY docs/ TYPE DOC)

@@ -1,0 +1,35 @@
+#!/usr/bin/env bash
+# usage: ./run deep [tsan|coverage] [CTEST_OPTION...]
+# The checks that are too slow for every commit; both, unless one is named.
+#   tsan      the unit tests and the end-to-end scenarios under ThreadSanitizer
+#   coverage  the lines of src/ that they reach, with a report in build/coverage/report/
+source "$(dirname "$0")/common.sh"
+
+check_tsan() {
+  build tsan
+  run_tests tsan "$@"
+}
+
+check_coverage() {
+  need_packages coverage
+  build coverage
+  find build/coverage -name '*.gcda' -delete
+  run_tests coverage "$@"
+  mkdir -p build/coverage/report
+  gcovr -j "$JOBS" --root . --filter src/ --exclude-throw-branches --print-summary \
+    --txt - --html-details build/coverage/report/index.html build/coverage
+  say "The report is at build/coverage/report/index.html"
+}
+
+checks=(tsan coverage)
+case ${1:-} in
+  tsan | coverage) checks=("$1") && shift ;;
+  "" | -*) ;;
+  *) die "unknown check \"$1\": choose tsan or coverage" ;;
+esac
+
+need_namespaces
+need_packages build lab test
+for check in "${checks[@]}"; do
+  "check_$check" "$@"
+done
