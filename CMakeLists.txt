@@ -25,6 +25,10 @@ foreach(layer IN LISTS CULVERT_LAYERS)
   endif()
 endforeach()
 
+if(TARGET culvert)
+  include(cmake/Install.cmake)
+endif()
+
 if(CULVERT_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)
