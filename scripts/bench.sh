@@ -5,14 +5,11 @@
 source "$(dirname "$0")/common.sh"
 
 read_paths "peer envoy" "$@"
-for name in "${!PATHS[@]}"; do
-  REST+=("--$name=${PATHS[$name]}")
-done
 
 need_namespaces
 need_packages build lab test bench
 build release -DCULVERT_BUILD_BENCHMARKS=ON
 say "Measuring traffic through the lab"
-"$PYTHON" -m bench.run --proxy build/culvert "${REST[@]}"
+"$PYTHON" -m bench.run --proxy build/culvert "${OPTIONS[@]}"
 say "Running the micro-benchmarks"
 build/bench/culvert_microbench

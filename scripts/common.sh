@@ -27,23 +27,23 @@ from_caller() {
   (cd "$CALLER_DIRECTORY" && realpath --canonicalize-existing --no-symlinks -- "$1")
 }
 
-# read_paths NAMES ARGUMENT...: each "--NAME PATH" or "--NAME=PATH" whose name is among the
-# space-separated NAMES goes, made absolute, into PATHS[NAME]. The other arguments go into REST.
+# read_paths NAMES ARGUMENT...: copies the arguments to OPTIONS. An option among the space-separated
+# NAMES has a path for its value, perhaps after a "label=". It is made absolute, joined to its option
+# with "=", and noted in PATHS[NAME].
 read_paths() {
-  local names=" $1 " name
+  local names=" $1 " option value
   shift
   declare -gA PATHS=()
-  REST=()
+  OPTIONS=()
   while (($#)); do
-    name=${1%%=*}
-    if [[ $1 != --* || $names != *" ${name#--} "* ]]; then
-      REST+=("$1")
-    elif [[ $1 == *=* ]]; then
-      PATHS[${name#--}]=$(from_caller "${1#*=}")
+    option=${1%%=*}
+    if [[ $1 == --* && $names == *" ${option#--} "* ]]; then
+      [[ $1 == *=* ]] || set -- "$1=${2:-}" "${@:3}"
+      value=${1#*=}
+      PATHS[${option#--}]=$(from_caller "${value##*=}") || die "$option needs a path that exists"
+      OPTIONS+=("${1%=*}=${PATHS[${option#--}]}")
     else
-      shift
-      (($#)) || die "$name needs a path"
-      PATHS[${name#--}]=$(from_caller "$1")
+      OPTIONS+=("$1")
     fi
     shift
   done

@@ -1,8 +1,9 @@
 #!/usr/bin/env bash
-# usage: ./run deep [tsan|coverage] [CTEST_OPTION...]
-# The checks that are too slow for every commit; both, unless one is named.
+# usage: ./run deep [tsan|coverage|slow] [CTEST_OPTION...]
+# The checks that are too slow for every commit; all, unless one is named.
 #   tsan      the unit tests and the end-to-end scenarios under ThreadSanitizer
 #   coverage  the lines of src/ that they reach, with a report in build/coverage/report/
+#   slow      the scenarios marked slow, with the optimised program; options go to pytest
 source "$(dirname "$0")/common.sh"
 
 check_tsan() {
@@ -21,11 +22,16 @@ check_coverage() {
   say "The report is at build/coverage/report/index.html"
 }
 
-checks=(tsan coverage)
+check_slow() {
+  build release
+  "$PYTHON" -m pytest tests/e2e -q --slow -m slow --proxy=build/culvert "$@"
+}
+
+checks=(tsan coverage slow)
 case ${1:-} in
-  tsan | coverage) checks=("$1") && shift ;;
+  tsan | coverage | slow) checks=("$1") && shift ;;
   "" | -*) ;;
-  *) die "unknown check \"$1\": choose tsan or coverage" ;;
+  *) die "unknown check \"$1\": choose tsan, coverage or slow" ;;
 esac
 
 need_namespaces
