@@ -13,11 +13,16 @@
 #include "inpod/pod.h"
 #include "io/engine_kind.h"
 #include "mesh/snapshot.h"
+#include "proxy/inspection.h"
 #include "proxy/options.h"
 #include "tls/credentials.h"
 
 namespace culvert::telemetry {
 class Registry;
+}
+
+namespace culvert::tls {
+class RevocationList;
 }
 
 namespace culvert::proxy {
@@ -29,13 +34,18 @@ class Workers : Pinned {
   // A worker has no usable certificate for the identity. Answer with SetCredentials().
   using DemandCredentials = std::function<void(const SpiffeId&)>;
   using Done = std::move_only_function<void()>;
+  // For on-demand xDS: a connection needs the resource "network/ip" or "namespace/hostname". Call
+  // `done` on the control thread, after SetMesh() has published the answer or its absence. If it is
+  // never called, the connection fails at its own deadline.
+  using DemandAddress = std::function<void(const std::string& resource_name, Done done)>;
 
   // Starts the threads, logs the choice of engine, and adds the data plane's metrics to
   // `registry`, which must outlive the result. Fails if a forced engine cannot be had.
   // Block the signals that the control thread handles first, or let any thread take them.
   [[nodiscard]] static Result<std::unique_ptr<Workers>> Start(Options options,
                                                               telemetry::Registry& registry,
-                                                              DemandCredentials demand);
+                                                              DemandCredentials demand,
+                                                              DemandAddress demand_address = {});
   // Resets every connection that is left, logs it, and joins the threads.
   ~Workers();
 
@@ -48,6 +58,9 @@ class Workers : Pinned {
                       const Result<std::shared_ptr<const tls::Credentials>>& credentials);
   void ForgetCredentials(const SpiffeId& identity);
 
+  // Refuses the peers on the list from now on, and cuts their live tunnels. Null revokes nobody.
+  void SetRevocations(std::shared_ptr<const tls::RevocationList> revocations);
+
   // Serves `listeners`. The pod's uid must not be in use: remove its predecessor first.
   void AddPod(inpod::PodPtr pod, inpod::Listeners listeners);
   // Closes the pod's listeners, resets its connections, and then calls `done`, if set.
@@ -58,12 +71,15 @@ class Workers : Pinned {
   // `done` when the last connection has ended. For a deadline, destroy this object.
   void Drain(Done done);
 
+  // Calls `done` once with what all workers hold, unless this object is destroyed first.
+  void Inspect(std::move_only_function<void(Inspection)> done);
+
  private:
   struct State;
 
-  explicit Workers(std::unique_ptr<State> state);
+  explicit Workers(std::shared_ptr<State> state);
 
-  std::unique_ptr<State> state_;
+  std::shared_ptr<State> state_;
 };
 
 }  // namespace culvert::proxy

@@ -114,6 +114,12 @@ class ConnectionRecord : Pinned {
   void Close(Flag flag, std::string_view error, log::Level level, Instant now);
   void Close(Instant now) { Close(Flag::kNone, {}, log::Level::kInfo, now); }
 
+  [[nodiscard]] Direction direction() const { return direction_; }
+  [[nodiscard]] const SocketAddress& source() const { return source_; }
+  [[nodiscard]] Instant opened_at() const { return opened_at_; }
+  [[nodiscard]] std::uint64_t client_bytes() const { return client_bytes_; }
+  [[nodiscard]] std::uint64_t server_bytes() const { return server_bytes_; }
+
  private:
   class Line;
 
