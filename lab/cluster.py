@@ -34,7 +34,8 @@ class Pod(Host):
             "canonical_revision": "v1",
             "cluster_id": "Kubernetes",
         }
-        self.workload = Workload(name, **defaults | fields | {"addresses": addresses})
+        record: dict[str, Any] = {**defaults, **fields, "addresses": addresses}
+        self.workload = Workload(name, **record)
         self.uid = f"uid-{name}-{self.link}"
         self._xds = lab.xds
 

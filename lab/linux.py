@@ -85,6 +85,19 @@ class NetworkNamespace:
         """Names the namespace to other programs, as in `nsenter --net=PATH`."""
         return f"/proc/{os.getpid()}/fd/{self.fd}"
 
+    @property
+    def entry_command(self) -> str:
+        """What the user who started the lab puts before a command to run it here."""
+        if Path("/proc/self/uid_map").read_text().split()[2] != "1":
+            return f"nsenter --net={self.path}"
+        user = f"--preserve-credentials --user=/proc/{os.getpid()}/ns/user"  # One of our making.
+        return f"nsenter {user} --net={self.path}"
+
+    @property
+    def name(self) -> str:
+        """As it appears among a process's descriptors: `net:[123]`."""
+        return str(Path(self.path).readlink())
+
     @contextlib.contextmanager
     def entered(self) -> Iterator[None]:
         """Moves the calling thread in. Sockets, threads and processes made here stay here."""

@@ -29,6 +29,7 @@ CONTROL_HOSTNAME = "istiod.istio-system.svc"
 Command = Sequence[str | Path]
 Output = IO[str] | int | None
 
+_LISTENING = "0A"  # The state's number in /proc/net/tcp.
 _NO_ADDRESS_PROBES = {"net.ipv6.conf.all.accept_dad": 0, "net.ipv6.conf.default.accept_dad": 0}
 
 # Gives a process its host's view of /etc. unshare has already mounted a /proc that matches the
@@ -167,6 +168,21 @@ class Host:
         if check and process.returncode != 0:
             raise LabError(f"{command[0]} exited with {process.returncode}: {output}{errors}")
         return subprocess.CompletedProcess(command, process.returncode, output, errors)
+
+    def sockets(self) -> set[str]:
+        """Every TCP and UDP socket here, as it appears among a process's descriptors."""
+        return {
+            f"socket:[{row[9]}]" for row in self._socket_table("tcp") + self._socket_table("udp")
+        }
+
+    def listens_on(self, port: int) -> bool:
+        rows = self._socket_table("tcp")
+        return any(row[1].endswith(f":{port:04X}") and row[3] == _LISTENING for row in rows)
+
+    def _socket_table(self, protocol: str) -> list[list[str]]:
+        with self.namespace.entered():
+            files = [Path("/proc/thread-self/net", name) for name in (protocol, f"{protocol}6")]
+            return [line.split() for file in files for line in file.read_text().splitlines()[1:]]
 
     def cut_link(self) -> None:
         """Drops everything to and from this host, and tells neither side."""

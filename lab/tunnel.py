@@ -59,6 +59,8 @@ class Stream:
             return data
 
     def sendall(self, data: bytes) -> None:
+        rest = memoryview(data)
+
         def room(session: Any) -> int:
             window = session.local_flow_control_window(self.id)
             return int(min(window, session.max_outbound_frame_size))
@@ -69,7 +71,6 @@ class Stream:
             session.send_data(self.id, bytes(rest[:size]))
             rest = rest[size:]
 
-        rest = memoryview(data)
         while rest:
             with self.tunnel.changed:
                 self._wait(lambda: self.tunnel.act(room) > 0)
@@ -121,6 +122,7 @@ class Tunnel:
         self.pings = 0  # How many the peer has sent.
         self.closed = False
         self.error: Exception | None = None
+        self._pings_answered = 0
         self._transport = transport
         self._on_stream = on_stream
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
@@ -166,6 +168,16 @@ class Tunnel:
             self.tls.write(plaintext)
             self._flush()
 
+    def send_ciphertext(self, data: bytes) -> None:
+        """Sends bytes between TLS records."""
+        self._outbox.put(data)
+
+    def ping(self) -> None:
+        """Returns once the peer has answered, and so has read all that was sent before."""
+        answered = self._pings_answered
+        self.act(lambda h: h.ping(bytes(8)))
+        self.wait_for(lambda: self._pings_answered > answered)
+
     def act(self, action: Callable[[Any], T]) -> T:
         """Calls `action` with the h2 session, and sends what it produced."""
         with self.changed:
@@ -182,6 +194,9 @@ class Tunnel:
         with self.changed:
             if not self.changed.wait_for(condition, timeout):
                 raise TimeoutError("the tunnel did not reach the awaited state")
+
+    def wait_closed(self) -> None:
+        self.wait_for(lambda: self.closed)
 
     def close(self) -> None:
         """Sends what is queued, then ends the transport."""
@@ -270,6 +285,8 @@ class Tunnel:
     def _handle(self, event: Any) -> None:
         if isinstance(event, h2.events.PingReceived):
             self.pings += 1
+        elif isinstance(event, h2.events.PingAckReceived):
+            self._pings_answered += 1
         elif isinstance(event, h2.events.RequestReceived):
             self._accept(event)
         elif (stream := self.streams.get(getattr(event, "stream_id", 0))) is None:

@@ -1,12 +1,15 @@
 """Arrangements and checks that many scenarios share."""
 
+import contextlib
 import socket
 
 import pytest
 
-from lab import Host, Lab, apps
+from lab import Host, Lab, Pod, apps, hbone
 from lab.apps import Address
 from lab.proxy import Environment
+from lab.redirection import HBONE_PORT
+from lab.tunnel import Tunnel
 
 ECHO_PORT = 8080
 
@@ -58,3 +61,18 @@ def has_ended(connection: apps.Channel) -> bool:
         return connection.recv(1) == b""
     except ConnectionError:
         return True
+
+
+def is_refused(client: Host, address: Address, server: apps.Server) -> bool:
+    """Whether a new connection ends with no byte in reply, and the server never hears of it."""
+    heard = len(server.peers)
+    with client.connect(address) as connection:
+        with contextlib.suppress(ConnectionError):
+            connection.sendall(b"let me in")
+        return has_ended(connection) and len(server.peers) == heard
+
+
+def tunnel_to(lab: Lab, server: Pod, name: str = "peer", ipv6: bool = False) -> Tunnel:
+    """A tunnel from a new workload that speaks HBONE by itself."""
+    peer = lab.pod(name)
+    return hbone.dial(peer, server.at(HBONE_PORT, ipv6), lab.authority.issue(peer.identity))

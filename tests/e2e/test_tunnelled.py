@@ -19,6 +19,21 @@ def test_the_server_sees_the_clients_address(mesh: Mesh, ipv6: bool) -> None:
     assert [ip for ip, _ in mesh.echo.peers] == [mesh.client.ipv6 if ipv6 else mesh.client.ipv4]
 
 
+def test_both_proxies_log_both_identities_and_count_the_bytes(mesh: Mesh) -> None:
+    near, far = connected_pair(mesh.client, mesh.server)
+    for end, message in ((near, b"question"), (far, b"a longer answer")):
+        end.sendall(message)
+        end.shutdown(socket.SHUT_WR)
+    assert (apps.read_to_end(far), apps.read_to_end(near)) == (b"question", b"a longer answer")
+
+    ends = {"src_identity": mesh.client.identity, "dst_identity": mesh.server.identity}
+    outbound = mesh.a.proxy.wait_access(None, direction="outbound", **ends)
+    inbound = mesh.b.proxy.wait_access(None, direction="inbound", **ends)
+    assert (outbound["bytes_sent"], outbound["bytes_recv"]) == (8, 15)
+    assert (inbound["bytes_sent"], inbound["bytes_recv"]) == (15, 8)
+    assert "error" not in outbound | inbound
+
+
 @pytest.mark.parametrize("workers", [1, 4])
 def test_a_checksummed_gigabyte_crosses_each_way(lab: Lab, workers: int) -> None:
     mesh = Mesh(lab, {"ZTUNNEL_WORKER_THREADS": str(workers)})

@@ -1,0 +1,88 @@
+"""A peer with the wrong credentials gets no byte through, and the log says what was wrong."""
+
+import dataclasses
+import re
+from collections.abc import Callable
+
+import pytest
+from common import ECHO_PORT, Mesh, is_refused, tunnel_to
+
+from lab import Lab, Proxy, apps, hbone
+from lab.ca import Issuance
+from lab.model import spiffe_id
+from lab.pki import Authority, Credentials
+from lab.redirection import HBONE_PORT
+
+Forgery = Callable[[Authority, str], Credentials]
+
+IMPOSTOR = spiffe_id("default", "impostor")
+FOREIGNER = spiffe_id("default", "peer", trust_domain="foreign.example")
+
+# How to make each from the mesh's root and the right identity, and a pattern for the logged cause.
+FORGERIES: dict[str, tuple[Forgery, str]] = {
+    "wrong_root": (lambda ca, me: Authority("another").issue(me, roots=ca.root), "issuer"),
+    "namesake_root": (lambda ca, me: Authority().issue(me, roots=ca.root), "issuer|signature"),
+    "expired": (lambda ca, me: ca.issue(me, lifetime=-60), "expired"),
+    "none": (lambda ca, me: dataclasses.replace(ca.issue(me), chain=[]), "no.*certificate"),
+    "other_trust_domain": (lambda ca, _: ca.issue(FOREIGNER), "foreign.example"),
+    "no_identity": (lambda ca, _: ca.issue("peer.example"), "identit|trust.?domain"),
+    "other_identity": (lambda ca, _: ca.issue(IMPOSTOR), "sa/impostor"),
+}
+
+
+def wait_cause(proxy: Proxy, direction: str, pattern: str) -> None:
+    line = proxy.wait_access("", direction=direction)
+    assert re.search(pattern, line["error"], re.IGNORECASE)
+
+
+@pytest.mark.one_proxy
+@pytest.mark.parametrize("fault", [name for name in FORGERIES if name != "other_identity"])
+def test_a_bad_client_is_refused(lab: Lab, fault: str) -> None:
+    node = lab.node("a")
+    server, peer = node.pod("server"), lab.pod("peer")
+    echo, authority = server.serve(ECHO_PORT), apps.authority(server.at(ECHO_PORT))
+    forge, cause = FORGERIES[fault]
+
+    def request() -> int:
+        tunnel = hbone.dial(peer, server.at(HBONE_PORT), forge(lab.authority, peer.identity))
+        return tunnel.connect(authority).status
+
+    with pytest.raises(ConnectionError):
+        request()
+
+    wait_cause(node.proxy, "inbound", cause)
+    assert not echo.peers
+    assert tunnel_to(lab, server, "honest").connect(authority).status == 200
+
+
+@pytest.mark.one_proxy
+@pytest.mark.parametrize("fault", [name for name in FORGERIES if name != "none"])
+def test_a_bad_server_is_refused(lab: Lab, fault: str) -> None:
+    node = lab.node("a")
+    client, peer = node.pod("client"), lab.pod("peer")
+    forge, cause = FORGERIES[fault]
+    server = hbone.HboneServer(peer, forge(lab.authority, peer.identity))
+    in_clear = peer.serve(ECHO_PORT)
+
+    assert is_refused(client, peer.at(ECHO_PORT), in_clear)
+
+    wait_cause(node.proxy, "outbound", cause)
+    assert not server.tunnels
+
+
+def test_proxies_with_different_roots_do_not_talk(mesh: Mesh) -> None:
+    mesh.lab.ca.overrides[spiffe_id("default", "stranger")] = Issuance(
+        authority=Authority("another")
+    )
+    stranger = mesh.a.pod("stranger")
+
+    assert is_refused(stranger, mesh.server.at(ECHO_PORT), mesh.echo)
+    wait_cause(mesh.a.proxy, "outbound", "issuer")
+
+
+def test_intermediates_are_presented_and_followed(lab: Lab) -> None:
+    for name in ("client", "server"):
+        signer = Authority(f"{name}'s issuer", Authority(f"{name}'s region", lab.authority))
+        lab.ca.overrides[spiffe_id("default", name)] = Issuance(authority=signer)
+
+    assert Mesh(lab).works()
