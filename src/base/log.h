@@ -13,6 +13,7 @@
 namespace culvert::log {
 
 enum class Level : std::uint8_t { kOff, kError, kWarn, kInfo, kDebug, kTrace };
+enum class Format : std::uint8_t { kPlain, kJson };
 
 // Text that a plain line shows without quotes. Only for text that we formatted: an address.
 struct Bare {
@@ -39,6 +40,12 @@ inline constexpr std::string_view kXds = "ztunnel::xds";
 // Writes the event whatever the filter says. The message and the values are escaped.
 void Write(Level level, std::string_view target, std::string_view message,
            std::span<const Field> fields = {});
+
+void SetFormat(Format format);
+// Waits, for a bounded time, until every line so far has been written. exit() does so by itself.
+void Flush();
+// Lines that standard output was too slow for, or refused.
+[[nodiscard]] std::uint64_t DroppedLines();
 
 template <typename... Args>
 void At(Level level, std::string_view target, fmt::format_string<Args...> format, Args&&... args) {
