@@ -6,7 +6,6 @@
 #include <memory>
 #include <span>
 #include <string_view>
-#include <vector>
 
 #include "base/error.h"
 #include "tls/peer.h"
@@ -33,11 +32,11 @@ class RevocationList {
   struct Issuer;
 
   RevocationList() = default;
-  [[nodiscard]] Result<> Add(std::string_view der);
+  [[nodiscard]] Result<> Add(const Der& der);
   [[nodiscard]] Result<> CheckOne(const Der& der) const;
 
   // By the DER of the serial number.
-  std::multimap<std::vector<std::uint8_t>, std::shared_ptr<const Issuer>> revoked_;
+  std::multimap<Der, std::shared_ptr<const Issuer>> revoked_;
 };
 
 }  // namespace culvert::tls

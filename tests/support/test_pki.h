@@ -2,6 +2,7 @@
 #pragma once
 
 #include <chrono>
+#include <cstdint>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -26,7 +27,9 @@ struct CertificateSpec {
   std::string extended_key_usage = "serverAuth,clientAuth";  // Empty for none. Leaves only.
   WallTime not_before{std::chrono::seconds(1'577'836'800)};
   WallTime not_after{std::chrono::seconds(4'733'510'400)};
-  bool rsa = false;  // RSA-2048, which is slow to make, in place of P-256.
+  bool rsa = false;                // RSA-2048, which is slow to make, in place of P-256.
+  bool ca = false;                 // Makes a leaf claim to be a CA.
+  std::int64_t serial_number = 0;  // Zero for a fresh one.
 };
 
 [[nodiscard]] CertificateSpec SpecFor(const SpiffeId& identity);
@@ -47,6 +50,9 @@ class Authority {
   [[nodiscard]] Leaf Issue(const CertificateSpec& spec) const;
   // The leaf alone, for the request's key. Like istiod, ignores the request's own SAN.
   [[nodiscard]] std::string SignCsr(std::string_view csr_pem, const CertificateSpec& spec) const;
+
+  // A PEM revocation list of the first certificate in each of `certificates_pem`, long expired.
+  [[nodiscard]] std::string Revoke(const std::vector<std::string>& certificates_pem) const;
 
   // A new leaf that trusts `roots_pem`, or this authority's root if that is empty.
   [[nodiscard]] std::shared_ptr<const tls::Credentials> MakeCredentials(

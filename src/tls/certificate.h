@@ -1,0 +1,40 @@
+// Reading X.509 certificates and PEM files.
+#pragma once
+
+#include <openssl/x509.h>
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/bytes.h"
+#include "base/error.h"
+#include "base/time.h"
+#include "tls/openssl.h"
+#include "tls/peer.h"
+
+namespace culvert::tls {
+
+using Certificate = Owned<X509, X509_free>;
+
+// The decoded bodies of the blocks with this label. Other blocks, and text between, are skipped.
+[[nodiscard]] Result<std::vector<Der>> PemBlocks(std::string_view pem, std::string_view label);
+
+// Null unless `der` is exactly one certificate.
+[[nodiscard]] Certificate CertificateFromDer(Bytes der);
+// One or more.
+[[nodiscard]] Result<std::vector<Certificate>> CertificatesFromPem(std::string_view pem);
+
+[[nodiscard]] Der ToDer(const X509& certificate);
+[[nodiscard]] std::string ToPem(const X509& certificate);
+
+[[nodiscard]] std::vector<std::string> UriSans(const X509& certificate);
+// In decimal.
+[[nodiscard]] std::string SerialNumber(const X509& certificate);
+[[nodiscard]] std::string NameText(const X509_NAME* name);
+// For an error: the first URI SAN, or else the subject.
+[[nodiscard]] std::string DisplayName(const X509& certificate);
+// Clamped to what WallTime can hold.
+[[nodiscard]] Result<WallTime> ToWallTime(const ASN1_TIME* time);
+
+}  // namespace culvert::tls

@@ -1,0 +1,2 @@
+culvert_library(test_support SOURCES test_pki.cc PUBLIC culvert_tls)
+target_include_directories(culvert_test_support PUBLIC ${PROJECT_SOURCE_DIR})
