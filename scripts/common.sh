@@ -49,6 +49,8 @@ read_paths() {
   done
 }
 
+debian_release() { sed -n 's/^VERSION_CODENAME=//p' /etc/os-release; }
+
 # packages_for RELEASE GROUP...: the packages of these groups on that Debian release.
 packages_for() {
   awk -v release="$1" -v groups=" ${*:2} " \
@@ -59,7 +61,7 @@ packages_for() {
 # need_packages GROUP...: installs what is missing from these groups of scripts/packages.txt.
 need_packages() {
   local release wanted missing as_root=()
-  release=$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)
+  release=$(debian_release)
   if [[ $release != bookworm && $release != trixie ]]; then
     say "This is not Debian 12 or 13, so nothing is installed. You need the equivalents of:" \
       "$(packages_for trixie "$@" | xargs)"

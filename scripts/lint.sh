@@ -40,7 +40,7 @@ while IFS= read -r -d '' file; do
   case $file in
     *.cc | *.h) cpp+=("$file") ;;
     *.py) python+=("$file") ;;
-    *.sh | run | .ci/run) shell+=("$file") ;;
+    *.sh | run | .ci/run | deploy/debian/*) shell+=("$file") ;;
   esac
 done < <(git ls-files -z --cached --others --exclude-standard -- "${paths[@]}")
 ((${#cpp[@]} + ${#python[@]} + ${#shell[@]})) || die "found no C++, Python or shell file to check"

@@ -1,0 +1,64 @@
+#!/usr/bin/env bash
+# usage: ./run package deb | image [amd64|arm64] | test-arm64 | check [--with PATH]... [OPTION...]
+# Makes what is shipped, in build/package/, and tries it out.
+#   deb         a package for the Debian release of this machine
+#   image       the Debian 13 container image, built with buildah
+#   test-arm64  cross-compiles in Debian 13, and runs the unit tests under qemu-user
+#   check       the scenarios for the dashboard, the alerts and whatever is in build/package/.
+#               Those for the chart need --with a folder that holds helm, etcd and kube-apiserver.
+#               Options are those of ./run interop
+source "$(dirname "$0")/common.sh"
+source scripts/image.sh
+
+readonly OUTPUT=build/package
+readonly PROMETHEUS=.cache/prometheus
+NATIVE=$(dpkg --print-architecture)
+
+make_deb() {
+  need_packages build deb
+  build release
+  rm -f $OUTPUT/*.deb
+  cpack --config build/CPackConfig.cmake -B $OUTPUT
+}
+
+# qemu-user has no io_uring.
+test_arm64() {
+  # shellcheck disable=SC2016  # The shell in the container expands it.
+  in_toolchain arm64 bash -c 'source "$0"; build arm64 -DCULVERT_BUILD_TESTS=ON
+    run_tests arm64 "$@"' scripts/common.sh --label-regex unit "$@"
+}
+
+# Unpacked, not installed: the package would start a server on this machine.
+need_prometheus() {
+  [[ -x $PROMETHEUS/usr/bin/promtool ]] && return
+  say "Unpacking Prometheus in $PROMETHEUS"
+  local packages archive
+  mapfile -t packages < <(packages_for "$(debian_release)" monitoring)
+  mkdir -p $PROMETHEUS
+  (cd $PROMETHEUS && apt-get -qq -o APT::Sandbox::User=root download "${packages[@]}")
+  for archive in "$PROMETHEUS"/*.deb; do
+    dpkg-deb --extract "$archive" $PROMETHEUS
+  done
+}
+
+check() {
+  need_packages check
+  need_prometheus
+  local made=("--with=$PWD/$PROMETHEUS/usr/bin") deb
+  if [[ -d $OUTPUT/image-$NATIVE ]]; then made+=("--with=image=$PWD/$OUTPUT/image-$NATIVE"); fi
+  for deb in "$OUTPUT"/*.deb; do
+    if [[ -f $deb ]]; then made+=("--with=deb=$PWD/$deb"); fi
+  done
+  local repository=$PWD
+  cd "$CALLER_DIRECTORY"
+  exec "$repository/run" interop "${made[@]}" "--with=repository=$repository" -k test_deploy "$@"
+}
+
+mkdir -p $OUTPUT
+case ${1:-} in
+  deb) make_deb ;;
+  image) make_image "${2:-$NATIVE}" $OUTPUT ;;
+  test-arm64) test_arm64 "${@:2}" ;;
+  check) check "${@:2}" ;;
+  *) die "choose deb, image, test-arm64 or check: see ./run package --help" ;;
+esac
