@@ -1,9 +1,11 @@
 #include "telemetry/registry.h"
 
+#include <fmt/core.h>
 #include <prometheus/metric_family.h>
 #include <prometheus/text_serializer.h>
 
 #include <algorithm>
+#include <array>
 #include <limits>
 #include <string_view>
 
@@ -42,6 +44,17 @@ std::string Serialize(const MetricFamily& family, std::vector<Sample> samples) {
 std::string_view WithoutComments(std::string_view text) {
   while (text.starts_with('#')) text.remove_prefix(text.find('\n') + 1);
   return text;
+}
+
+std::string Introduce(const MetricFamily& family, Dialect dialect) {
+  constexpr std::array<std::string_view, 3> kTypeNames = {"counter", "gauge", "histogram"};
+  constexpr std::string_view kCounterSuffix = "_total";
+  std::string_view name = family.name;
+  if (dialect == Dialect::kOpenMetrics && name.ends_with(kCounterSuffix)) {
+    name.remove_suffix(kCounterSuffix.size());
+  }
+  return fmt::format("# HELP {0} {1}\n# TYPE {0} {2}\n", name, family.help,
+                     kTypeNames[static_cast<std::size_t>(family.type)]);
 }
 
 }  // namespace
@@ -113,21 +126,24 @@ void Registry::Expire(Instant now) {
 }
 
 bool Registry::Scrape::Next(std::string& out) {
-  if (entry_ == registry_->entries_.size()) return false;
+  if (entry_ == registry_->entries_.size()) {
+    out += "# EOF\n";
+    return false;
+  }
   const Entry& entry = registry_->entries_[entry_];
   std::vector<Sample> samples;
   const bool unfinished = entry.read(cursor_, samples);
   if (!samples.empty()) {
-    const std::string text = Serialize(entry.family, std::move(samples));
     // A family may be introduced only once, however many batches it takes.
-    out += std::exchange(introduced_, true) ? WithoutComments(text) : text;
+    if (!std::exchange(introduced_, true)) out += Introduce(entry.family, dialect_);
+    out += WithoutComments(Serialize(entry.family, std::move(samples)));
   }
   if (!unfinished) {
     ++entry_;
     cursor_.clear();
     introduced_ = false;
   }
-  return entry_ < registry_->entries_.size();
+  return true;
 }
 
 }  // namespace culvert::telemetry

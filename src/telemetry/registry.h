@@ -18,6 +18,9 @@ namespace culvert::telemetry {
 
 enum class MetricType : std::uint8_t { kCounter, kGauge, kHistogram };
 
+// The two differ in how they introduce a counter: OpenMetrics leaves out its "_total".
+enum class Dialect : std::uint8_t { kPrometheus, kOpenMetrics };
+
 struct MetricFamily {
   std::string name;  // As samples show it, with any "_total".
   std::string help;
@@ -78,16 +81,18 @@ class Registry : Pinned {
   std::vector<Entry> entries_;
 };
 
-// The page in Prometheus's text format, a bounded piece at a time. Empty families are left out.
+// The page, a bounded piece at a time. Empty families are left out.
 class Registry::Scrape {
  public:
-  explicit Scrape(const Registry& registry) : registry_(&registry) {}
+  explicit Scrape(const Registry& registry, Dialect dialect = Dialect::kPrometheus)
+      : registry_(&registry), dialect_(dialect) {}
 
   // Appends the next piece, which may be empty. False once the page is complete.
   bool Next(std::string& out);
 
  private:
   const Registry* registry_;
+  Dialect dialect_;
   std::size_t entry_ = 0;
   std::string cursor_;
   bool introduced_ = false;
