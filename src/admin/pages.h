@@ -1,0 +1,36 @@
+// What the readiness, metrics and admin ports answer.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "admin/http.h"
+#include "base/log_filter.h"
+
+namespace culvert::telemetry {
+class Registry;
+}
+
+namespace culvert::admin {
+
+// The whole readiness port. `pending` names what the proxy is waiting for.
+[[nodiscard]] Handler ReadinessSite(std::function<std::vector<std::string>()> pending);
+// The whole metrics port. `registry` must outlive it.
+[[nodiscard]] Handler MetricsSite(const telemetry::Registry& registry);
+
+struct Page {
+  std::string_view path;  // Both are static, and safe in HTML.
+  std::string_view description;
+  Handler handler;
+};
+
+// The whole admin port: `pages`, and a list of them at "/".
+[[nodiscard]] Handler AdminSite(std::vector<Page> pages);
+
+// Shows and changes the process's log filter. A reset goes back to `initial`.
+[[nodiscard]] Page LoggingPage(log::Filter initial);
+[[nodiscard]] Page QuitPage(std::function<void()> drain);
+
+}  // namespace culvert::admin
