@@ -5,6 +5,7 @@
 #include <optional>
 #include <utility>
 
+#include "base/spelling.h"
 #include "base/text.h"
 
 namespace culvert::log {
@@ -64,6 +65,15 @@ Result<std::pair<std::string, Level>> ParseClause(std::string_view clause,
 }  // namespace
 
 std::string_view LevelName(Level level) { return kLevelNames[static_cast<std::size_t>(level)]; }
+
+std::optional<std::string_view> MisspeltLevel(std::string_view filter) {
+  while (!filter.empty()) {
+    const std::string_view clause = Trim(TakeUntil(filter, ','));
+    const std::optional<Spelling> nearest = NearestSpelling(clause, kLevelNames);
+    if (nearest && nearest->edits == 1 && !ParseLevel(clause)) return nearest->text;
+  }
+  return std::nullopt;
+}
 
 Result<Filter> Filter::Parse(std::string_view text, BareWord bare_word) {
   if (text.size() > kMaxFilterBytes) return Fail("longer than {} bytes", kMaxFilterBytes);

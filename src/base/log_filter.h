@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -11,6 +12,8 @@
 namespace culvert::log {
 
 [[nodiscard]] std::string_view LevelName(Level level);
+// The level that a clause of `filter` comes within a slip of, though it would parse as a target.
+[[nodiscard]] std::optional<std::string_view> MisspeltLevel(std::string_view filter);
 
 class Filter {
  public:

@@ -1,0 +1,132 @@
+#include "app/application.h"
+
+#include <fmt/chrono.h>
+
+#include <algorithm>
+#include <csignal>
+#include <utility>
+
+#include "base/log.h"
+#include "base/text.h"
+#include "telemetry/process_metrics.h"
+
+namespace culvert::app {
+namespace {
+
+// A series outlives its TTL by at most two sweeps, each a tenth of it within these bounds.
+constexpr Duration kShortestSweep = std::chrono::milliseconds(100);
+constexpr Duration kLongestSweep = std::chrono::minutes(1);
+
+}  // namespace
+
+Application::Application(Settings settings)
+    : settings_(std::move(settings)), registry_(settings_.metrics) {}
+
+Result<> Application::Run() {
+  if (Result<> started = Start(); !started) return started;
+  thread_.OnSignal([this](int number) { OnSignal(number); });
+  thread_.Run();
+  return {};
+}
+
+Result<> Application::Start() {
+  Result<Servers> servers =
+      StartServers(thread_, settings_,
+                   {.readiness = admin::ReadinessSite([this] { return PendingForReadiness(); }),
+                    .metrics = admin::MetricsSite(registry_),
+                    .admin = admin::AdminSite(AdminPages())});
+  if (!servers) return std::unexpected(servers.error());
+  servers_ = std::move(*servers);
+
+  if (Result<> started = StartWorkers(); !started) return started;
+  certificates_ = std::make_unique<Certificates>(thread_, *workers_);
+  if (Result<> started = certificates_->Start(settings_.certificates); !started) return started;
+  pods_ = std::make_unique<Pods>(thread_, *workers_, settings_.pods);
+  if (Result<> bound = pods_->Bind(); !bound) return bound;
+  if (Result<> started = StartMeshSource(); !started) return started;
+  AddMetrics();
+  ExpireMetrics();
+  return {};
+}
+
+Result<> Application::StartWorkers() {
+  auto workers = proxy::Workers::Start(settings_.proxy, registry_, [this](const SpiffeId& id) {
+    thread_.Post([this, id] { certificates_->manager().Demand(id); });
+  });
+  if (!workers) return std::unexpected(workers.error());
+  workers_ = std::move(*workers);
+  return {};
+}
+
+Result<> Application::StartMeshSource() {
+  mesh_source_ = std::make_unique<MeshSource>(thread_, settings_.mesh_source);
+  mesh_source_->store().Subscribe([this](const mesh::Update& update) {
+    workers_->SetMesh(update.snapshot);
+    // A dedicated proxy can be given no identity but its own.
+    if (!settings_.pods.dedicated) certificates_->Follow(update);
+  });
+  return mesh_source_->Start([this] {
+    if (!drain_deadline_) pods_->Serve();
+  });
+}
+
+void Application::AddMetrics() {
+  // Istio's dashboards select this component.
+  registry_.AddValue(
+      {"istio_build", "The Istio version that the proxy reports.", telemetry::MetricType::kGauge},
+      [] { return 1; }, {{"component", "ztunnel"}, {"tag", Printable(settings_.istio_version)}});
+  registry_.AddValue({"culvert_build_info", "The proxy's version.", telemetry::MetricType::kGauge},
+                     [] { return 1; }, {{"version", CULVERT_VERSION}});
+  mesh_source_->AddMetrics(registry_);
+  certificates_->AddMetrics(registry_);
+  pods_->AddMetrics(registry_);
+  telemetry::AddProcessMetrics(registry_);
+}
+
+std::vector<admin::Page> Application::AdminPages() {
+  return {admin::LoggingPage(settings_.log_filter),
+          admin::QuitPage([this] { Drain("POST /quitquitquit"); })};
+}
+
+// The names for xDS and for the node agent are ztunnel's.
+std::vector<std::string> Application::PendingForReadiness() const {
+  if (drain_deadline_) return {"shutdown"};
+  std::vector<std::string> pending;
+  if (!mesh_source_->synced()) pending.emplace_back("state manager");
+  if (pods_->awaiting_agent()) pending.emplace_back("workload proxy manager");
+  return pending;
+}
+
+void Application::ExpireMetrics() {
+  if (settings_.metrics.ttl == Duration::zero()) return;
+  registry_.Expire(thread_.scheduler().Now());
+  expiry_timer_ = thread_.scheduler().After(
+      std::clamp(settings_.metrics.ttl / 10, kShortestSweep, kLongestSweep),
+      [this] { ExpireMetrics(); });
+}
+
+void Application::OnSignal(int number) {
+  if (number == SIGINT && std::exchange(interrupted_, true)) {
+    log::Info(log::kApp, "interrupted again: exiting now");
+    return thread_.Stop();
+  }
+  Drain(number == SIGINT ? "SIGINT" : "SIGTERM");
+}
+
+// Configuration, certificates and the HTTP ports carry on to the end.
+void Application::Drain(std::string_view cause) {
+  if (drain_deadline_) return;
+  log::Info(log::kApp, "{}: draining for up to {}", cause,
+            std::chrono::duration<double>(settings_.drain_deadline));
+  drain_deadline_ = thread_.scheduler().After(settings_.drain_deadline, [this] {
+    log::Warn(log::kApp, "the drain's deadline has passed: closing the connections that are left");
+    thread_.Stop();
+  });
+  pods_->LeaveAgent();
+  workers_->Drain(thread_.Posting([this] {
+    log::Info(log::kApp, "drained");
+    thread_.Stop();
+  }));
+}
+
+}  // namespace culvert::app

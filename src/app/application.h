@@ -1,0 +1,57 @@
+// The proxy, assembled, and its life cycle.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "admin/pages.h"
+#include "app/certificates.h"
+#include "app/control_thread.h"
+#include "app/mesh_source.h"
+#include "app/pods.h"
+#include "app/servers.h"
+#include "app/settings.h"
+#include "base/error.h"
+#include "base/pinned.h"
+#include "proxy/workers.h"
+#include "telemetry/registry.h"
+
+namespace culvert::app {
+
+class Application : Pinned {
+ public:
+  explicit Application(Settings settings);
+
+  // Starts every part, and serves until a drain has ended. Fails only at the start.
+  [[nodiscard]] Result<> Run();
+
+ private:
+  [[nodiscard]] Result<> Start();
+  [[nodiscard]] Result<> StartWorkers();
+  [[nodiscard]] Result<> StartMeshSource();
+  void AddMetrics();
+  [[nodiscard]] std::vector<admin::Page> AdminPages();
+  [[nodiscard]] std::vector<std::string> PendingForReadiness() const;
+  void ExpireMetrics();
+  void OnSignal(int number);
+  void Drain(std::string_view cause);
+
+  // Each part uses only those before it, and they go in reverse. Posted tasks may point to any of
+  // them, because none runs once Run() has returned.
+  const Settings settings_;
+  ControlThread thread_;
+  telemetry::Registry registry_;
+  std::unique_ptr<proxy::Workers> workers_;
+  std::unique_ptr<Certificates> certificates_;
+  std::unique_ptr<Pods> pods_;
+  std::unique_ptr<MeshSource> mesh_source_;
+  Servers servers_;
+  std::unique_ptr<control::Pending> expiry_timer_;
+  std::unique_ptr<control::Pending> drain_deadline_;  // Set while draining.
+  bool interrupted_ = false;
+};
+
+}  // namespace culvert::app

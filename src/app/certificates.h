@@ -1,0 +1,39 @@
+// Certificates for the workers: their source, their manager and their metrics.
+#pragma once
+
+#include <memory>
+
+#include "app/control_thread.h"
+#include "app/settings.h"
+#include "base/error.h"
+#include "base/pinned.h"
+#include "control/channel.h"
+#include "identity/manager.h"
+#include "mesh/store.h"
+#include "proxy/workers.h"
+#include "telemetry/registry.h"
+
+namespace culvert::app {
+
+class Certificates : Pinned {
+ public:
+  Certificates(ControlThread& thread, proxy::Workers& workers)
+      : thread_(thread), workers_(workers) {}
+
+  // Nothing else may be called unless this has succeeded.
+  [[nodiscard]] Result<> Start(const CertificateSettings& settings);
+  void AddMetrics(telemetry::Registry& registry) const;
+
+  // Fetches ahead for workloads that have come to this node, and lets go for those that have left.
+  void Follow(const mesh::Update& update);
+  [[nodiscard]] identity::Manager& manager() const { return *manager_; }
+
+ private:
+  ControlThread& thread_;
+  proxy::Workers& workers_;
+  std::unique_ptr<control::Channel> channel_;
+  std::unique_ptr<identity::Source> source_;
+  std::unique_ptr<identity::Manager> manager_;
+};
+
+}  // namespace culvert::app

@@ -1,0 +1,17 @@
+// The subcommands. Each returns the process's exit status.
+#pragma once
+
+#include <span>
+#include <string_view>
+
+namespace culvert::app {
+
+// What follows the subcommand's name. "--help" never reaches a command.
+using Arguments = std::span<const std::string_view>;
+
+[[nodiscard]] int ProxyCommand(Arguments arguments);
+
+// Picks the subcommand. `arguments` is everything after the program's name.
+[[nodiscard]] int RunCommandLine(Arguments arguments);
+
+}  // namespace culvert::app

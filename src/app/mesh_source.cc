@@ -1,0 +1,97 @@
+#include "app/mesh_source.h"
+
+#include <utility>
+
+#include "app/xds_metrics.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "control/grpc_channel.h"
+
+namespace culvert::app {
+namespace {
+
+// A workload and its policy come in separate responses, so a short gap is routine.
+constexpr Duration kMissingPolicyPatience = std::chrono::seconds(1);
+
+}  // namespace
+
+MeshSource::MeshSource(ControlThread& thread, const MeshSourceSettings& settings)
+    : thread_(thread), settings_(settings), store_(settings.node.node_name) {
+  store_.Subscribe([this](const mesh::Update& /*update*/) { WatchForMissingPolicies(); });
+}
+
+Result<> MeshSource::Start(std::function<void()> on_sync) {
+  if (Result<> loaded = LoadLocal(); !loaded) return loaded;
+  auto sync = [this, on_sync = std::move(on_sync)] {
+    synced_ = true;
+    WatchForMissingPolicies();
+    on_sync();
+  };
+  if (!settings_.xds) {
+    thread_.Post(std::move(sync));
+    return {};
+  }
+  auto channel = control::MakeGrpcChannel(thread_.io(), *settings_.xds);
+  if (!channel) return FailWith("xDS", channel.error());
+  channel_ = std::move(*channel);
+  client_ = std::make_unique<xds::Client>(thread_.scheduler(), *channel_, store_, settings_.node,
+                                          std::move(sync), RandomSeed());
+  return {};
+}
+
+Result<> MeshSource::LoadLocal() {
+  if (settings_.local_text) {
+    const Result<> loaded = local_.LoadText(*settings_.local_text);
+    if (!loaded) return FailWith("LOCAL_XDS", loaded.error());
+  } else if (!settings_.local_path.empty()) {
+    const Result<> loaded = local_.LoadAndWatch(thread_.io(), settings_.local_path);
+    if (!loaded) return FailWith("LOCAL_XDS_PATH", loaded.error());
+  }
+  return {};
+}
+
+void MeshSource::WatchForMissingPolicies() {
+  if (!synced_ || missing_policy_timer_) return;
+  missing_policy_timer_ = thread_.scheduler().After(kMissingPolicyPatience, [this] {
+    ReportMissingPolicies();
+    missing_policy_timer_.reset();
+  });
+}
+
+void MeshSource::ReportMissingPolicies() {
+  std::set<std::string> missing;
+  for (const std::string_view key : snapshot().MissingPolicies()) {
+    if (missing_policies_.contains(*missing.emplace(key).first)) continue;
+    log::Warn(log::kState, "policy {} is missing: a workload on this node names it", key);
+  }
+  missing_policies_ = std::move(missing);
+}
+
+void MeshSource::AddMetrics(telemetry::Registry& registry) const {
+  constexpr auto kGauge = telemetry::MetricType::kGauge;
+  if (client_) AddXdsMetrics(registry, client_->stats(), thread_.scheduler());
+  registry.AddSamples({"culvert_config_resources", "Records of the mesh that are held.", kGauge},
+                      [this]() -> std::vector<telemetry::Sample> {
+                        const mesh::Snapshot& mesh = snapshot();
+                        return {
+                            {{{"kind", "workload"}}, static_cast<double>(mesh.workload_count())},
+                            {{{"kind", "service"}}, static_cast<double>(mesh.service_count())},
+                            {{{"kind", "policy"}}, static_cast<double>(mesh.policy_count())}};
+                      });
+  registry.AddSamples(
+      {"culvert_missing_policies", "A policy that a local workload names has not arrived.", kGauge},
+      [this] {
+        std::set<std::string> keys;  // Two that print alike must not repeat a series.
+        for (const std::string_view key : snapshot().MissingPolicies()) keys.insert(Printable(key));
+        std::vector<telemetry::Sample> samples;
+        samples.reserve(keys.size());
+        for (const std::string& key : keys) samples.push_back({{{"policy", key}}, 1});
+        return samples;
+      });
+  if (settings_.local_path.empty()) return;
+  registry.AddValue(
+      {"culvert_local_config_valid", "Whether the local file, as it is now, was loaded.", kGauge},
+      [this] { return local_.reload_error() ? 0 : 1; });
+}
+
+}  // namespace culvert::app

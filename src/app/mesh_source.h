@@ -1,0 +1,53 @@
+// The mesh's state and what feeds it: xDS, the local configuration, or both.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <set>
+#include <string>
+
+#include "app/control_thread.h"
+#include "app/settings.h"
+#include "base/error.h"
+#include "base/pinned.h"
+#include "control/channel.h"
+#include "mesh/store.h"
+#include "telemetry/registry.h"
+#include "xds/client.h"
+#include "xds/local_source.h"
+
+namespace culvert::app {
+
+class MeshSource : Pinned {
+ public:
+  // `settings` must outlive it.
+  MeshSource(ControlThread& thread, const MeshSourceSettings& settings);
+
+  // Subscribe to the store first. `on_sync` is called once, later, when the mesh is known.
+  [[nodiscard]] Result<> Start(std::function<void()> on_sync);
+  // After Start().
+  void AddMetrics(telemetry::Registry& registry) const;
+
+  [[nodiscard]] mesh::Store& store() { return store_; }
+  [[nodiscard]] const mesh::Snapshot& snapshot() const { return *store_.snapshot(); }
+  [[nodiscard]] bool synced() const { return synced_; }
+  // Null without xDS.
+  [[nodiscard]] const xds::Client* client() const { return client_.get(); }
+
+ private:
+  [[nodiscard]] Result<> LoadLocal();
+  void WatchForMissingPolicies();
+  void ReportMissingPolicies();
+
+  ControlThread& thread_;
+  const MeshSourceSettings& settings_;
+  mesh::Store store_;
+  xds::LocalSource local_{store_};
+  std::unique_ptr<control::Channel> channel_;
+  std::unique_ptr<xds::Client> client_;
+  bool synced_ = false;
+  std::set<std::string> missing_policies_;  // Those that have been warned of.
+  std::unique_ptr<control::Pending> missing_policy_timer_;
+};
+
+}  // namespace culvert::app

@@ -1,0 +1,78 @@
+#include "app/pods.h"
+
+#include <utility>
+
+namespace culvert::app {
+
+Pods::Pods(ControlThread& thread, proxy::Workers& workers, const PodSettings& settings)
+    : thread_(thread), workers_(workers), settings_(settings), roster_(*this, settings.mark) {}
+
+Result<> Pods::Bind() {
+  inpod::ListenerOptions options = settings_.listeners;
+  // No successor shares this namespace, and a second proxy started by mistake should fail.
+  options.reuse_port = false;
+  if (settings_.dedicated) return BindResident(*settings_.dedicated, settings_.mark, options);
+  if (Result<> allowed = inpod::CheckPrivileges(settings_.mark); !allowed) return allowed;
+  if (!settings_.own) return {};
+  // Lets the mesh scrape us in mutual TLS. No redirection rules apply to our own pod.
+  options.outbound_port = options.plaintext_port = options.socks5_port = std::nullopt;
+  options.dns.reset();
+  options.original_source = inpod::OriginalSource::kOff;
+  return BindResident(*settings_.own, 0, options);
+}
+
+Result<> Pods::BindResident(inpod::PodInfo info, std::uint32_t mark,
+                            const inpod::ListenerOptions& options) {
+  resident_ = std::make_shared<const inpod::Pod>(std::move(info), UniqueFd(), mark);
+  if (const Result<UniqueFd> marked = resident_->Socket(Family::kV4, SOCK_STREAM); !marked) {
+    return FailWith(fmt::format("PACKET_MARK={} needs CAP_NET_ADMIN", mark), marked.error());
+  }
+  Result<inpod::Listeners> listeners = inpod::OpenListeners(*resident_, options);
+  if (!listeners) return std::unexpected(listeners.error());
+  resident_listeners_ = std::move(*listeners);
+  return {};
+}
+
+void Pods::Serve() {
+  if (resident_listeners_) workers_.AddPod(resident_, std::move(*resident_listeners_));
+  resident_listeners_.reset();
+  if (settings_.dedicated) return;
+  agent_ = std::make_unique<inpod::ZdsClient>(thread_.io(), settings_.agent_socket, roster_);
+}
+
+void Pods::LeaveAgent() {
+  agent_.reset();
+  resident_listeners_.reset();
+}
+
+bool Pods::awaiting_agent() const { return !settings_.dedicated && !(agent_ && agent_->synced()); }
+
+Result<> Pods::Start(const inpod::PodPtr& pod) {
+  if (resident_ && pod->uid() == resident_->uid()) return Fail("its uid is reserved");
+  Result<inpod::Listeners> listeners = inpod::OpenListeners(*pod, settings_.listeners);
+  if (!listeners) return std::unexpected(listeners.error());
+  workers_.AddPod(pod, std::move(*listeners));
+  return {};
+}
+
+void Pods::Stop(const std::string& uid, Done done) {
+  workers_.RemovePod(uid, thread_.Posting(std::move(done)));
+}
+
+void Pods::AddMetrics(telemetry::Registry& registry) const {
+  if (settings_.dedicated) return;
+  using Stats = inpod::Roster::Stats;
+  constexpr auto kGauge = telemetry::MetricType::kGauge;
+  const auto add = [&](telemetry::MetricFamily family, auto Stats::* count) {
+    registry.AddValue(std::move(family),
+                      [this, count] { return static_cast<double>(roster_.stats().*count); });
+  };
+  add({"workload_manager_active_proxy_count", "Pods that are served.", kGauge}, &Stats::active);
+  add({"workload_manager_pending_proxy_count", "Pods that await a retry.", kGauge},
+      &Stats::pending);
+  add({"workload_manager_proxies_started_total", "Pods that began to be served."}, &Stats::started);
+  add({"workload_manager_proxies_stopped_total", "Pods that ceased to be served."},
+      &Stats::stopped);
+}
+
+}  // namespace culvert::app

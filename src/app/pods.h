@@ -1,0 +1,52 @@
+// The workloads that the workers serve: the node agent's pods and our own, or the dedicated one.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "app/control_thread.h"
+#include "app/settings.h"
+#include "base/error.h"
+#include "inpod/roster.h"
+#include "inpod/zds_client.h"
+#include "proxy/workers.h"
+#include "telemetry/registry.h"
+
+namespace culvert::app {
+
+class Pods final : private inpod::PodHost {
+ public:
+  // `settings` must outlive it.
+  Pods(ControlThread& thread, proxy::Workers& workers, const PodSettings& settings);
+
+  // Checks our privileges and binds the ports of the process's own namespace.
+  [[nodiscard]] Result<> Bind();
+  // Starts accepting, and turns to the node agent. Not before the mesh is known: a connection would
+  // find no peer in it, and leave in plaintext.
+  void Serve();
+  // Takes no more pods. Those that run are left to the workers' drain.
+  void LeaveAgent();
+  void AddMetrics(telemetry::Registry& registry) const;
+
+  [[nodiscard]] bool awaiting_agent() const;
+  [[nodiscard]] const inpod::Roster& roster() const { return roster_; }
+  // The one in the process's own namespace; null if there is none.
+  [[nodiscard]] const inpod::PodPtr& resident() const { return resident_; }
+
+ private:
+  Result<> Start(const inpod::PodPtr& pod) override;
+  void Stop(const std::string& uid, Done done) override;
+  [[nodiscard]] Result<> BindResident(inpod::PodInfo info, std::uint32_t mark,
+                                      const inpod::ListenerOptions& options);
+
+  ControlThread& thread_;
+  proxy::Workers& workers_;
+  const PodSettings& settings_;
+  inpod::PodPtr resident_;
+  std::optional<inpod::Listeners> resident_listeners_;  // Until Serve().
+  inpod::Roster roster_;
+  std::unique_ptr<inpod::ZdsClient> agent_;
+};
+
+}  // namespace culvert::app

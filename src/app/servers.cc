@@ -1,0 +1,33 @@
+#include "app/servers.h"
+
+#include <utility>
+
+#include "inpod/listeners.h"
+
+namespace culvert::app {
+
+Result<Servers> StartServers(ControlThread& thread, const Settings& settings, const Sites& sites) {
+  const inpod::Pod here({});
+  const inpod::ListenerOptions options{.ipv6 = settings.pods.listeners.ipv6, .reuse_port = false};
+  Result<UniqueFd> readiness = inpod::ListenOnWildcard(here, kReadinessPort, options);
+  if (!readiness) return FailWith("readiness server", readiness.error());
+  Result<UniqueFd> metrics = inpod::ListenOnWildcard(here, settings.stats_port, options);
+  if (!metrics) return FailWith("metrics server", metrics.error());
+  Result<std::vector<UniqueFd>> admin = inpod::ListenOnLoopback(here, settings.admin_port, options);
+  if (!admin) return FailWith("admin server", admin.error());
+
+  std::vector<std::pair<UniqueFd, admin::Handler>> listeners;
+  listeners.emplace_back(std::move(*readiness), sites.readiness);
+  listeners.emplace_back(std::move(*metrics), sites.metrics);
+  for (UniqueFd& fd : *admin) listeners.emplace_back(std::move(fd), sites.admin);
+
+  Servers servers;
+  for (auto& [fd, handler] : listeners) {
+    auto server = admin::HttpServer::Start(thread.io(), std::move(fd), std::move(handler));
+    if (!server) return std::unexpected(server.error());
+    servers.push_back(std::move(*server));
+  }
+  return servers;
+}
+
+}  // namespace culvert::app

@@ -1,0 +1,113 @@
+// The settings of xDS, the local configuration and certificates.
+
+#include "app/settings_parts.h"
+#include "base/text.h"
+#include "tls/policy.h"
+
+namespace culvert::app {
+namespace {
+
+tls::Policy ReadTlsPolicy(Environment& env) {
+  tls::Policy policy;
+  if (env.NonEmpty("TLS12_ENABLED")) env.Read("TLS12_ENABLED", policy.allow_tls12);
+  // A policy that we do not know must not pass for one that we keep.
+  policy.pqc = env.NonEmpty("COMPLIANCE_POLICY") && env.Choice("COMPLIANCE_POLICY", {"pqc"});
+  if (const Result<> possible = tls::CheckPolicy(policy); !possible) {
+    env.Reject("COMPLIANCE_POLICY", possible.error().message);
+  }
+  return policy;
+}
+
+// What the two channels share.
+control::ChannelOptions ReadCommonChannel(Environment& env) {
+  control::ChannelOptions channel;
+  const bool in_cluster = env.Text("KUBERNETES_SERVICE_HOST").has_value();
+  channel.server = {in_cluster ? "istiod.istio-system.svc" : "localhost", 15012};
+  env.Read("AUTH_TOKEN", channel.token);
+  env.Read("CLUSTER_ID", channel.cluster_id);
+  env.Read("ISTIO_META_CLUSTER_ID", channel.cluster_id);
+  channel.tls_policy = ReadTlsPolicy(env);
+  return channel;
+}
+
+// `which` is "XDS" or "CA".
+void ReadChannel(Environment& env, const std::string& which, control::ChannelOptions& channel) {
+  env.Read(which + "_ROOT_CA", channel.roots);
+  env.Read("ALT_" + which + "_HOSTNAME", channel.alt_hostname);
+  const std::string prefix = which + "_HEADER_";
+  for (const auto& [name, value] : env.WithPrefix(prefix)) {
+    channel.headers.emplace_back(ToLower(name), value);
+    if (const Result<> valid = control::CheckHeader(channel.headers.back()); !valid) {
+      env.AddFault(fmt::format("{}{}: {}", prefix, name, valid.error().message));
+    }
+  }
+}
+
+std::optional<control::ChannelOptions> ReadXdsChannel(Environment& env, const ProxyConfig& config,
+                                                      control::ChannelOptions channel) {
+  ReadChannel(env, "XDS", channel);
+  if (const std::optional<std::string_view> address = env.Text("XDS_ADDRESS")) {
+    if (address->empty()) return std::nullopt;
+    channel.server =
+        env.Parse("XDS_ADDRESS", control::ServerAddress::Parse).value_or(channel.server);
+  } else if (const std::optional<std::string>& configured = config.discovery_address) {
+    if (configured->empty()) return std::nullopt;
+    const Result<control::ServerAddress> server = control::ServerAddress::Parse(*configured);
+    channel.server = server.value_or(channel.server);
+    if (!server) {
+      env.AddFault(fmt::format("discoveryAddress \"{}\": {}", *configured, server.error().message));
+    }
+  }
+  return channel;
+}
+
+xds::Node ReadNode(Environment& env, const ProxyConfig& config) {
+  xds::Node node{.metadata = config.metadata, .json_metadata = env.WithPrefix("ISTIO_METAJSON_")};
+  env.Read("INSTANCE_IP", node.instance_ip);
+  env.Read("POD_NAME", node.pod_name);
+  env.Read("POD_NAMESPACE", node.pod_namespace);
+  env.Read("NODE_NAME", node.node_name);
+  return node;
+}
+
+void ReadLocalSource(Environment& env, MeshSourceSettings& source) {
+  env.Read("LOCAL_XDS_PATH", source.local_path);
+  if (const std::optional<std::string_view> text = env.Raw("LOCAL_XDS")) source.local_text = *text;
+  if (source.local_text && !source.local_path.empty()) {
+    env.Reject("LOCAL_XDS_PATH", "LOCAL_XDS is set too; use one of them");
+  }
+}
+
+CertificateSettings ReadCertificates(Environment& env, control::ChannelOptions channel,
+                                     bool dedicated) {
+  ReadChannel(env, "CA", channel);
+  channel.server = env.Parse("CA_ADDRESS", control::ServerAddress::Parse).value_or(channel.server);
+  channel.max_message_bytes = identity::kMaxCaResponseBytes;
+  identity::IstioCaOptions request{.impersonate = !dedicated, .tls_policy = channel.tls_policy};
+  Duration lifetime = request.lifetime;
+  env.Read("SECRET_TTL", lifetime, std::chrono::seconds(1));
+  request.lifetime = floor<std::chrono::seconds>(lifetime);
+  if (env.Parse("FAKE_CA", ParseBool).value_or(false)) {
+    env.Reject("FAKE_CA", "culvert has no built-in test CA");
+  }
+  CertificateSettings certificates{.ca = std::move(channel), .request = request};
+  env.Read("CRL_PATH", certificates.crl_path);
+  return certificates;
+}
+
+}  // namespace
+
+void ReadControlPlaneSettings(Environment& env, const ProxyConfig& config, Settings& settings) {
+  const control::ChannelOptions common = ReadCommonChannel(env);
+  MeshSourceSettings& source = settings.mesh_source;
+  source.xds = ReadXdsChannel(env, config, common);
+  source.node = ReadNode(env, config);
+  ReadLocalSource(env, source);
+  env.Read("XDS_ON_DEMAND", source.on_demand);
+  if (source.on_demand && settings.pods.listeners.dns) {
+    env.Reject("XDS_ON_DEMAND", "DNS needs the whole mesh; set ISTIO_META_DNS_CAPTURE=false");
+  }
+  settings.certificates = ReadCertificates(env, common, settings.pods.dedicated.has_value());
+}
+
+}  // namespace culvert::app
