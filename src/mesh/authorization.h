@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -58,7 +59,8 @@ struct Verdict {
   // others say. Nothing overturns a DENY, and a policy that Istio makes from a PeerAuthentication
   // can only deny plaintext.
   [[nodiscard]] bool undecided() const { return !awaited_policy.empty(); }
-  // For a refusal: "connection closed due to policy rejection: ...".
+  // For a refusal, or for giving up while undecided: "connection closed due to policy rejection:
+  // ...".
   [[nodiscard]] std::string RefusalText() const;
 };
 
@@ -66,8 +68,12 @@ struct Verdict {
 [[nodiscard]] Verdict Authorize(const Snapshot& mesh, const Workload& local,
                                 const ConnectionFacts& connection);
 
-// The policies that Authorize() considers, dry runs included, each once: to explain a refusal.
+// The policies that Authorize() considers, dry runs included, by key: to explain a refusal.
 [[nodiscard]] std::vector<const Policy*> ApplicablePolicies(const Snapshot& mesh,
                                                             const Workload& local);
+
+// The index of the first of the policy's rules that the connection matches.
+[[nodiscard]] std::optional<std::size_t> MatchingRule(const Policy& policy,
+                                                      const ConnectionFacts& connection);
 
 }  // namespace culvert::mesh

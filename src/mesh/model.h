@@ -111,7 +111,7 @@ struct Workload {
   Name canonical_revision;
   Locality locality;
   std::vector<IpAddress> ips;
-  List<Membership> services;
+  List<Membership> services;          // The Store sorts them.
   List<Name> authorization_policies;  // Each "namespace/name".
   Interned<Gateway> waypoint;
   Interned<Gateway> network_gateway;
@@ -197,6 +197,12 @@ struct Service {
   [[nodiscard]] bool VisibleFrom(std::string_view client_ns) const {
     return visibility == Visibility::kPublic || ns == client_ns;
   }
+  // Whether it is an exact address of the service.
+  [[nodiscard]] bool HasVip(std::string_view network, const IpAddress& ip) const;
+  // Where a member serves `service_port`: by its own mapping, else by the service's. Without a
+  // membership, only the service's counts.
+  [[nodiscard]] std::optional<std::uint16_t> TargetPort(const Membership* membership,
+                                                        std::uint16_t service_port) const;
   // Whether the health policy lets the workload be an endpoint.
   [[nodiscard]] bool Admits(const Workload& workload) const {
     return workload.healthy || load_balancing.allow_unhealthy;

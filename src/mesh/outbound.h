@@ -100,11 +100,19 @@ struct Route {
   [[nodiscard]] std::string Authority(const IpAddress& next_hop_ip) const;
 };
 
+// An endpoint that had a chance of being chosen, in proportion to its capacity.
+struct Candidate {
+  const Workload* workload = nullptr;
+  std::uint16_t port = 0;
+};
+
 // Routes a connection from the local workload `source`, refusing one that would loop back to the
-// proxy. Allocates only to describe a failure.
+// proxy. Allocates only to describe a failure. To explain a route, pass `candidates`: it gets the
+// endpoints or waypoints that the choice was made among, at the cost of visiting them all.
 [[nodiscard]] Result<Route> RouteOutbound(const Snapshot& mesh, const Settings& settings,
                                           const Workload& source, const OutboundRequest& request,
-                                          const Avoid& avoid, Random& random);
+                                          const Avoid& avoid, Random& random,
+                                          std::vector<Candidate>* candidates = nullptr);
 
 }  // namespace culvert::mesh
 

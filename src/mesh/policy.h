@@ -1,6 +1,8 @@
 // Authorization policies, as plain records.
 #pragma once
 
+#include <fmt/core.h>
+
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -61,7 +63,7 @@ struct Policy {
   std::vector<Rule> rules;  // The policy matches when any does.
 
   // "namespace/name".
-  [[nodiscard]] std::string Key() const;
+  [[nodiscard]] std::string Key() const { return fmt::format("{}/{}", ns, name); }
   bool operator==(const Policy&) const = default;
 };
 

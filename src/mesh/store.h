@@ -16,6 +16,7 @@
 namespace culvert::mesh {
 
 class LocalIdentities;
+class NamedPolicies;
 
 // What one Publish() changed.
 struct Update {
@@ -60,12 +61,15 @@ class Store : Pinned {
 
  private:
   [[nodiscard]] bool IsLocal(const Workload& workload) const;
-  void Link(const Workload& workload);
+  void Link(std::shared_ptr<const Workload> record);
   void Unlink(const Workload& workload);
+  void Link(std::shared_ptr<const Service> record);
+  void Unlink(const Service& service);
 
   Name node_name_;
   std::unique_ptr<Indexes> draft_;
   std::unique_ptr<LocalIdentities> identities_;
+  std::unique_ptr<NamedPolicies> named_policies_;
   std::uint64_t last_revision_ = 0;
   std::uint64_t published_revision_ = 0;
   std::shared_ptr<const Snapshot> published_;

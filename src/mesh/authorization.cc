@@ -1,0 +1,218 @@
+#include "mesh/authorization.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+
+#include "mesh/hash.h"
+#include "mesh/indexes.h"
+
+namespace culvert::mesh {
+namespace {
+
+// A connection, with its identity taken apart once. Without one, the parts are empty.
+class Subject {
+ public:
+  explicit Subject(const ConnectionFacts& connection) : connection_(&connection) {
+    if (const SpiffeId* identity = connection.source_identity) {
+      principal_ = identity->principal();
+      ns_ = identity->ns();
+      service_account_ = identity->service_account();
+    }
+  }
+
+  // The index of the policy's first rule that matches.
+  [[nodiscard]] std::optional<std::size_t> MatchingRule(const Policy& policy) const {
+    const auto clause_matches = [&](const Clause& clause) {
+      return clause.empty() ||
+             std::ranges::any_of(clause, [&](const Match& match) { return Matches(match); });
+    };
+    for (std::size_t i = 0; i < policy.rules.size(); ++i) {
+      if (std::ranges::all_of(policy.rules[i], clause_matches)) return i;
+    }
+    return std::nullopt;
+  }
+
+ private:
+  static bool Hits(const StringMatch& match, std::string_view text) {
+    switch (match.kind) {
+      case StringMatch::Kind::kExact:
+        return text == match.text;
+      case StringMatch::Kind::kPrefix:
+        return text.starts_with(match.text);
+      case StringMatch::Kind::kSuffix:
+        return text.ends_with(match.text);
+      case StringMatch::Kind::kPresence:
+        return !text.empty();
+    }
+    std::unreachable();
+  }
+
+  [[nodiscard]] bool Matches(const Match& match) const {
+    bool constrained = false;
+    const auto passes = [&](const auto& wanted, const auto& unwanted, const auto& hits) {
+      if (wanted.empty() && unwanted.empty()) return true;
+      constrained = true;
+      return (wanted.empty() || std::ranges::any_of(wanted, hits)) &&
+             std::ranges::none_of(unwanted, hits);
+    };
+    const bool identified = connection_->source_identity != nullptr;
+    const SocketAddress& destination = connection_->destination;
+    return passes(match.destination_ports, match.not_destination_ports,
+                  [&](std::uint16_t port) { return port == destination.port; }) &&
+           passes(match.namespaces, match.not_namespaces,
+                  [&](const StringMatch& ns) { return Hits(ns, ns_); }) &&
+           passes(match.principals, match.not_principals,
+                  [&](const StringMatch& it) { return identified && Hits(it, principal_); }) &&
+           passes(match.service_accounts, match.not_service_accounts,
+                  [&](const ServiceAccountMatch& it) {
+                    return identified && it.ns == ns_ && it.service_account == service_account_;
+                  }) &&
+           passes(match.source_ips, match.not_source_ips,
+                  [&](const Cidr& cidr) { return cidr.Contains(connection_->source_ip); }) &&
+           passes(match.destination_ips, match.not_destination_ips,
+                  [&](const Cidr& cidr) { return cidr.Contains(destination.ip); }) &&
+           constrained;
+  }
+
+  const ConnectionFacts* connection_;
+  std::string_view principal_;
+  std::string_view ns_;
+  std::string_view service_account_;
+};
+
+std::pair<std::string_view, std::string_view> PolicyOrder(const Policy* policy) {
+  return {policy->ns, policy->name};
+}
+
+// The policies of one action. Of several that match it names the first by key, so that the reason
+// given does not depend on the order in which they arrived.
+struct Tally {
+  bool any = false;
+  const Policy* matched = nullptr;
+  std::size_t rule = 0;
+
+  void Count(const Policy& policy, const Subject& subject) {
+    any = true;
+    if (matched != nullptr && PolicyOrder(matched) < PolicyOrder(&policy)) return;
+    if (const std::optional<std::size_t> index = subject.MatchingRule(policy)) {
+      matched = &policy;
+      rule = *index;
+    }
+  }
+};
+
+template <typename OnPolicy, typename OnMissing>
+void ForEachApplicable(const Indexes& indexes, const Workload& local, const OnPolicy& on_policy,
+                       const OnMissing& on_missing) {
+  const auto applies_by_scope = [&](const Policy& policy) {
+    return policy.scope == Policy::Scope::kGlobal ||
+           (policy.scope == Policy::Scope::kNamespace && policy.ns == local.ns);
+  };
+  const auto visit_by_scope = [&](const Policy* policy) {
+    if (applies_by_scope(*policy)) on_policy(*policy);
+  };
+  indexes.global_policies.ForEach(visit_by_scope);
+  indexes.namespace_policies.ForEachUnder(Hash(local.ns), visit_by_scope);
+  for (const Name& key : local.authorization_policies) {
+    const Policy* policy = indexes.FindPolicy(key);
+    if (policy == nullptr) {
+      on_missing(key);
+    } else if (!applies_by_scope(*policy)) {
+      on_policy(*policy);
+    }
+  }
+}
+
+// Istio gives these names to what it makes of a PeerAuthentication. No user's policy can have one,
+// since Kubernetes allows no underscore in a name.
+bool OnlyDeniesPlaintext(std::string_view key) {
+  const std::string_view name = key.substr(key.find('/') + 1);
+  return name.starts_with("converted_peer_authentication_") ||
+         name == "istio_converted_static_strict";
+}
+
+std::string_view AwaitedPolicy(const Verdict& verdict, const ConnectionFacts& connection) {
+  if (verdict.reason == Verdict::Reason::kDenyMatched) return {};
+  const bool admits_plaintext = verdict.allowed() && connection.source_identity == nullptr;
+  for (const std::string_view key : verdict.missing_policies) {
+    if (admits_plaintext || !OnlyDeniesPlaintext(key)) return key;
+  }
+  return {};
+}
+
+}  // namespace
+
+std::string_view DryRun::Text() const {
+  switch (outcome) {
+    case Outcome::kDenyMatched:
+      return "dry-run: deny policy match";
+    case Outcome::kAllowMatched:
+      return "dry-run: allow policy match";
+    case Outcome::kNoAllowMatched:
+      return "dry-run: no allow policies match";
+  }
+  std::unreachable();
+}
+
+std::string Verdict::RefusalText() const {
+  constexpr std::string_view kPrefix = "connection closed due to policy rejection: ";
+  if (reason == Reason::kDenyMatched) {
+    return fmt::format("{}explicitly denied by: {}", kPrefix, policy->Key());
+  }
+  if (allowed() && undecided()) {
+    return fmt::format("{}policy has not arrived: {}", kPrefix, awaited_policy);
+  }
+  return fmt::format("{}allow policies exist, but none allowed", kPrefix);
+}
+
+Verdict Authorize(const Snapshot& mesh, const Workload& local, const ConnectionFacts& connection) {
+  const Subject subject(connection);
+  Verdict verdict;
+  Tally allows;
+  Tally denies;
+  bool any_dry_allow = false;
+  bool dry_allow_matched = false;
+  const auto judge = [&](const Policy& policy) {
+    const bool is_allow = policy.action == Policy::Action::kAllow;
+    if (!policy.dry_run) return (is_allow ? allows : denies).Count(policy, subject);
+    any_dry_allow = any_dry_allow || is_allow;
+    if (!subject.MatchingRule(policy)) return;
+    dry_allow_matched = dry_allow_matched || is_allow;
+    verdict.dry_runs.push_back(
+        {is_allow ? DryRun::Outcome::kAllowMatched : DryRun::Outcome::kDenyMatched, &policy});
+  };
+  ForEachApplicable(mesh.indexes(), local, judge,
+                    [&](const Name& key) { verdict.missing_policies.push_back(key); });
+
+  const Tally& decisive = denies.matched != nullptr ? denies : allows;
+  verdict.policy = decisive.matched;
+  verdict.rule = decisive.rule;
+  if (denies.matched != nullptr) {
+    verdict.reason = Verdict::Reason::kDenyMatched;
+  } else if (allows.matched != nullptr) {
+    verdict.reason = Verdict::Reason::kAllowMatched;
+  } else if (!allows.any) {
+    verdict.reason = Verdict::Reason::kNoAllowPolicies;
+    if (any_dry_allow && !dry_allow_matched) verdict.dry_runs.emplace_back();
+  }
+  verdict.awaited_policy = AwaitedPolicy(verdict, connection);
+  return verdict;
+}
+
+std::vector<const Policy*> ApplicablePolicies(const Snapshot& mesh, const Workload& local) {
+  std::vector<const Policy*> policies;
+  ForEachApplicable(
+      mesh.indexes(), local, [&](const Policy& policy) { policies.push_back(&policy); },
+      [](const Name&) {});
+  std::ranges::sort(policies, {}, PolicyOrder);
+  return policies;
+}
+
+std::optional<std::size_t> MatchingRule(const Policy& policy, const ConnectionFacts& connection) {
+  return Subject(connection).MatchingRule(policy);
+}
+
+}  // namespace culvert::mesh

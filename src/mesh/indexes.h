@@ -1,0 +1,64 @@
+// What a snapshot is made of. Private to this folder.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string_view>
+
+#include "mesh/endpoint_index.h"
+#include "mesh/hash.h"
+#include "mesh/hash_trie.h"
+#include "mesh/model.h"
+#include "mesh/policy.h"
+#include "mesh/service_addresses.h"
+
+namespace culvert::mesh {
+
+struct KeyedPolicy {
+  Name key;  // As workloads name it.
+  std::shared_ptr<const Policy> policy;
+};
+
+// A copy shares everything with the original. The first index of each kind owns the records, and
+// the others point to them. Each comment says what is hashed.
+struct Indexes {
+  HashTrie<std::shared_ptr<const Workload>> workloads;  // uid
+  HashTrie<const Workload*> workloads_by_ip;            // network, IP
+  HashTrie<const Workload*> workloads_by_hostname;      // namespace, hostname
+  HashTrie<const Workload*> local_workloads;            // namespace, name
+
+  HashTrie<std::shared_ptr<const Service>> services;  // namespace, hostname
+  HashTrie<const Service*> services_by_hostname;      // hostname
+  ServiceAddresses service_addresses;
+  EndpointIndex endpoints;
+
+  HashTrie<KeyedPolicy> policies;              // key
+  HashTrie<const Policy*> global_policies;     // namespace, name
+  HashTrie<const Policy*> namespace_policies;  // namespace
+  HashTrie<Name> missing_policies;             // key
+
+  std::uint64_t policy_revision = 0;
+  std::uint64_t local_revision = 0;
+
+  [[nodiscard]] const Workload* FindWorkload(std::string_view uid) const {
+    const auto* found = workloads.Find(Hash(uid), [&](const auto& it) { return it->uid == uid; });
+    return found != nullptr ? found->get() : nullptr;
+  }
+
+  // Text is a Name, whose hash is at hand, or a string_view.
+  template <typename Text>
+  [[nodiscard]] const Service* FindService(const Text& ns, const Text& hostname) const {
+    const auto* found = services.Find(Hash(ns, hostname), [&](const auto& it) {
+      return it->ns == ns && it->hostname == hostname;
+    });
+    return found != nullptr ? found->get() : nullptr;
+  }
+
+  template <typename Text>
+  [[nodiscard]] const Policy* FindPolicy(const Text& key) const {
+    const auto* found = policies.Find(Hash(key), [&](const auto& it) { return it.key == key; });
+    return found != nullptr ? found->policy.get() : nullptr;
+  }
+};
+
+}  // namespace culvert::mesh

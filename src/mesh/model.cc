@@ -1,0 +1,72 @@
+#include "mesh/model.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <utility>
+
+namespace culvert::mesh {
+
+std::string NetworkAddress::ToString() const { return fmt::format("{}/{}", network, ip); }
+
+std::optional<NamespacedHostname> NamespacedHostname::Parse(std::string_view text) {
+  const std::size_t slash = text.find('/');
+  if (slash == std::string_view::npos) return std::nullopt;
+  return NamespacedHostname{.ns = text.substr(0, slash), .hostname = text.substr(slash + 1)};
+}
+
+std::string NamespacedHostname::ToString() const { return fmt::format("{}/{}", ns, hostname); }
+
+std::string Gateway::ToString() const {
+  return std::visit([](const auto& to) { return to.ToString(); }, destination);
+}
+
+std::optional<std::uint16_t> FindTargetPort(std::span<const Port> ports,
+                                            std::uint16_t service_port) {
+  std::optional<std::uint16_t> target;
+  for (const Port& port : ports) {
+    if (port.service_port == service_port) target = port.target_port;
+  }
+  return target;
+}
+
+std::string_view ToString(WorkloadType type) {
+  switch (type) {
+    case WorkloadType::kDeployment:
+      return "deployment";
+    case WorkloadType::kCronJob:
+      return "cronjob";
+    case WorkloadType::kPod:
+      return "pod";
+    case WorkloadType::kJob:
+      return "job";
+  }
+  std::unreachable();
+}
+
+bool Workload::HasIp(const IpAddress& ip) const { return std::ranges::find(ips, ip) != ips.end(); }
+
+const Membership* Workload::FindMembership(const Name& service_ns,
+                                           const Name& service_hostname) const {
+  for (const Membership& membership : services) {
+    if (membership.service.ns == service_ns && membership.service.hostname == service_hostname) {
+      return &membership;
+    }
+  }
+  return nullptr;
+}
+
+bool Service::HasVip(std::string_view network, const IpAddress& ip) const {
+  return std::ranges::any_of(
+      vips, [&](const NetworkAddress& vip) { return vip.ip == ip && vip.network == network; });
+}
+
+std::optional<std::uint16_t> Service::TargetPort(const Membership* membership,
+                                                 std::uint16_t service_port) const {
+  std::uint16_t target = 0;
+  if (membership != nullptr) target = FindTargetPort(membership->ports, service_port).value_or(0);
+  if (target == 0) target = FindTargetPort(ports, service_port).value_or(0);
+  return target != 0 ? std::optional(target) : std::nullopt;
+}
+
+}  // namespace culvert::mesh
