@@ -219,15 +219,7 @@ class Lab:
         return proxy
 
     def launch(self, host: Host, launch: Launch) -> Proxy:
-        """Starts a proxy with the files and the environment that Istio's chart provides."""
-        directory = self.directory / f"proxy{len(self.proxies)}"
-        for name, text in (
-            ("istio/root-cert.pem", self.authority.root),
-            ("tokens/istio-token", self.xds.token),
-        ):
-            secret = directory / "var/run/secrets" / name
-            secret.parent.mkdir(parents=True)
-            secret.write_text(text)
+        """Starts a proxy with an environment like that of Istio's chart."""
         chart = {
             "XDS_ADDRESS": self.xds.address,
             "CA_ADDRESS": self.ca.address,
@@ -240,6 +232,15 @@ class Lab:
             "ZTUNNEL_CPU_LIMIT": "2",
         }
         launch = dataclasses.replace(launch, env={**chart, **self.env, **launch.env})
+        return self.start(host, launch, self.authority.root, self.xds.token)
+
+    def start(self, host: Host, launch: Launch, root: str, token: str) -> Proxy:
+        """Starts a proxy with `launch.env` alone, and the two files that the chart mounts."""
+        directory = self.directory / f"proxy{len(self.proxies)}"
+        for name, text in (("istio/root-cert.pem", root), ("tokens/istio-token", token)):
+            secret = directory / "var/run/secrets" / name
+            secret.parent.mkdir(parents=True)
+            secret.write_text(text)
         self.proxies.append(proxy := Proxy(host, launch, directory))
         return proxy
 

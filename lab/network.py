@@ -6,6 +6,7 @@ is routed, and there is no way out.
 
 import contextlib
 import errno
+import http.client
 import ipaddress
 import itertools
 import os
@@ -101,6 +102,14 @@ class Host:
                 code = connection.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR) or errno.ETIMEDOUT
             raise OSError(code, f"{os.strerror(code)}: {apps.authority(address)}")
         return connection
+
+    def http(self, port: int, path: str, method: str = "GET") -> tuple[int, str]:
+        """The status and body of a request to this host's own loopback address."""
+        with contextlib.closing(http.client.HTTPConnection("localhost", port)) as connection:
+            connection.sock = self.connect(("127.0.0.1", port))
+            connection.request(method, path)
+            response = connection.getresponse()
+            return response.status, response.read().decode()
 
     def listen(self, port: int, ip: str = "::") -> socket.socket:
         """A listening socket; by default for both families."""

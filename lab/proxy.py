@@ -1,7 +1,6 @@
 """A running proxy, seen only as an operator sees it: logs, HTTP ports, signals and exit code."""
 
 import contextlib
-import http.client
 import json
 import os
 import re
@@ -97,11 +96,7 @@ class Proxy:
 
     def http(self, port: int, path: str, method: str = "GET") -> tuple[int, str]:
         """The status and body of a request made from inside the proxy's own namespace."""
-        with contextlib.closing(http.client.HTTPConnection("localhost", port)) as connection:
-            connection.sock = self.host.connect(("127.0.0.1", port))
-            connection.request(method, path)
-            response = connection.getresponse()
-            return response.status, response.read().decode()
+        return self.host.http(port, path, method)
 
     def readiness(self) -> str:
         """The readiness probe's answer; empty while nothing listens."""

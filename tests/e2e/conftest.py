@@ -134,7 +134,8 @@ def pytest_make_collect_report() -> Generator[None, Any, None]:
 def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, None]:
     report = (yield).get_result()
     _fail_if_skipped(report)
-    if report.failed and (lab := item.stash.get(_LAB, None)) and lab.directory.exists():
+    lab = item.stash.get(_LAB, None) or getattr(item, "funcargs", {}).get("lab")
+    if report.failed and lab and lab.directory.exists():
         for proxy in lab.proxies:
             title = f"{proxy.host.name} ({proxy.program.name})"
             report.sections.append((title, proxy.output()[-_LOG_TAIL_CHARACTERS:]))

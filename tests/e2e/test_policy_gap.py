@@ -120,7 +120,7 @@ def test_a_missing_peer_authentication_holds_up_only_plaintext(lab: Lab) -> None
 
 @pytest.mark.one_engine
 def test_a_setting_skips_missing_policies_as_ztunnel_does(lab: Lab) -> None:
-    gap = Gap(lab, {"CULVERT_SKIP_MISSING_POLICIES": "true", "CULVERT_POLICY_WAIT": "5m"})
+    gap = Gap(lab, {"CULVERT_POLICY_WAIT": "0"})
     gap.open()
 
     assert gap.request().status == 200
