@@ -1,0 +1,67 @@
+// Reading queries and making replies. ldns does the encoding, and is seen nowhere else.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <expected>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/address.h"
+#include "base/error.h"
+#include "dns/wire.h"
+
+namespace culvert::dns {
+
+// The longest name with cookies, padding and a signature is under a quarter of this.
+inline constexpr std::size_t kMaxQueryBytes = 4096;
+
+struct Edns {
+  std::uint16_t udp_bytes = kPlainUdpBytes;  // Never less.
+  bool dnssec_ok = false;
+};
+
+struct Query {
+  Message wire;
+  Header header;
+  // In lower case, without the final dot. Unusual bytes, and dots in a label, follow a backslash.
+  std::string name;
+  std::uint16_t type = 0;
+  std::uint16_t klass = 0;
+  std::optional<Edns> edns;
+  // It has no EDNS option and no record, so its answer is not made for one occasion.
+  bool plain = true;
+
+  // Which addresses it asks for, if any.
+  [[nodiscard]] std::optional<Family> family() const;
+  // The longest reply that its sender can take.
+  [[nodiscard]] std::size_t ReplyLimit(Transport transport) const;
+};
+
+// What we say to a query ourselves.
+struct Answer {
+  Rcode rcode = Rcode::kNoError;
+  // Sets AA, and gives an answer without records the SOA that lets a client cache it.
+  bool authoritative = false;
+  std::vector<IpAddress> addresses;
+  // With addresses, a CNAME leads to this name, which owns them. Without, it is a PTR's target.
+  std::string target;
+};
+
+// The failure is the reply that such a message gets: empty if it gets none.
+[[nodiscard]] std::expected<Query, Message> ParseQuery(Message wire);
+// A recursive query for addresses. Fails if `name` cannot be a name.
+[[nodiscard]] Result<Query> MakeQuery(std::string_view name, Family family, bool edns);
+// Truncated to `limit` bytes.
+[[nodiscard]] Message MakeReply(const Query& query, const Answer& answer, std::size_t limit);
+
+// The addresses that `response` gives for the query's name, or for the end of its CNAME chain.
+// A success may have none; a failure means that the server did not know.
+[[nodiscard]] Result<std::vector<IpAddress>> ReadAddresses(const Query& query, Bytes response);
+
+// "AAAA". Types without a name are all "UNKNOWN", so a client cannot mint labels.
+[[nodiscard]] std::string TypeName(std::uint16_t type);
+
+}  // namespace culvert::dns

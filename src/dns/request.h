@@ -1,0 +1,91 @@
+// A pod's query on its way to a reply, whatever carried it.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <list>
+#include <memory>
+#include <optional>
+#include <string_view>
+
+#include "base/address.h"
+#include "base/pinned.h"
+#include "dns/forward.h"
+#include "dns/message.h"
+#include "dns/options.h"
+#include "dns/system_files.h"
+#include "io/list.h"
+#include "io/loop.h"
+#include "mesh/snapshot.h"
+#include "telemetry/counter_table.h"
+
+namespace culvert::dns {
+
+class Request;
+
+// What the pods of one worker share.
+struct Context {
+  io::Loop& loop;
+  Options options;
+  SystemFiles files;
+  telemetry::CounterTable::Shard counters;
+  std::shared_ptr<const mesh::Snapshot> mesh;
+  io::List<Request> awaiting_mesh;  // Defer each of these when the mesh changes.
+};
+
+// How a query reached us.
+struct Arrival {
+  Transport transport = Transport::kUdp;
+  Instant began;
+  // The resolver that the pod meant it for, unless that is us. Called only in order to forward.
+  std::function<std::optional<SocketAddress>()> find_resolver;
+};
+
+// Destroying it cancels it.
+class Request final : Pinned, public io::Task, public io::ListHook<Request> {
+ public:
+  // Runs once, from the loop, and may destroy the request. An empty reply means that none is due.
+  using Callback = std::move_only_function<void(Message reply)>;
+
+  Request(Context& context, Origin& origin, Message wire, Arrival arrival, Callback callback);
+
+ private:
+  void RunTask() override;
+  void AwaitWorkload();
+  void FailWithoutWorkload();
+  void Resolve(const mesh::Workload& client);
+  void StartForward();
+  void OnForwarded(Result<Message> response);
+  void Count(const mesh::Workload* client);
+  [[nodiscard]] Message Reply(const Answer& answer) const;
+  void Complete(Message reply, std::string_view result, std::size_t endpoints);
+  [[nodiscard]] Instant deadline() const { return arrival_.began + context_.options.query_timeout; }
+
+  Context& context_;
+  Origin& origin_;
+  Arrival arrival_;
+  Callback callback_;
+  std::expected<Query, Message> query_;
+  telemetry::CounterTable::Series counters_;
+  FlightSlot waiting_slot_;
+  io::Timer waiting_timer_;
+  Instant forwarded_at_;
+  std::optional<Forward> forward_;
+};
+
+// The requests of one socket, each kept until it has its reply.
+class Requests : Pinned {
+ public:
+  Requests(Context& context, Origin& origin) : context_(context), origin_(origin) {}
+
+  // The request no longer counts when `callback` runs, which may destroy this object.
+  void Add(Message wire, Arrival arrival, Request::Callback callback);
+  [[nodiscard]] std::size_t size() const { return requests_.size(); }
+
+ private:
+  Context& context_;
+  Origin& origin_;
+  std::list<std::optional<Request>> requests_;
+};
+
+}  // namespace culvert::dns

@@ -1,0 +1,100 @@
+// Where the parts of a DNS message lie, and the edits that leave all its other bytes as they were.
+// Relayed messages go through this alone: no record's data is decoded, no pointer is followed.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "base/bytes.h"
+
+namespace culvert::dns {
+
+using Message = std::vector<std::uint8_t>;
+
+enum class Transport : std::uint8_t { kUdp, kTcp };
+
+inline constexpr std::size_t kHeaderBytes = 12;
+inline constexpr std::size_t kMaxMessageBytes = 65'535;
+// What every client can take in a datagram (RFC 1035, 4.2.1).
+inline constexpr std::size_t kPlainUdpBytes = 512;
+
+inline constexpr std::uint16_t kTypeA = 1;
+inline constexpr std::uint16_t kTypeCname = 5;
+inline constexpr std::uint16_t kTypeSoa = 6;
+inline constexpr std::uint16_t kTypePtr = 12;
+inline constexpr std::uint16_t kTypeAaaa = 28;
+inline constexpr std::uint16_t kTypeOpt = 41;
+inline constexpr std::uint16_t kClassInternet = 1;
+
+enum class Rcode : std::uint8_t {
+  kNoError = 0,
+  kFormErr = 1,
+  kServFail = 2,
+  kNxDomain = 3,
+  kNotImp = 4,
+  kBadVers = 16,
+};
+
+struct Header {
+  std::uint16_t id = 0;
+  std::uint16_t flags = 0;
+  std::uint16_t questions = 0;
+  std::uint16_t answers = 0;
+  std::uint16_t authorities = 0;
+  std::uint16_t additionals = 0;
+
+  [[nodiscard]] bool is_response() const { return (flags & 0x8000U) != 0; }
+  [[nodiscard]] unsigned opcode() const { return (flags >> 11U) & 0xfU; }
+  [[nodiscard]] bool truncated() const { return (flags & 0x0200U) != 0; }
+  [[nodiscard]] bool recursion_desired() const { return (flags & 0x0100U) != 0; }
+  [[nodiscard]] bool checking_disabled() const { return (flags & 0x0010U) != 0; }
+  [[nodiscard]] Rcode rcode() const { return static_cast<Rcode>(flags & 0xfU); }
+  // Whether the server knew: the name has these records, has none, or does not exist.
+  [[nodiscard]] bool conclusive() const {
+    return rcode() == Rcode::kNoError || rcode() == Rcode::kNxDomain;
+  }
+};
+
+enum class Section : std::uint8_t { kAnswer, kAuthority, kAdditional };
+
+// Positions count from the start of the message.
+struct Record {
+  Section section = Section::kAnswer;
+  std::uint16_t type = 0;
+  std::uint16_t klass = 0;
+  std::uint32_t ttl = 0;
+  std::size_t begin = 0;
+  std::size_t data_begin = 0;
+  std::size_t end = 0;
+};
+
+struct Outline {
+  Header header;
+  // After the question; after the header unless there is exactly one, whole and uncompressed.
+  std::size_t question_end = kHeaderBytes;
+  std::vector<Record> records;  // Those before the first fault.
+  bool whole = false;           // One question, and every record that the header promises.
+};
+
+// Each fails only without a whole header.
+[[nodiscard]] std::optional<Header> ReadHeader(Bytes message);
+[[nodiscard]] std::optional<Outline> ReadOutline(Bytes message);
+
+// Whether `response` has the id and the question of `query`, which is well-formed.
+[[nodiscard]] bool RespondsTo(Bytes response, Bytes query);
+
+// These take a message with a whole header.
+void SetId(Message& message, std::uint16_t id);
+// Counts every TTL down, as a cache does.
+void Age(Message& message, std::uint32_t seconds);
+// If it is over `limit`, at least 512: keeps the whole records that fit and the OPT, and sets TC.
+void Truncate(Message& message, std::size_t limit);
+
+// Over TCP, each message follows its length.
+[[nodiscard]] Message Framed(Bytes message);
+// Removes the first message from `stream`, if all of it is there.
+[[nodiscard]] std::optional<Message> TakeFrame(Message& stream);
+
+}  // namespace culvert::dns
