@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import functools
 import os
 import subprocess
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -34,8 +35,10 @@ def _on_spare_thread(action: Callable[[], T]) -> T:
         return executor.submit(action).result()
 
 
-def gain_privileges() -> None:
-    """Enters a user namespace unless the process can already make network namespaces.
+@functools.cache
+def gain_privileges() -> bool:
+    """Enters a user namespace unless the process can already make network namespaces, and returns
+    whether it did.
 
     The kernel allows that only while the process has one thread, so call this early.
     """
@@ -45,6 +48,8 @@ def gain_privileges() -> None:
             _check(_libc.setns(home, _CLONE_NEWNET))
     except PermissionError:
         _enter_user_namespace()
+        return True
+    return False
 
 
 def _enter_user_namespace() -> None:
@@ -88,10 +93,8 @@ class NetworkNamespace:
     @property
     def entry_command(self) -> str:
         """What the user who started the lab puts before a command to run it here."""
-        if Path("/proc/self/uid_map").read_text().split()[2] != "1":
-            return f"nsenter --net={self.path}"
-        user = f"--preserve-credentials --user=/proc/{os.getpid()}/ns/user"  # One of our making.
-        return f"nsenter {user} --net={self.path}"
+        user = f" --preserve-credentials --user=/proc/{os.getpid()}/ns/user"
+        return f"nsenter{user if gain_privileges() else ''} --net={self.path}"
 
     @property
     def name(self) -> str:
