@@ -1,0 +1,3 @@
+culvert_test(tls
+  SOURCES credentials_test.cc handshake_test.cc libssl_peer.cc record_test.cc session_test.cc
+  LIBRARIES culvert_test_support)
