@@ -6,7 +6,7 @@ culvert_library(settings
 
 culvert_library(app
   SOURCES application.cc certificates.cc command_line.cc control_thread.cc mesh_source.cc pods.cc
-          proxy_command.cc servers.cc xds_metrics.cc
+          proxy_command.cc redirect_command.cc redirection.cc servers.cc xds_metrics.cc
   PUBLIC culvert_settings
   PRIVATE culvert_admin culvert_control culvert_identity culvert_local_config culvert_proxy
           culvert_telemetry culvert_xds culvert_zds Boost::headers)

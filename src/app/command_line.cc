@@ -41,6 +41,14 @@ constexpr std::array kCommands = {
     Command{"proxy", "[ztunnel]", "Run the proxy. This is the default.",
             "Settings come from the environment, and are ztunnel's. SIGTERM drains and exits.\n",
             ProxyCommand},
+    Command{"redirect", "install|remove [OPTION...]",
+            "Send this machine's TCP traffic through a dedicated proxy, or stop doing so.",
+            "Runs nft and ip. To install, give it the same environment as the proxy.\n\n"
+            "  --exclude-inbound-ports=PORT,...  Ports reached directly, with no policy.\n"
+            "  --exclude-outbound=PREFIX,...     Addresses dialled directly, such as istiod's.\n"
+            "  --dry-run                         Print the commands, and run none.\n"
+            "  --json                            Print the commands as JSON.\n",
+            RedirectCommand},
     Command{"version", "[--json]", "Print the version.", "", VersionCommand},
     Command{"help", "[COMMAND]", "Describe the commands, or one of them.", "", HelpCommand},
 };

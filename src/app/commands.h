@@ -10,6 +10,7 @@ namespace culvert::app {
 using Arguments = std::span<const std::string_view>;
 
 [[nodiscard]] int ProxyCommand(Arguments arguments);
+[[nodiscard]] int RedirectCommand(Arguments arguments);
 
 // Picks the subcommand. `arguments` is everything after the program's name.
 [[nodiscard]] int RunCommandLine(Arguments arguments);
