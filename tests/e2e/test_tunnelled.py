@@ -120,3 +120,24 @@ def test_single_family_pods_talk(lab: Lab) -> None:
         server = b.pod(f"server{number}", addresses=addresses[1:])
         server.serve(ECHO_PORT)
         assert echoes(client, (addresses[1], ECHO_PORT))
+
+
+@pytest.mark.parametrize(
+    ("stream_window", "connection_window", "frame"),
+    [(1000, 70_000, 16_384), (1 << 26, 70_000, 16_384), (1 << 26, 1 << 30, (1 << 24) - 1)],
+)
+def test_transfers_work_at_the_extremes_of_the_http2_settings(
+    lab: Lab, stream_window: int, connection_window: int, frame: int
+) -> None:
+    settings = {
+        "HTTP2_STREAM_WINDOW_SIZE": str(stream_window),
+        "HTTP2_CONNECTION_WINDOW_SIZE": str(connection_window),
+        "HTTP2_FRAME_SIZE": str(frame),
+    }
+    connection = Mesh(lab, settings).connect()
+
+    sent = apps.in_background(
+        lambda: apps.send_checksummed(connection, stream_window // 8 + 500_000)
+    )
+
+    assert apps.receive_checksummed(connection) == sent.result()
