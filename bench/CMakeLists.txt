@@ -1,0 +1,18 @@
+find_package(benchmark REQUIRED CONFIG)
+
+add_executable(culvert_load
+  load/bare_tunnel.cc load/bulk_client.cc load/delay_line.cc load/main.cc load/poller.cc
+  load/relay.cc load/servers.cc load/sockets.cc load/stopwatch.cc load/trip_client.cc)
+target_include_directories(culvert_load PRIVATE ${PROJECT_SOURCE_DIR})
+target_compile_options(culvert_load PRIVATE ${CULVERT_WARNINGS})
+target_link_libraries(culvert_load PRIVATE culvert_io culvert_tls)
+
+file(GLOB micro_benchmarks CONFIGURE_DEPENDS micro/*.cc)
+add_executable(culvert_microbench ${micro_benchmarks}
+  ${PROJECT_SOURCE_DIR}/tests/support/test_pki.cc)
+target_include_directories(culvert_microbench PRIVATE ${PROJECT_SOURCE_DIR})
+target_compile_options(culvert_microbench PRIVATE -Wall -Wextra -Wno-missing-field-initializers)
+target_link_libraries(culvert_microbench PRIVATE culvert_tls benchmark::benchmark_main)
+foreach(layer IN ITEMS hbone mesh)
+  target_link_libraries(culvert_microbench PRIVATE $<TARGET_NAME_IF_EXISTS:culvert_${layer}>)
+endforeach()

@@ -1,0 +1,13 @@
+"""Every row of the benchmark, by the name that --only takes."""
+
+from bench.plan import Row
+from bench.rows import control, interference, memory, paths, speed, witnesses, workers
+
+GROUPS: dict[str, dict[str, Row]] = {
+    "core": speed.ROWS,
+    "paths": paths.ROWS | workers.ROWS,
+    "witnesses": witnesses.ROWS,
+    "memory": memory.ROWS,
+    "control": control.ROWS | interference.ROWS,
+}
+ROWS = {name: row for group in GROUPS.values() for name, row in group.items()}
