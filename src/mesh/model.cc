@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "mesh/spellings.h"
+
 namespace culvert::mesh {
 
 std::string NetworkAddress::ToString() const { return fmt::format("{}/{}", network, ip); }
@@ -31,17 +33,7 @@ std::optional<std::uint16_t> FindTargetPort(std::span<const Port> ports,
 }
 
 std::string_view ToString(WorkloadType type) {
-  switch (type) {
-    case WorkloadType::kDeployment:
-      return "deployment";
-    case WorkloadType::kCronJob:
-      return "cronjob";
-    case WorkloadType::kPod:
-      return "pod";
-    case WorkloadType::kJob:
-      return "job";
-  }
-  std::unreachable();
+  return spellings::kWorkloadTypes.at(std::to_underlying(type));
 }
 
 bool Workload::HasIp(const IpAddress& ip) const { return std::ranges::find(ips, ip) != ips.end(); }

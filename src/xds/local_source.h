@@ -6,11 +6,11 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <unordered_set>
 
 #include "base/error.h"
 #include "base/pinned.h"
 #include "control/scheduler.h"
+#include "mesh/record_keys.h"
 #include "mesh/store.h"
 #include "xds/local_config.h"
 
@@ -28,22 +28,18 @@ class LocalSource : Pinned {
   // is logged, and the last good state stays.
   [[nodiscard]] Result<> LoadAndWatch(boost::asio::io_context& io, const std::string& path);
 
+  // What the last good load held.
+  [[nodiscard]] const mesh::RecordKeys& written() const { return written_; }
   // Why the file as it is now was not loaded; empty if it was.
   [[nodiscard]] const std::optional<Error>& reload_error() const { return reload_error_; }
   [[nodiscard]] std::uint64_t failed_reloads() const { return failed_reloads_; }
 
  private:
-  struct Keys {
-    std::unordered_set<std::string> workloads;
-    std::unordered_set<std::string> services;
-    std::unordered_set<std::string> policies;
-  };
-
   void Reload(const std::string& path);
-  void Apply(LocalConfig config);
+  [[nodiscard]] Result<> Apply(Result<LocalConfig> config);
 
   mesh::Store& store_;
-  Keys written_;
+  mesh::RecordKeys written_;
   std::optional<Error> reload_error_;
   std::uint64_t failed_reloads_ = 0;
   std::unique_ptr<control::Pending> watch_;

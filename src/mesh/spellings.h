@@ -1,0 +1,48 @@
+// How the local configuration and the dump spell the model's values. Each list is in the order of
+// its enumeration, or false before true.
+#pragma once
+
+#include <array>
+#include <string_view>
+
+namespace culvert::mesh::spellings {
+
+template <typename... Texts>
+constexpr std::array<std::string_view, sizeof...(Texts)> Words(Texts... texts) {
+  return {texts...};
+}
+
+inline constexpr auto kProtocols = Words("TCP", "HBONE");
+inline constexpr auto kWorkloadTypes = Words("deployment", "cronjob", "pod", "job");
+inline constexpr auto kHealthy = Words("Unhealthy", "Healthy");
+inline constexpr auto kHostNetwork = Words("Standard", "HostNetwork");
+inline constexpr auto kTunnelProtocols = Words("NONE", "PROXY");
+
+inline constexpr auto kModes = Words("Standard", "Strict", "Failover", "Passthrough");
+inline constexpr auto kScopes = Words("Region", "Zone", "Subzone", "Node", "Cluster", "Network");
+inline constexpr auto kAllowUnhealthy = Words("OnlyHealthy", "AllowAll");
+inline constexpr auto kIpFamilies = Words("Automatic", "IPv4", "IPv6", "Dual");
+inline constexpr auto kVisibilities = Words("Public", "Namespace");
+
+inline constexpr auto kPolicyScopes = Words("Global", "Namespace", "WorkloadSelector");
+inline constexpr auto kActions = Words("Allow", "Deny");
+inline constexpr auto kStringMatches = Words("Exact", "Prefix", "Suffix", "Presence");
+
+// Visits each list of a mesh::Match, const or not, with its key.
+template <typename Match, typename Visitor>
+void ForEachMatchField(Match& match, const Visitor& visit) {
+  visit("namespaces", match.namespaces);
+  visit("notNamespaces", match.not_namespaces);
+  visit("principals", match.principals);
+  visit("notPrincipals", match.not_principals);
+  visit("serviceAccounts", match.service_accounts);
+  visit("notServiceAccounts", match.not_service_accounts);
+  visit("sourceIps", match.source_ips);
+  visit("notSourceIps", match.not_source_ips);
+  visit("destinationIps", match.destination_ips);
+  visit("notDestinationIps", match.not_destination_ips);
+  visit("destinationPorts", match.destination_ports);
+  visit("notDestinationPorts", match.not_destination_ports);
+}
+
+}  // namespace culvert::mesh::spellings
