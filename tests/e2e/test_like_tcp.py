@@ -84,6 +84,7 @@ def test_a_reset_travels_as_a_connect_error(lab: Lab) -> None:
         if outbound:
             index = len(peer.authorities)
             application, stream = pod.connect(peer.pod.at(80)), peer.server.wait_stream(index)
+            stream.timeout = PATIENCE  # A server's streams have none.
         else:
             stream = tunnel.connect(apps.authority(pod.at(ECHO_PORT)))
             application = pod.accept(listener)
