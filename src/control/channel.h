@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "base/pinned.h"
+#include "control/message.h"
 #include "control/scheduler.h"
 
 namespace culvert::control {
@@ -26,7 +27,7 @@ struct CallEnd {
 };
 
 struct CallHandlers {
-  std::move_only_function<void(std::string_view message)> on_message;
+  std::move_only_function<void(Message)> on_message;
   std::move_only_function<void(const CallEnd&)> on_end;  // Once, and last.
 };
 
@@ -37,6 +38,9 @@ class Call : public Pending {
   virtual void Send(std::string message) = 0;
   // Tells the server that nothing follows the queued messages.
   virtual void EndSending() = 0;
+  // From within `on_message`: no handler runs until Resume(), and the server is held back.
+  virtual void Pause() = 0;
+  virtual void Resume() = 0;
 };
 
 // For the control thread only. It must outlive its calls.

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -18,6 +19,7 @@ namespace culvert::control {
 
 inline constexpr std::string_view kDefaultRoots = "./var/run/secrets/istio/root-cert.pem";
 inline constexpr std::string_view kDefaultToken = "./var/run/secrets/tokens/istio-token";
+inline constexpr std::string_view kSystemRoots = "SYSTEM";
 
 struct ServerAddress {
   std::string host;  // A name or an IP address, without brackets.
@@ -33,6 +35,9 @@ using Header = std::pair<std::string, std::string>;
 // Fails, without quoting the value, unless gRPC can carry the header. Names are in lower case.
 [[nodiscard]] Result<> CheckHeader(const Header& header);
 
+// The file that a *_ROOT_CA setting names, if it names one.
+[[nodiscard]] std::optional<std::string> RootsPath(std::string_view roots);
+
 struct ChannelOptions {
   ServerAddress server;      // XDS_ADDRESS, CA_ADDRESS.
   std::string alt_hostname;  // ALT_*_HOSTNAME: a second name that the server may prove.
@@ -44,12 +49,14 @@ struct ChannelOptions {
   std::string cluster_id = "Kubernetes";  // Sent beside the token.
   std::vector<Header> headers;            // *_HEADER_<N>.
   tls::Policy tls_policy;
+  // If set, the server is at this path and speaks no TLS; `server` and `roots` are then unused.
+  std::string unix_socket;
 
   // A whole mesh arrives as one xDS response. A channel to a CA needs far less.
   std::size_t max_message_bytes = 200 * kMiB;
   // For the lookup, TCP and TLS together.
   Duration connect_timeout = std::chrono::seconds(5);
-  // istiod drops a client that pings more often than every 15 s.
+  // istiod drops a client that pings more often than every 15 s. Zero: no pings.
   Duration ping_interval = std::chrono::seconds(30);
   Duration ping_timeout = std::chrono::seconds(10);
 };

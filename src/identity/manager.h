@@ -29,6 +29,8 @@ inline constexpr Duration kFetchDeadline = std::chrono::seconds(10);
 inline constexpr Duration kFailureHold = std::chrono::seconds(1);
 // Outlasts a pod's restart, and a terminating pod's last connections.
 inline constexpr Duration kForgetGrace = std::chrono::seconds(60);
+// Timers follow the monotonic clock, so a step of the wall clock is looked for this often.
+inline constexpr Duration kWallClockCheck = std::chrono::seconds(2);
 
 // Called on the control thread, perhaps from within Demand(). It must not call the manager.
 struct Observer {
@@ -63,6 +65,11 @@ class Manager : Pinned {
   // The last such workload has gone. Takes effect after kForgetGrace.
   void Forget(const SpiffeId& identity);
 
+  // Renews every certificate within `spread`, as when the roots have changed.
+  void RenewAll(Duration spread);
+  // Renews one now, if the identity is known.
+  void Renew(const SpiffeId& identity);
+
   // Sorted by identity.
   [[nodiscard]] std::vector<CertificateStatus> Certificates() const;
   [[nodiscard]] const Stats& stats() const { return stats_; }
@@ -74,10 +81,12 @@ class Manager : Pinned {
   Entry& EntryFor(const SpiffeId& identity);
   [[nodiscard]] bool HasValidCertificate(const Entry& entry) const;
   void Enqueue(Entry& entry, Priority priority);
+  void FetchSoon(Entry& entry, Priority priority);
   void Dequeue(Entry& entry);
   void StartFetches();
   void StartFetch(Entry& entry);
   void EndFetch(Entry& entry, CredentialsResult result);
+  [[nodiscard]] Result<> Check(const Entry& entry, const tls::Credentials& credentials) const;
   void Accept(Entry& entry, std::shared_ptr<const tls::Credentials> credentials);
   void RecordFailure(Entry& entry, Error error);
   void FetchAfter(Entry& entry, Duration delay);

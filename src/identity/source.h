@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <memory>
+#include <utility>
 
 #include "base/error.h"
 #include "base/pinned.h"
@@ -17,13 +18,28 @@ using CredentialsResult = Result<std::shared_ptr<const tls::Credentials>>;
 class Source : Pinned {
  public:
   using Done = std::move_only_function<void(CredentialsResult)>;
+  using OnChange = std::move_only_function<void(const SpiffeId*)>;
 
   virtual ~Source() = default;
 
-  // Either fails at once, or calls `done` once, later, on the control thread. The credentials are
-  // for `identity` and no other. Deadlines, retries and dates are the caller's business.
+  // Either fails at once, or calls `done` once, later, on the control thread. Deadlines, retries,
+  // dates and checking the identity are the caller's business.
   [[nodiscard]] virtual Result<std::unique_ptr<control::Pending>> Fetch(const SpiffeId& identity,
                                                                         Done done) = 0;
+  // The identity is no longer needed.
+  virtual void Release(const SpiffeId& /*identity*/) {}
+
+  // For a source that learns of new certificates by itself: `on_change` says that Fetch() has a
+  // new answer for that identity or, if it is null, for any. It is never called from within a call.
+  void Subscribe(OnChange on_change) { on_change_ = std::move(on_change); }
+
+ protected:
+  void Changed(const SpiffeId* identity) {
+    if (on_change_) on_change_(identity);
+  }
+
+ private:
+  OnChange on_change_;
 };
 
 }  // namespace culvert::identity

@@ -2,10 +2,11 @@
 #pragma once
 
 #include <chrono>
+#include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <memory>
-#include <string_view>
+#include <string>
 
 #include "base/pinned.h"
 #include "base/random.h"
@@ -22,11 +23,23 @@ class Store;
 
 namespace culvert::xds {
 
-class Subscription;
+class Demands;
+struct Request;
 
 // A server that answers pings but not requests is given up after this. It allows for the largest
 // response on a slow link.
 inline constexpr Duration kAnswerDeadline = std::chrono::minutes(2);
+
+// A response is applied this many resources at a time, with the thread's other work in between.
+inline constexpr std::size_t kResourcesPerTurn = 1000;
+// A full resend may come as several large responses. What it left out is removed this long after
+// the last of them.
+inline constexpr Duration kResendQuiet = std::chrono::seconds(10);
+
+enum class Mode : std::uint8_t {
+  kEverything,
+  kOnDemand,  // XDS_ON_DEMAND: addresses come as Demand() asks, and only policies gate the sync.
+};
 
 // For the control thread only. Runs from construction to destruction; `scheduler`, `channel` and
 // `store` must outlive it. Each response becomes one Store::Publish().
@@ -35,26 +48,43 @@ class Client : Pinned {
   // `on_sync` is called once, when the first response of each type has been published, whether or
   // not it held a bad resource. `seed` drives the jitter, so it must differ between nodes.
   Client(control::Scheduler& scheduler, control::Channel& channel, mesh::Store& store, Node node,
-         std::move_only_function<void()> on_sync, std::uint64_t seed);
+         std::move_only_function<void()> on_sync, std::uint64_t seed,
+         Mode mode = Mode::kEverything);
   ~Client();
+
+  // Asks for "<network>/<ip>", a uid or "<namespace>/<hostname>". `done` follows once the answer
+  // has been published, or after kDemandDeadline; at once if there is nothing to ask.
+  void Demand(const std::string& name, std::move_only_function<void()> done);
 
   [[nodiscard]] const Stats& stats() const { return stats_; }
 
  private:
+  struct Feed;
+  struct Applying;
+
   void Connect();
-  void OnResponse(std::string_view message);
+  void Send(const Request& request);
+  void OnResponse(control::Message message);
+  [[nodiscard]] bool ApplySome();
+  void ApplyRestLater();
+  void FinishResponse();
+  void RemoveDoubtedLater(Feed& feed);
   void OnAnswered();
   void OnEnd(const control::CallEnd& end);
 
   control::Scheduler& scheduler_;
   control::Channel& channel_;
+  mesh::Store& store_;
   Node node_;
   std::move_only_function<void()> on_sync_;  // Empty once called.
   Random random_;
   control::Backoff backoff_;
   Stats stats_;
-  std::unique_ptr<Subscription> addresses_;
-  std::unique_ptr<Subscription> authorizations_;
+  std::unique_ptr<Feed> addresses_;
+  std::unique_ptr<Feed> authorizations_;
+  std::unique_ptr<Demands> demands_;    // Only on demand.
+  std::unique_ptr<Applying> applying_;  // The response in hand.
+  bool may_list_versions_ = true;
   Instant connected_at_;
   std::unique_ptr<control::Call> call_;
   std::unique_ptr<control::Pending> timer_;  // The answer's deadline, or the next attempt.

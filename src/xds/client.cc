@@ -1,0 +1,249 @@
+#include "xds/client.h"
+
+#include <utility>
+
+#include "base/log.h"
+#include "base/text.h"
+#include "mesh/store.h"
+#include "xds/demands.h"
+#include "xds/request.h"
+#include "xds/response.h"
+#include "xds/subscription.h"
+
+namespace culvert::xds {
+namespace {
+
+using EndKind = control::CallEnd::Kind;
+
+constexpr std::string_view kDeltaMethod =
+    "/envoy.service.discovery.v3.AggregatedDiscoveryService/DeltaAggregatedResources";
+
+constexpr Duration kFirstRetry = std::chrono::milliseconds(20);
+constexpr Duration kLongestRetry = std::chrono::seconds(15);
+// A stream that served this long resets the backoff. A shorter one may be a server that flaps.
+constexpr Duration kHealthyStream = std::chrono::seconds(1);
+
+// These keep a NACK and its log line short, whatever the response held.
+constexpr std::size_t kMaxListedRejections = 16;
+constexpr std::size_t kMaxQuotedBytes = 256;
+
+// What is wrong with a response, as "name: reason; name: reason".
+class Rejections {
+ public:
+  void Add(std::string_view name, std::string_view reason) {
+    if (++count_ > kMaxListedRejections) return;
+    text_ +=
+        fmt::format("{}{}: {}", count_ > 1 ? "; " : "", Printable(name.substr(0, kMaxQuotedBytes)),
+                    Printable(reason.substr(0, kMaxQuotedBytes)));
+  }
+
+  [[nodiscard]] std::optional<std::string> Text() const {
+    if (count_ == 0) return std::nullopt;
+    if (count_ <= kMaxListedRejections) return text_;
+    return fmt::format("{}; and {} more", text_, count_ - kMaxListedRejections);
+  }
+
+ private:
+  std::string text_;
+  std::size_t count_ = 0;
+};
+
+std::uint64_t& CounterFor(Terminations& terminations, EndKind kind) {
+  if (kind == EndKind::kOk) return terminations.complete;
+  if (kind == EndKind::kNotStarted) return terminations.connection_error;
+  return kind == EndKind::kInterrupted ? terminations.reconnect : terminations.error;
+}
+
+}  // namespace
+
+// One type on the stream.
+struct Client::Feed {
+  Feed(Subscription::Type type, mesh::Store& store, TypeStats& counters)
+      : subscription(type, store), stats(counters) {}
+
+  Subscription subscription;
+  TypeStats& stats;
+  bool answered = false;
+  std::unique_ptr<control::Pending> doubt_timer;
+};
+
+struct Client::Applying {
+  Feed& feed;
+  Response response;
+  Rejections rejections;
+  std::unique_ptr<control::Pending> next_turn;
+};
+
+Client::Client(control::Scheduler& scheduler, control::Channel& channel, mesh::Store& store,
+               Node node, std::move_only_function<void()> on_sync, std::uint64_t seed, Mode mode)
+    : scheduler_(scheduler),
+      channel_(channel),
+      store_(store),
+      node_(std::move(node)),
+      on_sync_(std::move(on_sync)),
+      random_(seed),
+      backoff_(kFirstRetry, kLongestRetry),
+      addresses_(std::make_unique<Feed>(Subscription::Type::kAddress, store, stats_.addresses)),
+      authorizations_(std::make_unique<Feed>(Subscription::Type::kAuthorization, store,
+                                             stats_.authorizations)) {
+  if (mode == Mode::kOnDemand) {
+    demands_ = std::make_unique<Demands>(scheduler, [this](const Request& ask) { Send(ask); });
+  }
+  Connect();
+}
+
+Client::~Client() = default;
+
+void Client::Demand(const std::string& name, std::move_only_function<void()> done) {
+  // While a response is in hand, what is held may not be published yet.
+  if (!demands_ || (addresses_->subscription.Holds(name) && !applying_)) return done();
+  demands_->Add(name, std::move(done));
+}
+
+void Client::Connect() {
+  call_ = channel_.Start(
+      kDeltaMethod,
+      {.on_message = [this](control::Message message) { OnResponse(std::move(message)); },
+       .on_end = [this](const control::CallEnd& end) { OnEnd(end); }});
+  timer_ = scheduler_.After(
+      kAnswerDeadline, [this] { OnEnd({EndKind::kFailed, "the server did not answer in time"}); });
+  for (Feed* feed : {addresses_.get(), authorizations_.get()}) {
+    Request first = feed->subscription.Open(may_list_versions_);
+    first.node = &node_;
+    if (demands_ && feed == addresses_.get()) demands_->Narrow(first);
+    feed->answered = false;
+    Send(first);
+  }
+}
+
+void Client::Send(const Request& request) {
+  if (call_) call_->Send(Serialize(request));
+}
+
+void Client::OnResponse(control::Message message) {
+  Result<Response> response = Response::Parse(std::move(message));
+  if (!response) {
+    return OnEnd({EndKind::kFailed, "a response is malformed: " + response.error().message});
+  }
+  const std::string& type = response->type_url();
+  if (type != kAddressType && type != kAuthorizationType) {
+    log::Debug(log::kXds, "ignoring a response of type {}", type);
+    return Send({.type_url = type, .nonce = response->nonce()});
+  }
+  Feed& feed = type == kAddressType ? *addresses_ : *authorizations_;
+  ++feed.stats.messages;
+  applying_ = std::make_unique<Applying>(Applying{feed, *std::move(response)});
+  if (ApplySome()) return FinishResponse();
+  call_->Pause();
+  ApplyRestLater();
+}
+
+// Returns whether that was all of it.
+bool Client::ApplySome() {
+  auto& [feed, response, rejections, next_turn] = *applying_;
+  Demands* demands = &feed == addresses_.get() ? demands_.get() : nullptr;
+  for (std::size_t count = 0; count < kResourcesPerTurn; ++count) {
+    if (const std::optional<Resource> resource = response.NextResource()) {
+      feed.stats.message_bytes += resource->body.value_or("").size();
+      if (const Result<> applied = feed.subscription.Apply(*resource); !applied) {
+        ++feed.stats.rejected_resources;
+        rejections.Add(resource->name, applied.error().message);
+      }
+      if (demands != nullptr)
+        demands->OnResource(*resource, feed.subscription.Holds(resource->name));
+    } else if (const std::optional<std::string_view> name = response.NextRemoval()) {
+      if (demands != nullptr) demands->OnRemoval(*name, feed.subscription.Holds(*name));
+      feed.subscription.Remove(*name);
+    } else {
+      return true;
+    }
+  }
+  return false;
+}
+
+void Client::ApplyRestLater() {
+  applying_->next_turn = scheduler_.After(Duration::zero(), [this] {
+    if (!ApplySome()) return ApplyRestLater();
+    FinishResponse();
+    if (call_) call_->Resume();
+  });
+}
+
+void Client::FinishResponse() {
+  std::unique_ptr<Applying> applied = std::move(applying_);
+  Feed& feed = applied->feed;
+  const Response& response = applied->response;
+  if (feed.subscription.has_doubts()) {
+    if (response.resource_count() >= kResourcesPerTurn) {
+      RemoveDoubtedLater(feed);
+    } else if (!feed.answered) {
+      feed.subscription.RemoveDoubted();
+    }
+  }
+  store_.Publish();
+
+  const std::optional<std::string> error = applied->rejections.Text();
+  if (error) log::Warn(log::kXds, "rejected resources of {}: {}", response.type_url(), *error);
+  log::Debug(log::kXds, "applied {} resources of {}", response.resource_count(),
+             response.type_url());
+  Send({.type_url = response.type_url(), .nonce = response.nonce(), .error = error});
+
+  const bool was_large = response.size_bytes() >= control::kReleaseStepBytes;
+  applied.reset();
+  if (was_large) control::ReturnFreeMemory();
+  if (demands_) demands_->OnPublished();
+  feed.answered = true;
+  if (!stats_.connected && authorizations_->answered && (addresses_->answered || demands_)) {
+    OnAnswered();
+  }
+}
+
+void Client::RemoveDoubtedLater(Feed& feed) {
+  feed.doubt_timer = scheduler_.After(kResendQuiet, [this, &feed] {
+    if (applying_) return RemoveDoubtedLater(feed);
+    feed.subscription.RemoveDoubted();
+    store_.Publish();
+  });
+}
+
+void Client::OnAnswered() {
+  timer_.reset();
+  connected_at_ = scheduler_.Now();
+  stats_.connected = true;
+  stats_.stale_since.reset();
+  const mesh::Snapshot& mesh = *store_.snapshot();
+  log::Info(log::kXds, "in sync: {} workloads, {} services, {} policies", mesh.workload_count(),
+            mesh.service_count(), mesh.policy_count());
+  if (on_sync_) std::exchange(on_sync_, nullptr)();
+}
+
+void Client::OnEnd(const control::CallEnd& end) {
+  // Half a response must never be published, and the next one would publish it.
+  if (applying_) {
+    while (!ApplySome()) {
+    }
+    FinishResponse();
+  }
+  call_.reset();
+  addresses_->doubt_timer.reset();
+  authorizations_->doubt_timer.reset();
+  ++CounterFor(stats_.terminations, end.kind);
+  // It may be our list that was too large, for a server with a lower limit than istiod's default.
+  may_list_versions_ = end.kind != EndKind::kTooLarge || !may_list_versions_;
+
+  const bool was_connected = std::exchange(stats_.connected, false);
+  if (was_connected) {
+    stats_.stale_since = scheduler_.Now();
+    if (scheduler_.Now() - connected_at_ >= kHealthyStream) backoff_.Reset();
+  }
+  const Duration wait = backoff_.Next(random_);
+  // istiod ends every stream after half an hour.
+  const bool routine =
+      was_connected && (end.kind == EndKind::kOk || end.kind == EndKind::kInterrupted);
+  log::At(routine ? log::Level::kInfo : log::Level::kWarn, log::kXds,
+          "xDS stream ended, retrying in {} ms: {}",
+          std::chrono::duration_cast<std::chrono::milliseconds>(wait).count(), end.cause);
+  timer_ = scheduler_.After(wait, [this] { Connect(); });
+}
+
+}  // namespace culvert::xds

@@ -1,0 +1,128 @@
+#include "xds/policy_resource.h"
+
+#include <array>
+#include <utility>
+
+#include "authorization.pb.h"
+#include "xds/field_reader.h"
+
+namespace culvert::xds {
+namespace {
+
+namespace security = istio::security;
+using google::protobuf::RepeatedPtrField;
+
+class PolicyReader : public FieldReader {
+ public:
+  mesh::Policy Policy(const security::Authorization& in) {
+    using enum mesh::Policy::Action;
+    using enum mesh::Policy::Scope;
+    mesh::Policy out{
+        .name = in.name(),
+        .ns = in.namespace_(),
+        .scope = Enum("scope", in.scope(), std::array{kGlobal, kNamespace, kWorkloadSelector}),
+        .action = Enum("action", in.action(), std::array{kAllow, kDeny}),
+        .dry_run = in.dry_run(),
+    };
+    if (!security::Action_IsValid(in.action())) {
+      out.action = kDeny;
+      out.rules = {mesh::Rule{mesh::Clause{}}};
+      return out;
+    }
+    for (const security::Rule& rule : in.rules()) {
+      mesh::Rule& clauses = out.rules.emplace_back();
+      for (const security::Clause& clause : rule.clauses()) {
+        clauses.push_back(Clause(clause, out.action));
+      }
+    }
+    return out;
+  }
+
+ private:
+  // An empty clause always matches, and an empty match never does.
+  mesh::Clause Clause(const security::Clause& in, mesh::Policy::Action action) {
+    mesh::Clause out;
+    for (const security::Match& match : in.matches()) {
+      const std::size_t faults_before = fault_count();
+      out.push_back(Match(match));
+      if (fault_count() == faults_before) continue;
+      if (action == mesh::Policy::Action::kDeny) return {};
+      out.back() = {};
+    }
+    return out;
+  }
+
+  mesh::Match Match(const security::Match& in) {
+    return {
+        .namespaces = Strings(in.namespaces()),
+        .not_namespaces = Strings(in.not_namespaces()),
+        .principals = Strings(in.principals()),
+        .not_principals = Strings(in.not_principals()),
+        .service_accounts = Accounts(in.service_accounts()),
+        .not_service_accounts = Accounts(in.not_service_accounts()),
+        .source_ips = Prefixes(in.source_ips()),
+        .not_source_ips = Prefixes(in.not_source_ips()),
+        .destination_ips = Prefixes(in.destination_ips()),
+        .not_destination_ips = Prefixes(in.not_destination_ips()),
+        .destination_ports = Ports(in.destination_ports()),
+        .not_destination_ports = Ports(in.not_destination_ports()),
+    };
+  }
+
+  std::vector<mesh::StringMatch> Strings(const RepeatedPtrField<security::StringMatch>& in) {
+    using enum mesh::StringMatch::Kind;
+    std::vector<mesh::StringMatch> out;
+    for (const security::StringMatch& match : in) {
+      if (match.has_exact()) {
+        out.push_back({kExact, match.exact()});
+      } else if (match.has_prefix()) {
+        out.push_back({kPrefix, match.prefix()});
+      } else if (match.has_suffix()) {
+        out.push_back({kSuffix, match.suffix()});
+      } else if (match.has_presence()) {
+        out.push_back({kPresence, ""});
+      } else {
+        Fault("a string match is empty");
+      }
+    }
+    return out;
+  }
+
+  static std::vector<mesh::ServiceAccountMatch> Accounts(
+      const RepeatedPtrField<security::ServiceAccountMatch>& in) {
+    std::vector<mesh::ServiceAccountMatch> out;
+    for (const auto& account : in) out.push_back({account.namespace_(), account.serviceaccount()});
+    return out;
+  }
+
+  std::vector<Cidr> Prefixes(const RepeatedPtrField<security::Address>& in) {
+    std::vector<Cidr> out;
+    for (const security::Address& prefix : in) {
+      if (const auto cidr = Prefix(prefix.address(), prefix.length())) out.push_back(*cidr);
+    }
+    return out;
+  }
+
+  std::vector<std::uint16_t> Ports(const google::protobuf::RepeatedField<std::uint32_t>& in) {
+    std::vector<std::uint16_t> out;
+    for (const std::uint32_t port : in) out.push_back(Port(port));
+    return out;
+  }
+};
+
+}  // namespace
+
+Result<DecodedPolicy> DecodePolicy(std::string_view body) {
+  security::Authorization authorization;
+  if (!authorization.ParseFromArray(body.data(), static_cast<int>(body.size()))) {
+    return Fail("its body cannot be decoded");
+  }
+  if (!security::Scope_IsValid(authorization.scope())) {
+    return Fail("scope {} is unknown", static_cast<int>(authorization.scope()));
+  }
+  PolicyReader reader;
+  mesh::Policy policy = reader.Policy(authorization);
+  return DecodedPolicy{std::move(policy), reader.first_fault()};
+}
+
+}  // namespace culvert::xds
