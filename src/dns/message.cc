@@ -19,8 +19,11 @@ constexpr std::uint32_t kAnswerTtlSeconds = 30;
 constexpr std::size_t kMaxDatagramBytes = 65'507;
 // What we offer when resolv.conf asks for EDNS: it crosses any IPv6 path in one piece.
 constexpr std::uint16_t kOfferedUdpBytes = 1232;
-// An A record whose owner is a pointer.
-constexpr std::size_t kSmallestAddressRecordBytes = 16;
+// All of a record but its data, when its owner is a pointer.
+constexpr std::size_t kRecordOverheadBytes = 12;
+// Past 64 KiB, ldns's offsets wrap and it overwrites the start of the message. This leaves room
+// for the header, the question, a CNAME and an OPT at their longest.
+constexpr std::size_t kMaxAddressRecordsBytes = kMaxMessageBytes - kKiB;
 // How many records of one response are decoded in search of addresses.
 constexpr std::size_t kMaxDecodedRecords = 512;
 constexpr std::uint32_t kDnssecOkBit = 0x8000;
@@ -103,9 +106,11 @@ void AddAnswer(ldns_pkt& packet, const ldns_rdf& name, const Answer& answer, std
     AddField(*record, ldns_rdf_clone(target.get()));
     AddRecord(packet, LDNS_SECTION_ANSWER, std::move(record));
   }
-  // Enough to pass the limit, and so be marked as truncated, without encoding thousands in vain.
-  const std::size_t count = std::min(answer.addresses.size(), limit / kSmallestAddressRecordBytes);
-  for (const IpAddress& ip : std::span(answer.addresses).first(count)) {
+  std::size_t room = std::min(limit, kMaxAddressRecordsBytes);
+  for (const IpAddress& ip : answer.addresses) {
+    const std::size_t size = kRecordOverheadBytes + ip.bytes().size();
+    if (size > room) return ldns_pkt_set_tc(&packet, true);
+    room -= size;
     const bool v4 = ip.family() == Family::kV4;
     Owned<ldns_rr> record = NewRecord(target ? *target : name, v4 ? kTypeA : kTypeAaaa);
     AddField(*record, ldns_rdf_new_frm_data(v4 ? LDNS_RDF_TYPE_A : LDNS_RDF_TYPE_AAAA,
