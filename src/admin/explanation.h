@@ -1,0 +1,61 @@
+// Follows an imagined connection through the data path's own decisions.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/address.h"
+#include "base/error.h"
+#include "base/spiffe_id.h"
+#include "mesh/authorization.h"
+#include "mesh/model.h"
+#include "mesh/settings.h"
+#include "mesh/snapshot.h"
+
+namespace culvert::admin {
+
+// The side that opens a connection.
+struct Party {
+  const mesh::Workload* workload = nullptr;  // Null if the mesh does not know it.
+  IpAddress ip;
+  const SpiffeId* identity = nullptr;  // Null if it presents none.
+};
+
+// What the proxy in front of `workload` makes of a connection from `peer`.
+struct Judgement {
+  const mesh::Workload* workload = nullptr;
+  Party peer;
+  mesh::ConnectionFacts facts;
+  std::optional<mesh::Verdict> verdict;  // Unset if it is refused before any policy is asked,
+  std::string refusal;                   // ... for this reason.
+};
+
+struct ExplainedEndpoint {
+  const mesh::Workload* workload = nullptr;
+  std::uint16_t port = 0;
+  std::optional<Judgement> judgement;  // Unset for a waypoint, and on another network.
+};
+
+// Points into the snapshot.
+struct Explanation {
+  Party from;
+  SocketAddress to;
+  std::string_view route;
+  std::string reason;
+  const mesh::Service* service = nullptr;
+  std::string gateway;
+  std::vector<ExplainedEndpoint> endpoints;  // By uid.
+  std::set<SpiffeId> identities;
+  std::optional<Judgement> judgement;  // Of the first destination that objects, else the first.
+  std::vector<std::string_view> notes;
+};
+
+[[nodiscard]] Result<Explanation> Investigate(const mesh::Snapshot& mesh,
+                                              const mesh::Settings& settings, std::string_view from,
+                                              std::string_view to);
+
+}  // namespace culvert::admin
