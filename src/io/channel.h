@@ -52,7 +52,7 @@ class Channel {
   virtual void Pace(std::size_t room, std::size_t backlog) = 0;
 
   // How much a writer that can wait should write now. More is queued, never refused.
-  [[nodiscard]] virtual std::size_t Room() const = 0;
+  [[nodiscard]] virtual std::size_t Room() = 0;
   // Bytes written and not yet passed to the layer beneath.
   [[nodiscard]] std::size_t Backlog() const { return outgoing_.size(); }
   // Bytes that a reset would destroy: the backlog, and what the layer beneath would drop.

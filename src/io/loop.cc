@@ -22,7 +22,7 @@ Loop::Loop(std::unique_ptr<Engine> engine)
     : engine_(std::move(engine)), now_(engine_->Now()), random_(engine_->Seed()) {}
 
 Loop::~Loop() {
-  while (open_descriptors_ > 0) RunOnce();
+  while (open_descriptors_ > 0 || !tasks_.empty()) RunOnce();
 }
 
 void Loop::RunOnce() {

@@ -31,7 +31,7 @@ void Socket::Pace(std::size_t room, std::size_t /*backlog*/) {
   loop().Defer(*this);
 }
 
-std::size_t Socket::Room() const {
+std::size_t Socket::Room() {
   return error_ != 0 || Backlog() < kBacklogLimitBytes ? kRoomBytes : 0;
 }
 

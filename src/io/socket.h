@@ -22,7 +22,7 @@ class Socket final : public Channel, public OwnedDescriptor, public StallMonitor
   void MonitorWith(StallMonitor& monitor) { monitor_ = &monitor; }
 
   void Pace(std::size_t room, std::size_t backlog) override;
-  [[nodiscard]] std::size_t Room() const override;
+  [[nodiscard]] std::size_t Room() override;
   [[nodiscard]] std::size_t Undelivered() const override;
   void Write(Bytes bytes) override;
   void Finish() override;

@@ -1,0 +1,46 @@
+// The request and the response that open a stream.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "base/address.h"
+#include "base/error.h"
+#include "base/random.h"
+
+namespace culvert::hbone {
+
+// An empty field is a header that is absent. What arrives is the peer's text.
+struct Request {
+  std::string method = "CONNECT";
+  std::string authority;
+  std::string baggage;
+  std::string forwarded;
+  std::string traceparent;
+  std::string forwarded_network;
+
+  // Takes one received header line. Unknown ones are skipped.
+  void Add(std::string_view name, std::string_view value);
+};
+
+struct Response {
+  std::uint16_t status = 0;
+  std::string baggage;
+  std::string proxy_status;  // RFC 9209: why a request was refused.
+
+  void Add(std::string_view name, std::string_view value);
+  // For a status other than 200. Its code is EPERM for a denial, and EREMOTEIO otherwise.
+  [[nodiscard]] Error ToError() const;
+};
+
+[[nodiscard]] std::string FormatForwarded(const SocketAddress& client, std::string_view host);
+// The first `host` parameter without its quotes, or nothing.
+[[nodiscard]] std::string_view ForwardedHost(std::string_view forwarded);
+
+[[nodiscard]] std::string NewTraceparent(Random& random);
+
+// `error_type` is one of RFC 9209's, such as "connection_refused".
+[[nodiscard]] std::string FormatProxyStatus(std::string_view error_type);
+
+}  // namespace culvert::hbone

@@ -1,0 +1,80 @@
+// The tunnels that one pod has dialled from one worker.
+#pragma once
+
+#include <compare>
+#include <cstdint>
+#include <functional>
+#include <list>
+#include <map>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "base/address.h"
+#include "base/pinned.h"
+#include "base/spiffe_id.h"
+#include "hbone/context.h"
+#include "hbone/tunnel.h"
+
+namespace culvert::hbone {
+
+// Streams share a tunnel only if all of this is equal.
+struct PoolKey {
+  SocketAddress next_hop;
+  std::uint64_t next_hop_instance = 0;  // Tells apart the workloads that have had that address.
+  IpAddress source_ip;
+  SpiffeId source_identity;
+  std::vector<SpiffeId> accepted_identities;
+
+  auto operator<=>(const PoolKey&) const = default;
+};
+
+// Destroying it resets its tunnels.
+class Pool : Pinned {
+ public:
+  using Credentials = std::shared_ptr<const tls::Credentials>;
+
+  // Neither call may use the pool.
+  class Observer {
+   public:
+    virtual void OnTunnelDialled() = 0;
+    virtual void OnTunnelGone(const SocketAddress& peer, const std::optional<Error>& failure) = 0;
+
+   protected:
+    Observer() = default;
+    virtual ~Observer() = default;
+  };
+
+  Pool(Context& context, Observer& observer);
+  ~Pool();
+
+  // Opens a stream on the oldest tunnel with room, so that the others fall idle. Null, with
+  // `request` untouched, if there is none: then Dial().
+  [[nodiscard]] io::Handle<Stream> TryOpen(const PoolKey& key, Request& request);
+  // Opens a stream on a new tunnel over `socket`, which is being dialled to the next hop.
+  [[nodiscard]] io::Handle<Stream> Dial(const PoolKey& key, Request request,
+                                        io::Handle<io::Channel> socket, Credentials credentials);
+  // Opens the only stream of a tunnel inside `outer`, which has not opened yet. Sharing that tunnel
+  // would pin all connections to the one backend that the gateway chose for it.
+  [[nodiscard]] io::Handle<Stream> Nest(const PoolKey& key, Request request,
+                                        io::Handle<Stream> outer, Credentials credentials);
+
+  void ForEachTunnel(const std::function<void(const PoolKey&, Tunnel&)>& visit);
+
+ private:
+  class Entry;
+  struct Group {
+    std::list<Entry> entries;
+    std::uint32_t peer_stream_limit = UINT32_MAX;  // The last that one of them was told.
+  };
+  using Groups = std::map<PoolKey, Group>;
+
+  Entry& Add(const PoolKey& key, io::Handle<io::Channel> transport, Tunnel::Carrier carrier,
+             Credentials credentials);
+
+  Context& context_;
+  Observer& observer_;
+  Groups groups_;
+};
+
+}  // namespace culvert::hbone

@@ -1,0 +1,43 @@
+#include "hbone/receive_window.h"
+
+#include <chrono>
+#include <utility>
+
+namespace culvert::hbone {
+namespace {
+
+// A round is half a window. One that takes longer than any path's round trip was not held back by
+// the window.
+constexpr Duration kQuickRound = std::chrono::milliseconds(250);
+
+}  // namespace
+
+std::uint32_t ReceiveWindow::TakeCredit(std::size_t backlog) {
+  if (backlog >= uncredited_) return 0;
+  const std::uint32_t credit = uncredited_ - static_cast<std::uint32_t>(backlog);
+  uncredited_ -= credit;
+  credited_in_round_ += credit;
+  return credit;
+}
+
+bool ReceiveWindow::Grow(Context& context) {
+  if (credited_in_round_ < size_ / 2) return false;
+  credited_in_round_ = 0;
+  const Instant now = context.loop.now();
+  const bool quick = now - std::exchange(round_start_, now) < kQuickRound;
+  const bool reader_keeps_up = uncredited_ <= size_ / 4;
+  const std::uint32_t growth = std::min(size_, context.settings.max_stream_window - size_);
+  if (!quick || !reader_keeps_up || growth == 0 || growth > context.spare_window_bytes) {
+    return false;
+  }
+  context.spare_window_bytes -= growth;
+  size_ += growth;
+  return true;
+}
+
+void ReceiveWindow::Surrender(Context& context) {
+  const std::uint32_t initial = InitialSize(context.settings);
+  context.spare_window_bytes += std::exchange(size_, initial) - initial;
+}
+
+}  // namespace culvert::hbone

@@ -1,0 +1,301 @@
+#include "hbone/session.h"
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <string>
+#include <utility>
+
+#include "base/check.h"
+#include "hbone/session_callbacks.h"
+
+namespace culvert::hbone {
+namespace {
+
+// Streams are offered no room while the transport holds this much.
+constexpr std::size_t kCongestedBytes = 192 * kKiB;
+// Only replies to a peer that sends without reading can fill the transport this far.
+constexpr std::size_t kFloodedBytes = 2 * kMiB;
+// Applications that abort connections by the thousand are real use, and each abort is a reset.
+// nghttp2's default, 33 a second, would cost their neighbours the tunnel.
+constexpr std::uint64_t kResetBurst = 100'000;
+constexpr std::uint64_t kResetsPerSecond = 50'000;
+
+const nghttp2_option* SessionOptions() {
+  static const auto kOptions = [] {
+    nghttp2_option* options = nullptr;
+    CULVERT_CHECK(nghttp2_option_new(&options) == 0);
+    nghttp2_option_set_no_auto_window_update(options, 1);
+    nghttp2_option_set_no_closed_streams(options, 1);
+    // With no header tables, a session has no compression state to hold or to hand over.
+    nghttp2_option_set_max_deflate_dynamic_table_size(options, 0);
+    nghttp2_option_set_stream_reset_rate_limit(options, kResetBurst, kResetsPerSecond);
+    return std::shared_ptr<nghttp2_option>(options, nghttp2_option_del);
+  }();
+  return kOptions.get();
+}
+
+// A header list that points into its callers' strings, which nghttp2 copies.
+class FieldList {
+ public:
+  // An empty value is left out. Values are not indexed, and names are static.
+  void Add(std::string_view name, std::string_view value) {
+    if (value.empty()) return;
+    fields_.at(count_++) = {Unconst(name), Unconst(value), name.size(), value.size(),
+                            NGHTTP2_NV_FLAG_NO_COPY_NAME};
+  }
+
+  [[nodiscard]] const nghttp2_nv* data() const { return fields_.data(); }
+  [[nodiscard]] std::size_t size() const { return count_; }
+
+ private:
+  static std::uint8_t* Unconst(std::string_view text) {
+    return const_cast<std::uint8_t*>(AsBytes(text).data());  // NOLINT(*-const-cast): only read.
+  }
+
+  std::array<nghttp2_nv, 6> fields_{};
+  std::size_t count_ = 0;
+};
+
+}  // namespace
+
+void Session::Deleter::operator()(nghttp2_session* session) const { nghttp2_session_del(session); }
+
+Session::Session(Context& context, Host& host, bool server)
+    : context_(context), host_(host), server_(server) {
+  nghttp2_session* raw = nullptr;
+  const auto make = server ? nghttp2_session_server_new2 : nghttp2_session_client_new2;
+  CULVERT_CHECK(make(&raw, Callbacks::Table(), this, SessionOptions()) == 0);
+  session_.reset(raw);
+  SubmitSettings();
+}
+
+Session::~Session() {
+  if (stream_count_ > 0) FailStreams({"the tunnel was closed", ECONNABORTED}, /*replayable=*/false);
+}
+
+void Session::SubmitSettings() {
+  const Settings& settings = context_.settings;
+  const auto entries = std::to_array<nghttp2_settings_entry>({
+      {NGHTTP2_SETTINGS_HEADER_TABLE_SIZE, 0},
+      {NGHTTP2_SETTINGS_INITIAL_WINDOW_SIZE, ReceiveWindow::InitialSize(settings)},
+      {NGHTTP2_SETTINGS_MAX_FRAME_SIZE, settings.max_frame},
+      {NGHTTP2_SETTINGS_MAX_HEADER_LIST_SIZE,
+       server_ ? Callbacks::kMaxRequestHeaderBytes : Callbacks::kMaxResponseHeaderBytes},
+      {NGHTTP2_SETTINGS_NO_RFC7540_PRIORITIES, 1},
+      server_ ? nghttp2_settings_entry{NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS, kMaxPeerStreams}
+              : nghttp2_settings_entry{NGHTTP2_SETTINGS_ENABLE_PUSH, 0},
+  });
+  Check(nghttp2_submit_settings(session_.get(), NGHTTP2_FLAG_NONE, entries.data(), entries.size()));
+  Check(nghttp2_session_set_local_window_size(
+      session_.get(), NGHTTP2_FLAG_NONE, 0, static_cast<std::int32_t>(settings.connection_window)));
+}
+
+void Session::Start() {
+  started_ = true;
+  // One request goes with the preface. The rest wait to learn how many the peer takes.
+  if (!unsubmitted_.empty()) SubmitRequest(io::PopFront(unsubmitted_));
+  host_.Schedule();
+}
+
+void Session::Receive(Bytes plaintext) {
+  if (failure_) return;
+  inside_nghttp2_ = true;
+  Check(nghttp2_session_mem_recv(session_.get(), plaintext.data(), plaintext.size()));
+  inside_nghttp2_ = false;
+}
+
+void Session::Advance() {
+  if (peer_settings_seen_) SubmitRequests();
+  if (!server_ && retiring_ && stream_count_ == 0 && !std::exchange(goaway_submitted_, true)) {
+    Pump();  // The last stream's reset.
+    Check(nghttp2_session_terminate_session(session_.get(), NGHTTP2_NO_ERROR));
+  }
+  Pump();
+  if (host_.TransportBacklog() > kFloodedBytes) NoteFailure("the peer sends and does not read");
+  if (awaiting_room_.empty() || Congested()) return;
+  while (!awaiting_room_.empty()) io::PopFront(awaiting_room_).NoteWritable();
+}
+
+void Session::Pump() {
+  if (!started_ || inside_nghttp2_ || failure_) return;
+  inside_nghttp2_ = true;
+  ssize_t size = 0;
+  do {
+    const std::uint8_t* frame = nullptr;
+    size = nghttp2_session_mem_send(session_.get(), &frame);
+    if (size > 0) host_.Send({frame, static_cast<std::size_t>(size)}, {});
+  } while (size > 0);
+  inside_nghttp2_ = false;
+  Check(size);
+}
+
+io::Handle<Stream> Session::Open(Request request) {
+  Stream& stream = AddStream(/*from_peer=*/false);
+  stream.opening_->request = std::move(request);
+  unsubmitted_.push_back(stream);
+  host_.Schedule();
+  return io::Handle<Stream>(&stream);
+}
+
+void Session::SubmitRequests() {
+  const std::uint32_t limit = peer_stream_limit().value_or(0);
+  if (limit == 0 && !server_) retiring_ = true;
+  // None waits for a free place: the latest are sent back to find another tunnel.
+  while (!unsubmitted_.empty() && stream_count_ > limit) {
+    Stream& stream = unsubmitted_.back();
+    Detach(stream);
+    stream.Fail({"the peer takes no more streams on the tunnel", EAGAIN});
+  }
+  while (!unsubmitted_.empty()) SubmitRequest(io::PopFront(unsubmitted_));
+}
+
+void Session::SubmitRequest(Stream& stream) {
+  streams_.push_back(stream);
+  const Request& request = stream.opening_->request;
+  FieldList fields;
+  fields.Add(":method", request.method);
+  fields.Add(":authority", request.authority);
+  fields.Add("baggage", request.baggage);
+  fields.Add("forwarded", request.forwarded);
+  fields.Add("traceparent", request.traceparent);
+  fields.Add("x-forwarded-network", request.forwarded_network);
+  const std::int32_t id = nghttp2_submit_headers(session_.get(), NGHTTP2_FLAG_NONE, -1, nullptr,
+                                                 fields.data(), fields.size(), &stream);
+  if (id > 0) {
+    stream.id_ = id;
+    return;
+  }
+  // Stream ids have run out.
+  retiring_ = true;
+  Detach(stream);
+  stream.Fail({nghttp2_strerror(id), EAGAIN});
+}
+
+void Session::Respond(Stream& stream, std::uint16_t status, std::string_view name,
+                      std::string_view value) {
+  const std::string digits = std::to_string(status);
+  FieldList fields;
+  fields.Add(":status", digits);
+  fields.Add(name, value);
+  const std::uint8_t flags = stream.finish_asked_ ? NGHTTP2_FLAG_END_STREAM : NGHTTP2_FLAG_NONE;
+  Check(nghttp2_submit_headers(session_.get(), flags, stream.id_, nullptr, fields.data(),
+                               fields.size(), nullptr));
+  host_.Schedule();
+}
+
+void Session::SubmitData(Stream& stream) {
+  const nghttp2_data_provider provider{.source = {}, .read_callback = Callbacks::MeasureData};
+  Check(nghttp2_submit_data(session_.get(), NGHTTP2_FLAG_END_STREAM, stream.id_, &provider));
+  host_.Schedule();
+}
+
+bool Session::Congested() const {
+  return host_.TransportBacklog() >= kCongestedBytes ||
+         nghttp2_session_get_remote_window_size(session_.get()) <= 0;
+}
+
+std::size_t Session::SendWindow(Stream& stream) {
+  if (Congested()) {
+    if (!stream.io::ListHook<AwaitsRoom>::is_linked()) awaiting_room_.push_back(stream);
+    return 0;
+  }
+  const std::int32_t window =
+      nghttp2_session_get_stream_remote_window_size(session_.get(), stream.id_);
+  return static_cast<std::size_t>(std::max(window, 0));
+}
+
+// nghttp2 gathers credit into one update for each half of a window.
+void Session::Credit(Stream& stream, std::size_t bytes) {
+  Check(nghttp2_session_consume_stream(session_.get(), stream.id_, bytes));
+  if (nghttp2_session_get_outbound_queue_size(session_.get()) > 0) host_.Schedule();
+}
+
+void Session::ResizeWindow(Stream& stream, std::uint32_t size) {
+  Check(nghttp2_session_set_local_window_size(session_.get(), NGHTTP2_FLAG_NONE, stream.id_,
+                                              static_cast<std::int32_t>(size)));
+  host_.Schedule();
+}
+
+void Session::Abandon(Stream& stream, std::uint32_t http2_error) {
+  if (stream.id_ != 0) {
+    Check(nghttp2_submit_rst_stream(session_.get(), NGHTTP2_FLAG_NONE, stream.id_, http2_error));
+  }
+  Detach(stream);
+}
+
+void Session::Ping() {
+  Check(nghttp2_submit_ping(session_.get(), NGHTTP2_FLAG_NONE, nullptr));
+  host_.Schedule();
+}
+
+// RFC 9113, section 6.8: the PING's round trip flushes out the requests that were in flight.
+void Session::Retire() {
+  if (std::exchange(retiring_, true)) return;
+  host_.Schedule();
+  if (!server_) return;
+  Check(nghttp2_submit_shutdown_notice(session_.get()));
+  Pump();  // Or the PING, which is urgent, would overtake the warning.
+  Check(nghttp2_submit_ping(session_.get(), NGHTTP2_FLAG_NONE, Callbacks::kRetirementPing.data()));
+}
+
+void Session::StopListening() {
+  if (!server_ || std::exchange(goaway_submitted_, true)) return;
+  Check(nghttp2_submit_goaway(session_.get(), NGHTTP2_FLAG_NONE,
+                              nghttp2_session_get_last_proc_stream_id(session_.get()),
+                              NGHTTP2_NO_ERROR, nullptr, 0));
+  host_.Schedule();
+}
+
+void Session::FailStreams(const Error& error, bool replayable) {
+  retiring_ = true;
+  streams_.splice(streams_.end(), unsubmitted_);
+  while (!streams_.empty()) {
+    Stream& stream = streams_.front();
+    Detach(stream);
+    stream.Fail(replayable && stream.awaiting_response() ? Error{error.message, EAGAIN} : error);
+  }
+}
+
+bool Session::HasRoom(std::uint32_t assumed_limit) const {
+  const std::uint32_t limit =
+      std::min(context_.settings.max_pooled_streams, peer_stream_limit().value_or(assumed_limit));
+  return !retiring_ && !failure_ && stream_count_ < limit;
+}
+
+std::optional<std::uint32_t> Session::peer_stream_limit() const {
+  if (!peer_settings_seen_) return std::nullopt;
+  return nghttp2_session_get_remote_settings(session_.get(),
+                                             NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS);
+}
+
+bool Session::Over() const {
+  return nghttp2_session_want_read(session_.get()) == 0 &&
+         nghttp2_session_want_write(session_.get()) == 0;
+}
+
+Stream& Session::AddStream(bool from_peer) {
+  ++stream_count_;
+  return *new Stream(context_, *this, from_peer);
+}
+
+void Session::Detach(Stream& stream) {
+  // It fails, harmlessly, for a stream that nghttp2 has already forgotten.
+  if (stream.id_ != 0) nghttp2_session_set_stream_user_data(session_.get(), stream.id_, nullptr);
+  stream.io::ListHook<Stream>::unlink();
+  stream.io::ListHook<AwaitsRoom>::unlink();
+  stream.session_ = nullptr;
+  --stream_count_;
+  if (retiring_) host_.Schedule();
+}
+
+void Session::Check(std::int64_t result) {
+  if (result < 0) NoteFailure(nghttp2_strerror(static_cast<int>(result)));
+}
+
+void Session::NoteFailure(std::string_view cause) {
+  if (!failure_) failure_ = Error{fmt::format("h2 failed: {}", cause), EPROTO};
+  host_.Schedule();
+}
+
+}  // namespace culvert::hbone

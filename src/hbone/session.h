@@ -1,0 +1,119 @@
+// The HTTP/2 side of a tunnel, on nghttp2: plaintext in, plaintext out, no sockets and no timers.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string_view>
+
+#include "base/bytes.h"
+#include "base/error.h"
+#include "base/pinned.h"
+#include "hbone/context.h"
+#include "hbone/stream.h"
+#include "io/list.h"
+
+struct nghttp2_session;
+
+namespace culvert::hbone {
+
+class Session : Pinned {
+ public:
+  static constexpr std::size_t kFrameHeaderBytes = 9;
+  // With its header, a full DATA frame is exactly one full TLS record.
+  static constexpr std::size_t kMaxPayloadBytes = (16 * kKiB) - kFrameHeaderBytes;
+  static constexpr std::uint32_t kMaxPeerStreams = 200;
+
+  // None of these may destroy the session.
+  class Host {
+   public:
+    // Two runs of bytes to send, one after the other.
+    virtual void Send(Bytes head, Bytes payload) = 0;
+    // Bytes that were sent and that the transport has not passed on.
+    [[nodiscard]] virtual std::size_t TransportBacklog() const = 0;
+    // Asks for Advance() before the turn ends.
+    virtual void Schedule() = 0;
+    virtual void OnRequest(io::Handle<Stream> stream) = 0;
+    [[nodiscard]] virtual Error DescribeTimeout() const = 0;
+    [[nodiscard]] virtual const std::shared_ptr<const SpiffeId>& peer_identity() const = 0;
+
+   protected:
+    Host() = default;
+    virtual ~Host() = default;
+  };
+
+  Session(Context& context, Host& host, bool server);
+  ~Session();
+
+  // Nothing is sent before this.
+  void Start();
+  void Receive(Bytes plaintext);
+  // Sends what is due, and wakes the streams that there is room for again.
+  void Advance();
+
+  // For a client that HasRoom().
+  [[nodiscard]] io::Handle<Stream> Open(Request request);
+  void Ping();
+  // Takes no new streams, and is over after the last. A server first warns its client, and goes on
+  // taking requests that were on their way until that is acknowledged, or until StopListening().
+  void Retire();
+  void StopListening();
+  // Fails every stream. `replayable` lets unanswered requests be tried on another tunnel.
+  void FailStreams(const Error& error, bool replayable);
+
+  // `assumed_limit` stands in for the peer's limit on streams until it is known.
+  [[nodiscard]] bool HasRoom(std::uint32_t assumed_limit) const;
+  [[nodiscard]] std::optional<std::uint32_t> peer_stream_limit() const;
+  [[nodiscard]] std::size_t stream_count() const { return stream_count_; }
+  [[nodiscard]] bool retiring() const { return retiring_; }
+  // Whether nothing is left to send or to receive.
+  [[nodiscard]] bool Over() const;
+  [[nodiscard]] const std::optional<Error>& failure() const { return failure_; }
+
+ private:
+  friend Stream;
+  struct Callbacks;
+  struct Deleter {
+    void operator()(nghttp2_session* session) const;
+  };
+
+  // For streams.
+  [[nodiscard]] Host& host() const { return host_; }
+  void Respond(Stream& stream, std::uint16_t status, std::string_view name, std::string_view value);
+  void SubmitData(Stream& stream);
+  // 0 if the stream must wait; it is then told when that may have changed.
+  [[nodiscard]] std::size_t SendWindow(Stream& stream);
+  void Credit(Stream& stream, std::size_t bytes);
+  void ResizeWindow(Stream& stream, std::uint32_t size);
+  void Abandon(Stream& stream, std::uint32_t http2_error);
+  // Sends what can be sent. Does nothing from inside nghttp2.
+  void Pump();
+
+  void SubmitSettings();
+  void SubmitRequests();
+  void SubmitRequest(Stream& stream);
+  Stream& AddStream(bool from_peer);
+  void Detach(Stream& stream);
+  [[nodiscard]] bool Congested() const;
+  // Takes what nghttp2 returns from a call that fails only if the session cannot go on.
+  void Check(std::int64_t result);
+  void NoteFailure(std::string_view cause);
+
+  Context& context_;
+  Host& host_;
+  std::unique_ptr<nghttp2_session, Deleter> session_;
+  io::List<Stream> streams_;
+  io::List<Stream> unsubmitted_;
+  io::List<Stream, AwaitsRoom> awaiting_room_;
+  std::size_t stream_count_ = 0;
+  std::optional<Error> failure_;
+  bool server_;
+  bool started_ = false;
+  bool inside_nghttp2_ = false;
+  bool peer_settings_seen_ = false;
+  bool retiring_ = false;
+  bool goaway_submitted_ = false;
+};
+
+}  // namespace culvert::hbone

@@ -1,0 +1,235 @@
+#include "hbone/stream.h"
+
+#include <nghttp2/nghttp2.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <utility>
+
+#include "hbone/session.h"
+
+namespace culvert::hbone {
+namespace {
+
+// One read from the application: a whole number of full frames.
+constexpr std::size_t kLargestRoom = 8 * Session::kMaxPayloadBytes;
+
+Error PeerTakesNoMore() { return {ErrnoText(EPIPE), EPIPE}; }
+
+// RFC 9113, section 8.5: CONNECT_ERROR stands for a TCP reset. Peers also use the other two for it.
+Error ResetError(std::uint32_t http2_error) {
+  if (http2_error == NGHTTP2_CONNECT_ERROR || http2_error == NGHTTP2_CANCEL ||
+      http2_error == NGHTTP2_NO_ERROR) {
+    return {ErrnoText(ECONNRESET), ECONNRESET};
+  }
+  return {fmt::format("stream reset with {}", nghttp2_http2_strerror(http2_error)), EPROTO};
+}
+
+}  // namespace
+
+Stream::Stream(Context& context, Session& session, bool from_peer)
+    : context_(context),
+      session_(&session),
+      opening_(std::make_unique<Opening>()),
+      window_(context),
+      from_peer_(from_peer) {}
+
+Error Stream::DescribeTimeout() const {
+  if (session_ != nullptr) return session_->host().DescribeTimeout();
+  return error_ ? *error_ : Error{"connection timed out", ETIME};
+}
+
+void Stream::Accept(std::string_view baggage) {
+  opening_.reset();
+  if (session_ != nullptr) session_->Respond(*this, 200, "baggage", baggage);
+}
+
+void Stream::Refuse(std::uint16_t status, std::string_view proxy_status) {
+  opening_.reset();
+  finish_asked_ = true;
+  if (session_ != nullptr) session_->Respond(*this, status, "proxy-status", proxy_status);
+}
+
+void Stream::Pace(std::size_t /*room*/, std::size_t backlog) {
+  if (!reading_started_) {
+    reading_started_ = true;
+    if (!early_.empty() || peer_ended_) context_.loop.Defer(*this);
+  }
+  if (session_ == nullptr || peer_ended_) return;
+  const std::uint32_t credit = window_.TakeCredit(backlog + early_.size());
+  if (credit == 0) return;
+  session_->Credit(*this, credit);
+  if (window_.Grow(context_)) session_->ResizeWindow(*this, window_.size());
+}
+
+std::size_t Stream::Room() {
+  if (session_ == nullptr) return kLargestRoom;
+  if (Backlog() > 0) return 0;
+  const std::size_t window = session_->SendWindow(*this);
+  // Less than a frame's worth of window is still filled with a full read, and the rest waits.
+  return window == 0 ? 0 : std::clamp(window, Session::kMaxPayloadBytes, kLargestRoom);
+}
+
+void Stream::Write(Bytes bytes) {
+  if (bytes.empty()) return;
+  if (session_ == nullptr) return Fail(PeerTakesNoMore());
+  if (Backlog() == 0) {
+    // Usually all of it is sealed from where it lies, and never queued.
+    borrowed_ = bytes;
+    SubmitData();
+    session_->Pump();
+    bytes = std::exchange(borrowed_, {});
+    if (bytes.empty()) return;
+  }
+  outgoing().Append(bytes);
+  OnQueued();
+}
+
+void Stream::OnQueued() {
+  if (Backlog() == 0) return;
+  if (session_ != nullptr) return SubmitData();
+  outgoing().Clear();
+  Fail(PeerTakesNoMore());
+}
+
+void Stream::Finish() {
+  if (finish_asked_) return;
+  finish_asked_ = true;
+  if (session_ != nullptr) return SubmitData();
+  end_sent_ = !error_;
+  NoteWritable();
+}
+
+void Stream::SubmitData() {
+  if (data_submitted_) return;
+  data_submitted_ = true;
+  session_->SubmitData(*this);
+}
+
+void Stream::Release() {
+  ForgetListener();
+  window_.Surrender(context_);
+  released_ = true;
+  context_.loop.Defer(*this);
+}
+
+void Stream::RunTask() {
+  if (released_) return Dispose();
+  if (from_peer_ && (headers_due_ || !headers_seen_)) return Announce();
+  Report();
+}
+
+// Until this, nobody holds a handle. A request that was reset in the same turn costs nothing more.
+void Stream::Announce() {
+  headers_due_ = false;
+  io::Handle<Stream> self(this);
+  if (session_ != nullptr) session_->host().OnRequest(std::move(self));
+}
+
+// Any of these calls may release the stream, which leaves it without a listener.
+void Stream::Report() {
+  if (headers_due_ && listener() != nullptr) {
+    headers_due_ = false;
+    listener()->OnOpened();
+    opening_.reset();
+  }
+  while (reading_started_ && !early_.empty() && listener() != nullptr) {
+    const MutableBytes run = early_.Front();
+    listener()->OnData(run);
+    early_.Drop(run.size());
+    writable_due_ = true;
+  }
+  if (reading_started_ && peer_ended_ && !end_reported_ && listener() != nullptr) {
+    end_reported_ = true;
+    listener()->OnEnd();
+  }
+  if (writable_due_ && listener() != nullptr) {
+    writable_due_ = false;
+    listener()->OnWritable();
+  }
+  if (error_ && listener() != nullptr) {
+    Listener& last = *listener();
+    ForgetListener();
+    last.OnFailed(*error_);
+  }
+}
+
+void Stream::Dispose() {
+  // A reset would overtake whatever is still queued.
+  if (session_ != nullptr) session_->Pump();
+  if (session_ != nullptr) {
+    const bool clean = end_sent_ && !reset_on_release_;
+    const std::uint32_t failure = awaiting_response() ? NGHTTP2_CANCEL : NGHTTP2_CONNECT_ERROR;
+    session_->Abandon(*this, clean ? std::uint32_t{NGHTTP2_NO_ERROR} : failure);
+  }
+  delete this;
+}
+
+void Stream::OnHeaders() {
+  if (headers_seen_) return;  // Trailers.
+  Response& response = opening_->response;
+  if (!from_peer_ && response.status < 200) {
+    response = {};
+    return;
+  }
+  headers_seen_ = true;
+  if (!from_peer_ && response.status != 200) return Fail(response.ToError());
+  opening_->peer = session_->host().peer_identity();
+  headers_due_ = true;
+  context_.loop.Defer(*this);
+}
+
+void Stream::OnPayload(MutableBytes payload) {
+  if (released_ || error_) return;
+  window_.NoteReceived(payload.size());
+  if (reading_started_ && early_.empty()) return listener()->OnData(payload);
+  early_.Append(payload);
+}
+
+void Stream::OnPeerEnded() {
+  if (error_) return;
+  peer_ended_ = true;
+  context_.loop.Defer(*this);
+}
+
+void Stream::OnClosed(std::uint32_t http2_error) {
+  if (awaiting_response() && http2_error == NGHTTP2_REFUSED_STREAM) {
+    return Fail({"the peer refused the stream", EAGAIN});
+  }
+  if (!peer_ended_ || http2_error != NGHTTP2_NO_ERROR) return Fail(ResetError(http2_error));
+  // The peer has ended cleanly. If we have not, it has closed like a socket: only a write fails.
+  if (unsent() > 0) return Fail(PeerTakesNoMore());
+  end_sent_ = finish_asked_;
+  NoteWritable();
+}
+
+void Stream::Fail(Error error) {
+  if (error_) return;
+  error_ = std::make_unique<Error>(std::move(error));
+  outgoing().Clear();
+  borrowed_ = {};
+  context_.loop.Defer(*this);
+}
+
+void Stream::NoteWritable() {
+  if (listener() == nullptr) return;
+  writable_due_ = true;
+  context_.loop.Defer(*this);
+}
+
+Bytes Stream::NextPayload(std::size_t limit) {
+  const Bytes run = borrowed_.empty() ? Bytes(outgoing().Front()) : borrowed_;
+  return run.first(std::min(run.size(), limit));
+}
+
+void Stream::OnPayloadSent(std::size_t bytes) {
+  if (borrowed_.empty()) {
+    outgoing().Drop(bytes);
+    NoteWritable();
+  } else {
+    borrowed_ = borrowed_.subspan(bytes);
+  }
+  data_submitted_ = unsent() > 0;
+}
+
+}  // namespace culvert::hbone

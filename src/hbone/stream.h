@@ -1,0 +1,106 @@
+// One CONNECT stream of a tunnel, as a channel.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string_view>
+
+#include "base/spiffe_id.h"
+#include "hbone/context.h"
+#include "hbone/headers.h"
+#include "hbone/receive_window.h"
+#include "io/channel.h"
+#include "io/list.h"
+
+namespace culvert::hbone {
+
+class Session;
+struct AwaitsRoom;
+
+// A stream that we open reports OnOpened() for a 200, and may be written from then on. It fails
+// with EAGAIN if the peer did not act on it for a reason that another tunnel would not have.
+// A stream outlives its tunnel for as long as its handle is held.
+class Stream final : public io::Channel,
+                     public io::Task,
+                     public io::ListHook<Stream>,
+                     public io::ListHook<AwaitsRoom>,
+                     Pinned {
+ public:
+  // What is known of a stream until it is open.
+  struct Opening {
+    Request request;
+    Response response;
+    std::shared_ptr<const SpiffeId> peer;  // Set when the peer's headers arrive.
+    std::size_t header_bytes = 0;
+  };
+
+  // Valid until Accept() or Refuse() is called, or OnOpened() returns.
+  [[nodiscard]] const Opening& opening() const { return *opening_; }
+  // What to report if the stream is given up before it has opened. Its code is ETIMEDOUT only if
+  // the tunnel's TCP connection is still unanswered.
+  [[nodiscard]] Error DescribeTimeout() const;
+
+  // The two answers to a peer's request. After a refusal, drop the handle.
+  void Accept(std::string_view baggage);
+  void Refuse(std::uint16_t status, std::string_view proxy_status);
+
+  void Pace(std::size_t room, std::size_t backlog) override;
+  [[nodiscard]] std::size_t Room() override;
+  [[nodiscard]] std::size_t Undelivered() const override { return Backlog(); }
+  void Write(Bytes bytes) override;
+  void Finish() override;
+  [[nodiscard]] bool Finished() const override { return end_sent_; }
+  void ResetOnRelease() override { reset_on_release_ = true; }
+
+ private:
+  friend Session;
+  friend io::Releaser;
+
+  Stream(Context& context, Session& session, bool from_peer);
+  ~Stream() override = default;
+
+  void Release() override;
+  void OnQueued() override;
+  void RunTask() override;
+  void Announce();
+  void Report();
+  void Dispose();
+  void SubmitData();
+
+  // Called by the session, mostly from inside nghttp2. Only data reaches the listener from there.
+  void OnHeaders();
+  void OnPayload(MutableBytes payload);
+  void OnPeerEnded();
+  void OnClosed(std::uint32_t http2_error);
+  void Fail(Error error);
+  void NoteWritable();
+  [[nodiscard]] bool awaiting_response() const { return !from_peer_ && !headers_seen_; }
+  // The longest payload, up to `limit`, that one frame can take without a copy.
+  [[nodiscard]] Bytes NextPayload(std::size_t limit);
+  [[nodiscard]] std::size_t unsent() const { return borrowed_.size() + Backlog(); }
+  void OnPayloadSent(std::size_t bytes);
+
+  Context& context_;
+  Session* session_;  // Null once the stream has closed or its tunnel has gone.
+  std::unique_ptr<Opening> opening_;
+  std::unique_ptr<Error> error_;
+  Bytes borrowed_;      // The caller's bytes, during a Write() that frames them directly.
+  io::ByteQueue early_;  // What arrived before the reader was ready.
+  ReceiveWindow window_;
+  std::int32_t id_ = 0;  // 0 until the request has been submitted.
+  bool from_peer_ : 1;
+  bool headers_seen_ : 1 = false;
+  bool headers_due_ : 1 = false;  // They have not been reported yet.
+  bool writable_due_ : 1 = false;
+  bool reading_started_ : 1 = false;
+  bool peer_ended_ : 1 = false;
+  bool end_reported_ : 1 = false;
+  bool data_submitted_ : 1 = false;
+  bool finish_asked_ : 1 = false;
+  bool end_sent_ : 1 = false;
+  bool reset_on_release_ : 1 = false;
+  bool released_ : 1 = false;
+};
+
+}  // namespace culvert::hbone

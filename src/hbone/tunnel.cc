@@ -1,0 +1,250 @@
+#include "hbone/tunnel.h"
+
+#include <cerrno>
+#include <chrono>
+#include <utility>
+
+#include "tls/revocation.h"
+
+namespace culvert::hbone {
+namespace {
+
+// How long a peer may take to acknowledge our retirement, or to answer our end with its own.
+constexpr Duration kCourtesyTime = std::chrono::seconds(1);
+
+}  // namespace
+
+Tunnel::Tunnel(Context& context, Owner& owner, io::Handle<io::Channel> transport, Carrier carrier,
+               std::shared_ptr<const tls::Credentials> credentials, tls::ClientRole role)
+    : context_(context),
+      owner_(owner),
+      transport_(std::move(transport)),
+      tls_(std::move(credentials), std::move(role), context.loop.WallNow(), *this),
+      session_(context, *this, /*server=*/false),
+      timer_(context.loop, [this] { OnTimer(); }),
+      retirement_timer_(context.loop, [this] { session_.StopListening(); }),
+      carrier_(carrier),
+      state_(State::kDialling) {
+  transport_->Listen(*this);
+  timer_.Start(context.settings.setup_timeout);
+}
+
+Tunnel::Tunnel(Context& context, Owner& owner, io::Handle<io::Channel> transport,
+               std::shared_ptr<const tls::Credentials> credentials, tls::ServerRole role)
+    : context_(context),
+      owner_(owner),
+      transport_(std::move(transport)),
+      tls_(std::move(credentials), std::move(role), context.loop.WallNow(), *this),
+      session_(context, *this, /*server=*/true),
+      timer_(context.loop, [this] { OnTimer(); }),
+      retirement_timer_(context.loop, [this] { session_.StopListening(); }),
+      carrier_(Carrier::kSocket),
+      state_(State::kDialling) {
+  transport_->Listen(*this);
+  timer_.Start(context.settings.setup_timeout);
+  OnOpened();
+}
+
+void Tunnel::Retire() {
+  if (session_.retiring()) return;
+  session_.Retire();
+  if (state_ == State::kOpen) retirement_timer_.Start(kCourtesyTime);
+}
+
+void Tunnel::CheckRevocation() {
+  if (state_ != State::kOpen || !context_.revocations) return;
+  if (const Result<> clear = context_.revocations->Check(tls_.peer_chain()); !clear) {
+    Fail({fmt::format("peer certificate revoked: {}", clear.error().message), EKEYREVOKED});
+  }
+}
+
+void Tunnel::OnOpened() {
+  if (state_ != State::kDialling) return;
+  state_ = State::kHandshaking;
+  if (const Result<> started = tls_.Start(); !started) return FailTls(started.error());
+  transport_->Pace(io::Channel::kAnyAmount, 0);
+}
+
+// Everything is always read: each stream's window bounds what its peer can make us hold.
+void Tunnel::OnData(MutableBytes data) {
+  last_heard_ = context_.loop.now();
+  Decrypt(data);
+  transport_->Pace(io::Channel::kAnyAmount, 0);
+  Schedule();
+  if (state_ != State::kOpen) return;
+  const bool became_ready = !ready_ && session_.peer_stream_limit().has_value();
+  if (became_ready || pinged_) {
+    ready_ = true;
+    pinged_ = false;
+    timer_.Start(context_.settings.ping_interval);
+  }
+}
+
+void Tunnel::Decrypt(MutableBytes data) {
+  while (state_ == State::kHandshaking || state_ == State::kOpen) {
+    const Result<tls::Event> event = tls_.Read(data);
+    if (!event) return FailTls(event.error());
+    switch (event->kind) {
+      case tls::Event::Kind::kNeedInput:
+        return;
+      case tls::Event::Kind::kHandshakeDone:
+        OnHandshakeDone();
+        break;
+      case tls::Event::Kind::kPlaintext:
+        session_.Receive(event->plaintext);
+        break;
+      case tls::Event::Kind::kClosed:
+        return OnPeerClosed();
+    }
+  }
+}
+
+void Tunnel::OnHandshakeDone() {
+  peer_identity_ = std::make_shared<const SpiffeId>(tls_.peer_identity());
+  state_ = State::kOpen;
+  CheckRevocation();
+  if (state_ != State::kOpen) return;
+  session_.Start();
+  if (session_.retiring()) retirement_timer_.Start(kCourtesyTime);
+}
+
+void Tunnel::OnEnd() {
+  transport_ended_ = true;
+  OnPeerClosed();
+  Schedule();
+}
+
+// HTTP/2 ends each stream by itself, so an end without close_notify can truncate nothing unnoticed.
+void Tunnel::OnPeerClosed() {
+  if (state_ == State::kHandshaking) {
+    return Fail({"io error: the peer closed the connection during the TLS handshake", EBADMSG});
+  }
+  if (state_ != State::kOpen) return;
+  if (session_.failure()) return Fail(*session_.failure());
+  if (session_.stream_count() == 0) return Close();
+  Fail({"io error: the peer closed the tunnel", ECONNABORTED});
+}
+
+void Tunnel::OnFailed(const Error& error) {
+  if (state_ == State::kDialling && carrier_ == Carrier::kStream) {
+    Fail(error);
+  } else if (state_ == State::kDialling && error.code == ETIMEDOUT) {
+    Fail(DescribeTimeout());
+  } else {
+    // A tunnel that breaks is a fault of the path, and never an application's reset.
+    const bool keeps_code = state_ == State::kDialling || error.code == EKEYREVOKED;
+    Fail({fmt::format("io error: {}", error.message), keeps_code ? error.code : ECONNABORTED});
+  }
+  state_ = State::kClosed;
+  Schedule();
+}
+
+void Tunnel::Send(Bytes head, Bytes payload) {
+  // A full frame that begins a record is sealed where it lies. A failure repeats in Advance().
+  if (payload.size() == Session::kMaxPayloadBytes) std::ignore = tls_.Flush();
+  tls_.Write(head);
+  if (!payload.empty()) tls_.Write(payload);
+  Schedule();
+}
+
+Error Tunnel::DescribeTimeout() const {
+  if (state_ == State::kDialling && carrier_ == Carrier::kSocket) {
+    return {"connection timed out, maybe a NetworkPolicy is blocking HBONE port 15008: deadline "
+            "has elapsed",
+            ETIMEDOUT};
+  }
+  const std::string_view awaited = state_ == State::kDialling      ? "the network gateway"
+                                   : state_ == State::kHandshaking ? "the TLS handshake"
+                                   : !ready_                       ? "the HTTP/2 preface"
+                                                                   : "the answer to CONNECT";
+  return {fmt::format("io error: timed out waiting for {}", awaited), ETIME};
+}
+
+void Tunnel::RunTask() {
+  if (state_ == State::kOpen) Advance();
+  if (state_ == State::kClosing && transport_ended_ && transport_->Finished()) {
+    state_ = State::kClosed;
+  }
+  if (state_ == State::kClosed) owner_.OnClosed(std::exchange(failure_, std::nullopt));
+}
+
+// Everything that the turn produced leaves in as few records as possible, and in one send.
+void Tunnel::Advance() {
+  session_.Advance();
+  if (const Result<> flushed = tls_.Flush(); !flushed) return FailTls(flushed.error());
+  if (session_.failure()) return Fail(*session_.failure());
+  if (session_.Over()) Close();
+}
+
+void Tunnel::OnTimer() {
+  if (state_ == State::kClosing) return Linger();
+  if (ready_) return CheckLiveness();
+  Fail(DescribeTimeout());
+  state_ = State::kClosed;
+  Schedule();
+}
+
+// Any data proves that the peer lives, so a busy tunnel never pings, and is never dropped for an
+// answer that is stuck behind its own traffic.
+void Tunnel::CheckLiveness() {
+  const Settings& settings = context_.settings;
+  const Duration silence = context_.loop.now() - last_heard_;
+  if (pinged_) {
+    Fail({fmt::format("io error: the peer has not answered a ping, and was silent for {} ms",
+                      std::chrono::duration_cast<std::chrono::milliseconds>(silence).count()),
+          ECONNABORTED});
+    state_ = State::kClosed;
+  } else if (silence < settings.ping_interval) {
+    timer_.Start(settings.ping_interval - silence);
+  } else {
+    session_.Ping();
+    pinged_ = true;
+    timer_.Start(settings.ping_timeout);
+  }
+}
+
+// The last streams' bytes may still be on their way: wait for as long as they move.
+void Tunnel::Linger() {
+  const std::size_t undelivered = transport_->Undelivered();
+  const Instant now = context_.loop.now();
+  if (undelivered != std::exchange(last_undelivered_, undelivered)) last_heard_ = now;
+  if (undelivered > 0 && !failure_ && now - last_heard_ < context_.settings.ping_timeout) {
+    return timer_.Start(LingerTime());
+  }
+  state_ = State::kClosed;
+  Schedule();
+}
+
+// A gateway does not say when it has passed our last bytes on, and a reset could overtake them.
+Duration Tunnel::LingerTime() const {
+  return carrier_ == Carrier::kStream && !failure_ ? context_.settings.ping_timeout : kCourtesyTime;
+}
+
+void Tunnel::FailTls(const Error& error) {
+  Fail({fmt::format("io error: {}", error.message), error.code == EACCES ? EACCES : EBADMSG});
+}
+
+void Tunnel::Fail(Error error) {
+  if (state_ == State::kClosing || state_ == State::kClosed) return;
+  // A tunnel that had worked may merely have gone stale. No payload precedes an answer.
+  session_.FailStreams(error, /*replayable=*/ready_ && error.code != EKEYREVOKED);
+  failure_ = std::move(error);
+  Close();
+}
+
+// Ends our side and waits for the peer's, so that an alert or a GOAWAY is not lost to a reset.
+void Tunnel::Close() {
+  session_.FailStreams({"the tunnel is closing", ECONNABORTED}, /*replayable=*/true);
+  Schedule();
+  if (std::exchange(state_, State::kClosing) == State::kDialling) {
+    state_ = State::kClosed;
+    return;
+  }
+  tls_.Close();
+  transport_->Finish();
+  retirement_timer_.Cancel();
+  last_heard_ = context_.loop.now();
+  timer_.Start(LingerTime());
+}
+
+}  // namespace culvert::hbone

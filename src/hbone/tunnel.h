@@ -1,0 +1,115 @@
+// HTTP/2 in mutual TLS, over a socket or over another tunnel's stream.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+
+#include "base/error.h"
+#include "base/spiffe_id.h"
+#include "hbone/context.h"
+#include "hbone/session.h"
+#include "hbone/stream.h"
+#include "io/channel.h"
+#include "io/loop.h"
+#include "tls/credentials.h"
+#include "tls/session.h"
+
+namespace culvert::hbone {
+
+// Failures carry these codes: ETIMEDOUT if the TCP connection was never answered, EACCES for a
+// peer with the wrong identity, EKEYREVOKED for a revoked one, EBADMSG for any other TLS failure,
+// and EPROTO for one of HTTP/2. Destroying a tunnel resets it, and fails its streams.
+class Tunnel final : io::Channel::Listener, tls::Output, Session::Host, io::Task, Pinned {
+ public:
+  class Owner {
+   public:
+    // Only a server gets it. It must not destroy the tunnel.
+    virtual void OnRequest(io::Handle<Stream> /*stream*/) {}
+    // The last call, in which the owner destroys the tunnel.
+    virtual void OnClosed(const std::optional<Error>& failure) = 0;
+
+   protected:
+    Owner() = default;
+    virtual ~Owner() = default;
+  };
+
+  enum class Carrier : std::uint8_t { kSocket, kStream };
+
+  // A client, on a transport that is still being dialled.
+  Tunnel(Context& context, Owner& owner, io::Handle<io::Channel> transport, Carrier carrier,
+         std::shared_ptr<const tls::Credentials> credentials, tls::ClientRole role);
+  // A server, on a connection that was accepted.
+  Tunnel(Context& context, Owner& owner, io::Handle<io::Channel> transport,
+         std::shared_ptr<const tls::Credentials> credentials, tls::ServerRole role);
+  ~Tunnel() override = default;
+
+  // For a client whose session has room. The request waits for the tunnel to be set up.
+  [[nodiscard]] io::Handle<Stream> Open(Request request) {
+    return session_.Open(std::move(request));
+  }
+  // Takes no new streams, and closes after the last.
+  void Retire();
+  // Fails the tunnel if the context's list now revokes the peer.
+  void CheckRevocation();
+
+  [[nodiscard]] const Session& session() const { return session_; }
+  // Null until the handshake is done.
+  [[nodiscard]] const std::shared_ptr<const SpiffeId>& peer_identity() const override {
+    return peer_identity_;
+  }
+
+ private:
+  enum class State : std::uint8_t { kDialling, kHandshaking, kOpen, kClosing, kClosed };
+
+  // From the transport.
+  void OnOpened() override;
+  void OnData(MutableBytes data) override;
+  void OnEnd() override;
+  void OnWritable() override { Schedule(); }
+  void OnFailed(const Error& error) override;
+
+  // From TLS.
+  MutableBytes Reserve(std::size_t min_bytes) override { return transport_->Reserve(min_bytes); }
+  void Commit(std::size_t bytes) override { transport_->Commit(bytes); }
+
+  // From the session.
+  void Send(Bytes head, Bytes payload) override;
+  [[nodiscard]] std::size_t TransportBacklog() const override { return transport_->Backlog(); }
+  void Schedule() override { context_.loop.Defer(*this); }
+  void OnRequest(io::Handle<Stream> stream) override { owner_.OnRequest(std::move(stream)); }
+  [[nodiscard]] Error DescribeTimeout() const override;
+
+  void RunTask() override;
+  void Advance();
+  void Decrypt(MutableBytes data);
+  void OnHandshakeDone();
+  void OnPeerClosed();
+  void OnTimer();
+  void CheckLiveness();
+  void Linger();
+  void FailTls(const Error& error);
+  void Fail(Error error);
+  void Close();
+  [[nodiscard]] Duration LingerTime() const;
+
+  Context& context_;
+  Owner& owner_;
+  io::Handle<io::Channel> transport_;
+  tls::Session tls_;
+  Session session_;
+  std::shared_ptr<const SpiffeId> peer_identity_;
+  std::optional<Error> failure_;
+  io::Timer timer_;  // The deadline for set-up, then liveness, then the wait for the peer's end.
+  io::Timer retirement_timer_;
+  Instant last_heard_;
+  std::size_t last_undelivered_ = 0;
+  Carrier carrier_;
+  State state_;
+  bool ready_ = false;  // The peer's first SETTINGS has arrived.
+  bool pinged_ = false;
+  bool transport_ended_ = false;
+};
+
+}  // namespace culvert::hbone
