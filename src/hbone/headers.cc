@@ -93,7 +93,9 @@ Error Response::ToError() const {
 std::string FormatForwarded(const SocketAddress& client, std::string_view host) {
   std::string value = fmt::format("for=\"{}\"", client);
   // The name comes from the control plane, and must not be able to add parameters.
-  const auto is_plain = [](char c) { return c > ' ' && c <= '~' && c != '"' && c != ';' && c != ','; };
+  const auto is_plain = [](char c) {
+    return c > ' ' && c <= '~' && c != '"' && c != ';' && c != ',';
+  };
   if (!host.empty() && std::ranges::all_of(host, is_plain)) value.append(";host=").append(host);
   return value;
 }

@@ -74,16 +74,21 @@ io::Handle<Stream> Pool::TryOpen(const PoolKey& key, Request& request) {
 
 io::Handle<Stream> Pool::Dial(const PoolKey& key, Request request, io::Handle<io::Channel> socket,
                               Credentials credentials) {
-  return Add(key, std::move(socket), Tunnel::Carrier::kSocket, std::move(credentials))
-      .Open(std::move(request));
+  Entry& entry = Add(key, std::move(socket), Tunnel::Carrier::kSocket, std::move(credentials));
+  if (retired_) entry.tunnel().Retire();
+  return entry.Open(std::move(request));
 }
 
 io::Handle<Stream> Pool::Nest(const PoolKey& key, Request request, io::Handle<Stream> outer,
                               Credentials credentials) {
   Entry& entry = Add(key, std::move(outer), Tunnel::Carrier::kStream, std::move(credentials));
-  io::Handle<Stream> stream = entry.Open(std::move(request));
   entry.tunnel().Retire();
-  return stream;
+  return entry.Open(std::move(request));
+}
+
+void Pool::RetireAll() {
+  retired_ = true;
+  ForEachTunnel([](const PoolKey& /*key*/, Tunnel& tunnel) { tunnel.Retire(); });
 }
 
 void Pool::ForEachTunnel(const std::function<void(const PoolKey&, Tunnel&)>& visit) {

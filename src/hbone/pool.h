@@ -59,6 +59,8 @@ class Pool : Pinned {
   [[nodiscard]] io::Handle<Stream> Nest(const PoolKey& key, Request request,
                                         io::Handle<Stream> outer, Credentials credentials);
 
+  // Closes each tunnel after its last stream, those that are dialled later too.
+  void RetireAll();
   void ForEachTunnel(const std::function<void(const PoolKey&, Tunnel&)>& visit);
 
  private:
@@ -75,6 +77,7 @@ class Pool : Pinned {
   Context& context_;
   Observer& observer_;
   Groups groups_;
+  bool retired_ = false;
 };
 
 }  // namespace culvert::hbone

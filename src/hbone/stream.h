@@ -37,6 +37,7 @@ class Stream final : public io::Channel,
 
   // Valid until Accept() or Refuse() is called, or OnOpened() returns.
   [[nodiscard]] const Opening& opening() const { return *opening_; }
+  [[nodiscard]] Request TakeRequest() { return std::move(opening_->request); }
   // What to report if the stream is given up before it has opened. Its code is ETIMEDOUT only if
   // the tunnel's TCP connection is still unanswered.
   [[nodiscard]] Error DescribeTimeout() const;
@@ -85,7 +86,7 @@ class Stream final : public io::Channel,
   Session* session_;  // Null once the stream has closed or its tunnel has gone.
   std::unique_ptr<Opening> opening_;
   std::unique_ptr<Error> error_;
-  Bytes borrowed_;      // The caller's bytes, during a Write() that frames them directly.
+  Bytes borrowed_;       // The caller's bytes, during a Write() that frames them directly.
   io::ByteQueue early_;  // What arrived before the reader was ready.
   ReceiveWindow window_;
   std::int32_t id_ = 0;  // 0 until the request has been submitted.

@@ -149,9 +149,10 @@ void Tunnel::Send(Bytes head, Bytes payload) {
 
 Error Tunnel::DescribeTimeout() const {
   if (state_ == State::kDialling && carrier_ == Carrier::kSocket) {
-    return {"connection timed out, maybe a NetworkPolicy is blocking HBONE port 15008: deadline "
-            "has elapsed",
-            ETIMEDOUT};
+    return {
+        "connection timed out, maybe a NetworkPolicy is blocking HBONE port 15008: deadline "
+        "has elapsed",
+        ETIMEDOUT};
   }
   const std::string_view awaited = state_ == State::kDialling      ? "the network gateway"
                                    : state_ == State::kHandshaking ? "the TLS handshake"
@@ -162,6 +163,8 @@ Error Tunnel::DescribeTimeout() const {
 
 void Tunnel::RunTask() {
   if (state_ == State::kOpen) Advance();
+  // Nobody is waiting for it any more, and nobody will. Our own deadline bounds a handshake.
+  if (state_ == State::kDialling && session_.retiring() && session_.stream_count() == 0) Close();
   if (state_ == State::kClosing && transport_ended_ && transport_->Finished()) {
     state_ = State::kClosed;
   }

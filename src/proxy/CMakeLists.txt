@@ -1,0 +1,6 @@
+culvert_library(proxy
+  SOURCES arrival.cc connection.cc credential_cache.cc inbound.cc inbound_plaintext.cc
+          inbound_stream.cc inbound_tunnel.cc judgement.cc metrics.cc on_demand.cc outbound.cc
+          placement.cc proxy_protocol.cc relay.cc served_pod.cc setup.cc socks5.cc
+          socks5_protocol.cc worker.cc worker_threads.cc workers.cc
+  PUBLIC culvert_dns culvert_hbone culvert_inpod culvert_mesh culvert_telemetry)

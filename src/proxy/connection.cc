@@ -1,0 +1,74 @@
+#include "proxy/connection.h"
+
+#include <cerrno>
+#include <utility>
+
+#include "proxy/judgement.h"
+
+namespace culvert::proxy {
+
+Connection::Connection(ServedPod& pod, std::optional<Direction> accepted,
+                       const telemetry::ConnectionInfo& info, Instant started, Path path,
+                       io::Handle<io::Channel> client, io::Handle<io::Channel> server)
+    : Flow(pod, accepted),
+      record_(services().recorder, info, started),
+      path_(std::move(path)),
+      relay_(services().loop, *this, std::move(client), std::move(server),
+             services().options.reset_propagation) {}
+
+void Connection::OnCut(std::string_view cause, log::Level level) {
+  record_.Close(telemetry::Flag::kNone, cause, level, services().loop.now());
+}
+
+void Connection::Review(const mesh::Workload& local) {
+  if (record_.direction() != Direction::kInbound) return;
+  Services& worker = services();
+  const Judgement judgement =
+      Judge(worker.options, *worker.mesh, local,
+            {record_.source().ip, path_.client_identity.get(), path_.addressed},
+            /*first_time=*/false);
+  // While a policy is on its way, the earlier verdict stands.
+  if (judgement.outcome != Judgement::Outcome::kRefused) return;
+  const std::string error = "connection closed due to policy change: " + judgement.text;
+  worker.metrics.Refused(judgement.reason, Direction::kInbound, record_.source(), path_.addressed,
+                         error, worker.loop.WallNow());
+  record_.Close(telemetry::Flag::kDeny, error, log::Level::kError, worker.loop.now());
+  End();
+}
+
+void Connection::Describe(Inspection& inspection) const {
+  const bool inbound = record_.direction() == Direction::kInbound;
+  inspection.connections.push_back(
+      {.pod_uid = pod().pod()->uid(),
+       .inbound = inbound,
+       .protocol = path_.protocol,
+       .source = record_.source(),
+       .original_destination =
+           inbound ? std::string(path_.forwarded_service.view()) : path_.addressed.ToString(),
+       .actual_destination = path_.actual,
+       .client_bytes = record_.client_bytes(),
+       .server_bytes = record_.server_bytes(),
+       .age = services().loop.now() - record_.opened_at()});
+}
+
+void Connection::OnRelayed(Relay::End from, std::size_t bytes) {
+  if (from == Relay::End::kClient) return record_.AddClientBytes(bytes);
+  record_.AddServerBytes(bytes);
+}
+
+void Connection::OnRelayOver(const std::optional<Relay::Failure>& failure) {
+  const Instant now = services().loop.now();
+  if (!failure || io::IsReset(failure->error)) {
+    record_.Close(now);
+  } else {
+    const bool revoked = failure->error.code == EKEYREVOKED;
+    record_.Close(
+        revoked ? telemetry::Flag::kCertRevoked : telemetry::Flag::kConnect,
+        fmt::format("lost the {}: {}", failure->end == Relay::End::kClient ? "client" : "server",
+                    failure->error.message),
+        log::Level::kError, now);
+  }
+  End();
+}
+
+}  // namespace culvert::proxy

@@ -1,0 +1,96 @@
+#include "proxy/inbound_tunnel.h"
+
+#include <cerrno>
+#include <optional>
+#include <utility>
+
+#include "hbone/tunnel.h"
+#include "inpod/sockets.h"
+#include "proxy/arrival.h"
+#include "proxy/inbound_stream.h"
+
+namespace culvert::proxy {
+namespace {
+
+class InboundTunnel final : public Arrival, hbone::Tunnel::Owner {
+ public:
+  InboundTunnel(ServedPod& pod, const Ends& ends, io::Handle<io::Socket> socket)
+      : Arrival(pod, ends, /*holds_socket=*/true),
+        socket_(std::move(socket)),
+        retired_(pod.draining()) {
+    services().metrics.TunnelOpened(Direction::kInbound);
+  }
+
+  void CheckRevocation() override {
+    if (tunnel_) tunnel_->CheckRevocation();
+  }
+
+  void Retire() override {
+    retired_ = true;
+    if (tunnel_) tunnel_->Retire();
+  }
+
+  void Describe(Inspection& inspection) const override {
+    if (!tunnel_) return;
+    inspection.tunnels.push_back(
+        DescribeTunnel(pod(), Direction::kInbound, ends().source, *tunnel_));
+  }
+
+ private:
+  ~InboundTunnel() override { services().metrics.TunnelClosed(Direction::kInbound); }
+
+  // The listener's pod selects the certificate, whatever address was dialled.
+  void Resume() override {
+    const Result<const mesh::Workload*> local = AwaitRecord();
+    if (!local) return Refuse(Reason::kNoWorkload, local.error());
+    if (*local == nullptr) return;
+    const Result<CredentialsPtr> credentials = AwaitCredentials(**local);
+    if (!credentials) return Refuse(Reason::kNoCertificate, credentials.error());
+    if (!*credentials) return;
+    tunnel_.emplace(services().tunnels, static_cast<Owner&>(*this), std::move(socket_),
+                    *credentials, tls::ServerRole{services().options.trust_domain_aliases});
+    if (retired_) tunnel_->Retire();
+  }
+
+  void OnRequest(io::Handle<hbone::Stream> stream) override {
+    AcceptStream(pod(), ends(), std::move(stream));
+  }
+
+  void OnClosed(const std::optional<Error>& failure) override {
+    if (!failure) return End();
+    if (failure->code == EKEYREVOKED) services().metrics.PeerRevoked(Direction::kInbound);
+    const Reason reason = ReasonOf(*failure);
+    if (reason != Reason::kUnreachable) return Refuse(reason, *failure);
+    if (!tunnel_->peer_identity()) return Refuse(Reason::kTls, *failure);
+    if (failure->code == EPROTO || failure->code == ETIME) {
+      return Refuse(Reason::kBadRequest, *failure);
+    }
+    // Peers come and go. Each connection that this reached has logged it.
+    log::Debug(log::kProxy, "the tunnel from {} failed: {}", ends().source, failure->message);
+    End();
+  }
+
+  void Refuse(Reason reason, const Error& error) {
+    CountRefusal(reason, error.message);
+    LogUnrouted(error.message);
+    End();
+  }
+
+  io::Handle<io::Socket> socket_;  // Until there is a certificate.
+  std::optional<hbone::Tunnel> tunnel_;
+  bool retired_;
+};
+
+}  // namespace
+
+void AcceptTunnel(ServedPod& pod, UniqueFd socket, const SocketAddress& peer) {
+  const Result<SocketAddress> local = inpod::LocalAddress(socket.get());
+  if (!local) {
+    return telemetry::LogConnectionFailed(Direction::kInbound, peer, {}, local.error().message);
+  }
+  (new InboundTunnel(pod, {Direction::kInbound, peer, *local},
+                     io::Socket::Adopt(pod.services().loop, std::move(socket))))
+      ->Begin();
+}
+
+}  // namespace culvert::proxy

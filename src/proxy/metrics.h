@@ -1,0 +1,86 @@
+// The data plane's own metrics, beside the traffic counters of telemetry.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <string_view>
+
+#include "base/address.h"
+#include "base/error.h"
+#include "base/pinned.h"
+#include "base/time.h"
+#include "proxy/inspection.h"
+#include "telemetry/registry.h"
+#include "telemetry/traffic.h"
+
+namespace culvert::proxy {
+
+using telemetry::Direction;
+
+// Why a connection or a tunnel was not let through.
+enum class Reason : std::uint8_t {
+  kPolicyDeny,
+  kPolicyNoAllow,
+  kPlaintextToStrict,
+  kPolicyMissing,
+  kPeerIdentity,
+  kPeerDenied,
+  kRevoked,
+  kTls,
+  kNoRoute,
+  kNoWorkload,
+  kNoCertificate,
+  kBadRequest,
+  kUnreachable,
+};
+
+[[nodiscard]] std::string_view ToString(Reason reason);
+// For a failed dial or tunnel.
+[[nodiscard]] Reason ReasonOf(const Error& failure);
+
+// Made once, on the control thread.
+class Metrics : Pinned {
+ public:
+  explicit Metrics(telemetry::Registry& registry);
+
+ private:
+  friend class WorkerMetrics;
+
+  telemetry::CounterTable& refusals_;
+  telemetry::CounterTable& directions_;
+  telemetry::CounterTable& revocations_;
+  telemetry::CounterTable& retries_;
+};
+
+// One worker's share of them, and its latest refusals.
+class WorkerMetrics : Pinned {
+ public:
+  explicit WorkerMetrics(Metrics& metrics);
+
+  void Refused(Reason reason, Direction direction, const SocketAddress& source,
+               const SocketAddress& destination, std::string_view error, WallTime now);
+  void Connected(Direction direction, Duration setup_time);
+  void TunnelOpened(Direction direction);
+  void TunnelClosed(Direction direction);
+  void PeerRevoked(Direction direction);
+  void EndpointRetried() { retry_series_[0].Add(); }
+
+  [[nodiscard]] const std::deque<RefusalStatus>& latest_refusals() const { return latest_; }
+
+ private:
+  [[nodiscard]] const telemetry::CounterTable::Series& Of(Direction direction) const {
+    return direction_series_.at(static_cast<std::size_t>(direction));
+  }
+
+  telemetry::CounterTable::Shard refusals_;
+  telemetry::CounterTable::Shard directions_;
+  telemetry::CounterTable::Shard revocations_;
+  telemetry::CounterTable::Shard retries_;
+  std::array<telemetry::CounterTable::Series, 2> direction_series_;
+  telemetry::CounterTable::Series retry_series_;
+  std::deque<RefusalStatus> latest_;
+};
+
+}  // namespace culvert::proxy

@@ -1,0 +1,82 @@
+#include "proxy/on_demand.h"
+
+#include <algorithm>
+#include <utility>
+#include <variant>
+
+namespace culvert::proxy {
+namespace {
+
+class MissingResourceSearch {
+ public:
+  MissingResourceSearch(const mesh::Snapshot& mesh, const mesh::Workload& source,
+                        std::span<const std::string> asked)
+      : mesh_(mesh), source_(source), asked_(asked) {}
+
+  void ConsiderTarget(const IpAddress& ip) {
+    const mesh::Workload* workload = mesh_.FindWorkloadByIp(source_.network, ip);
+    const mesh::Service* service = mesh_.FindServiceByIp(source_.network, ip, source_.ns);
+    if (workload != nullptr) return Consider(workload->waypoint.get());
+    if (service == nullptr) return Offer(mesh::NetworkAddress{source_.network, ip}.ToString());
+    Consider(service->waypoint.get());
+    for (const mesh::WeightedWaypoint& waypoint : service->weighted_waypoints) {
+      Consider(&waypoint.destination);
+    }
+    ConsiderGatewaysOf(*service);
+  }
+
+  [[nodiscard]] std::optional<std::string> Take() { return std::move(found_); }
+
+ private:
+  [[nodiscard]] std::pair<const mesh::Service*, const mesh::Workload*> Resolve(
+      const mesh::Gateway& reference) const {
+    if (const auto* address = std::get_if<mesh::NetworkAddress>(&reference.destination)) {
+      return {mesh_.FindServiceByIp(address->network, address->ip, source_.ns),
+              mesh_.FindWorkloadByIp(address->network, address->ip)};
+    }
+    const auto& name = std::get<mesh::NamespacedHostname>(reference.destination);
+    return {mesh_.FindService(name.ns, name.hostname),
+            mesh_.FindWorkloadByHostname(name.ns, name.hostname)};
+  }
+
+  // Returns the service that the reference names, if it is one.
+  const mesh::Service* OfferIfUnknown(const mesh::Gateway* reference) {
+    if (reference == nullptr) return nullptr;
+    const auto [service, workload] = Resolve(*reference);
+    if (service == nullptr && workload == nullptr) Offer(reference->ToString());
+    return service;
+  }
+
+  void Consider(const mesh::Gateway* waypoint) {
+    if (const mesh::Service* service = OfferIfUnknown(waypoint)) ConsiderGatewaysOf(*service);
+  }
+
+  void ConsiderGatewaysOf(const mesh::Service& service) {
+    mesh_.ForEachEndpoint(service, [this](const mesh::Endpoint& endpoint) {
+      if (found_ || endpoint.workload->network == source_.network) return;
+      OfferIfUnknown(endpoint.workload->network_gateway.get());
+    });
+  }
+
+  void Offer(std::string name) {
+    if (!found_ && std::ranges::find(asked_, name) == asked_.end()) found_ = std::move(name);
+  }
+
+  const mesh::Snapshot& mesh_;
+  const mesh::Workload& source_;
+  std::span<const std::string> asked_;
+  std::optional<std::string> found_;
+};
+
+}  // namespace
+
+std::optional<std::string> NextMissingResource(const mesh::Snapshot& mesh,
+                                               const mesh::Workload& source,
+                                               const IpAddress& target,
+                                               std::span<const std::string> asked) {
+  MissingResourceSearch search(mesh, source, asked);
+  search.ConsiderTarget(target);
+  return search.Take();
+}
+
+}  // namespace culvert::proxy

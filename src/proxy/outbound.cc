@@ -1,0 +1,274 @@
+#include "proxy/outbound.h"
+
+#include <algorithm>
+#include <cerrno>
+#include <utility>
+
+#include "inpod/sockets.h"
+#include "proxy/on_demand.h"
+#include "telemetry/baggage.h"
+
+namespace culvert::proxy {
+namespace {
+
+constexpr std::size_t kMaxEndpointsTried = 3;
+// Of a CONNECT that a tunnel did not act on. Each goes to another tunnel, so a few are plenty.
+constexpr std::size_t kMaxReplays = 8;
+// A target, its waypoints and their gateways.
+constexpr std::size_t kMaxDemands = 16;
+
+using Kind = mesh::Route::Kind;
+
+bool IsTunnelled(const mesh::Route& route) {
+  return route.kind == Kind::kHbone || route.kind == Kind::kDoubleHbone;
+}
+
+// A denial is an answer, and a lack of our own is no fault of the endpoint's.
+bool BlamesEndpoint(const Error& error) {
+  return error.code != EPERM && error.code != EMFILE && error.code != ENFILE &&
+         error.code != ENOMEM && error.code != ENOBUFS;
+}
+
+IpAddress PickAddress(std::vector<IpAddress> addresses, Family preferred, Random& random) {
+  const auto is_other = [preferred](const IpAddress& ip) { return ip.family() != preferred; };
+  if (!std::ranges::all_of(addresses, is_other)) std::erase_if(addresses, is_other);
+  return addresses[random.Below(addresses.size())];
+}
+
+}  // namespace
+
+void AcceptOutbound(ServedPod& pod, UniqueFd socket, const SocketAddress& peer) {
+  const Result<SocketAddress> target = inpod::OriginalDestination(socket.get(), peer.ip.family());
+  if (!target) {
+    return telemetry::LogConnectionFailed(Direction::kOutbound, peer, {}, target.error().message);
+  }
+  const bool loops = pod.services().options.mesh.IsProxyPort(target->port) &&
+                     inpod::LocalAddress(socket.get()) == *target;
+  auto* outbound =
+      new Outbound(pod, io::Socket::Adopt(pod.services().loop, std::move(socket)), peer, *target);
+  if (loops) return outbound->RefuseLoop();
+  outbound->Begin();
+}
+
+Outbound::Outbound(ServedPod& pod, io::Handle<io::Channel> client, const SocketAddress& source,
+                   const SocketAddress& target)
+    : Setup(pod, {Direction::kOutbound, source, target}, std::move(client), /*holds_socket=*/true) {
+}
+
+void Outbound::RefuseLoop() { Refuse(Reason::kNoRoute, {std::string(mesh::kRecursiveCall)}); }
+
+void Outbound::Resume() {
+  attempt_.reset();
+  const Result<const mesh::Workload*> source = AwaitRecord();
+  if (!source) return Refuse(Reason::kNoWorkload, source.error());
+  if (*source == nullptr) return;
+  const Result<bool> known = AwaitResources(**source);
+  if (!known) return Refuse(Reason::kNoRoute, known.error());
+  if (!*known) return;
+  const Result<mesh::Route> route = Route(**source);
+  if (!route) return Refuse(Reason::kNoRoute, route.error());
+  Start(**source, *route);
+}
+
+// An unanswered question fails the connection: to guess would send mesh traffic in plaintext.
+Result<bool> Outbound::AwaitResources(const mesh::Workload& source) {
+  Services& worker = services();
+  if (!worker.supervisor.xds_on_demand()) return true;
+  if (!demanded_.empty() && TimeIsUp(Subject::kAddress, worker.options.connect_timeout)) {
+    return Fail("no healthy upstream: the control plane has not answered for {}", demanded_.back());
+  }
+  std::optional<std::string> name =
+      NextMissingResource(*worker.mesh, source, ends().destination.ip, demanded_);
+  if (!name || demanded_.size() == kMaxDemands) return true;
+  demanded_.push_back(std::move(*name));
+  if (Await(Subject::kAddress, worker.options.connect_timeout,
+            worker.supervisor.DemandResource(demanded_.back()))) {
+    return false;
+  }
+  return Fail("no healthy upstream: no time to ask the control plane for {}", demanded_.back());
+}
+
+Result<mesh::Route> Outbound::Route(const mesh::Workload& source) const {
+  Services& worker = services();
+  mesh::Avoid avoid{.tried = tried_};
+  if (!worker.avoided.Empty(worker.loop.now())) {
+    avoid.failed_recently = [&worker](const mesh::EndpointKey& endpoint) {
+      return worker.avoided.Contains(endpoint, worker.loop.now());
+    };
+  }
+  return mesh::RouteOutbound(*worker.mesh, worker.options.mesh, source,
+                             {ends().source.ip, ends().destination}, avoid, worker.loop.random());
+}
+
+void Outbound::Start(const mesh::Workload& source, const mesh::Route& route) {
+  Services& worker = services();
+  attempt_ = Attempt{worker.mesh, &source, route};
+  stream_ = nullptr;
+  Dialling(nullptr);
+  lookup_.reset();
+  StartTimer();
+  if (route.next_hop_hostname.empty()) return Dial();
+  worker.recorder.CountOnDemandDns(source, route.next_hop_hostname);
+  lookup_ = worker.dns.Resolve(route.next_hop_hostname,
+                               [this](const auto& addresses) { OnResolved(addresses); });
+}
+
+// The time that is left is shared among the endpoints that may still be tried.
+void Outbound::StartTimer() {
+  const Instant now = services().loop.now();
+  if (!deadline_) deadline_ = now + services().options.connect_timeout;
+  const std::size_t shares = MayRetry() ? kMaxEndpointsTried - tried_.size() : 1;
+  timer().StartAt(now + ((*deadline_ - now) / static_cast<int>(shares)));
+}
+
+void Outbound::OnResolved(const Result<std::vector<IpAddress>>& addresses) {
+  mesh::Route& route = attempt_->route;
+  if (!addresses) {
+    return FailAttempt({fmt::format("no ip addresses were resolved for workload: {}: {}",
+                                    route.workload->uid, addresses.error().message)});
+  }
+  route.next_hop.ip = PickAddress(*addresses, route.preferred_family, services().loop.random());
+  if (route.next_hop.ip.IsLoopback() && services().options.mesh.IsProxyPort(route.next_hop.port)) {
+    return RefuseLoop();
+  }
+  Dial();
+}
+
+void Outbound::Dial() {
+  const mesh::Route& route = attempt_->route;
+  if (IsTunnelled(route)) return DialTunnel();
+  Result<io::Handle<io::Socket>> socket = pod().Dial(route.next_hop);
+  if (!socket) return FailAttempt(socket.error());
+  (*socket)->MonitorWith(services().stall_monitor);
+  Dialling(std::move(*socket));
+}
+
+void Outbound::DialTunnel() {
+  const mesh::Route& route = attempt_->route;
+  attempt_->authority = route.Authority(route.next_hop.ip);
+  // Asked for even if a tunnel is at hand: a pod whose certificate has lapsed starts nothing new.
+  const Result<CredentialsPtr> credentials = AwaitCredentials(*attempt_->source);
+  if (!credentials) return Refuse(Reason::kNoCertificate, credentials.error());
+  if (!*credentials) {
+    timer().Cancel();
+    if (tried_.empty()) deadline_.reset();
+    return;
+  }
+  hbone::Pool& pool = pod().pool();
+  const hbone::PoolKey key = MakeKey(route.identities);
+  hbone::Request request = MakeRequest();
+  io::Handle<hbone::Stream> stream = pool.TryOpen(key, request);
+  if (!stream) {
+    Result<io::Handle<io::Socket>> socket = pod().Dial(route.next_hop);
+    if (!socket) return FailAttempt(socket.error());
+    stream = pool.Dial(key, std::move(request), std::move(*socket), *credentials);
+  }
+  if (route.kind == Kind::kDoubleHbone) {
+    hbone::Request inner = MakeRequest();
+    inner.forwarded_network = services().options.mesh.network;
+    stream = pool.Nest(MakeKey(route.inner_identities), std::move(inner), std::move(stream),
+                       *credentials);
+  }
+  stream_ = stream.get();
+  Dialling(std::move(stream));
+}
+
+hbone::Request Outbound::MakeRequest() const {
+  const mesh::Service* service = attempt_->route.service;
+  return {.authority = attempt_->authority,
+          .baggage = telemetry::FormatBaggage(*attempt_->source),
+          .forwarded = hbone::FormatForwarded(
+              ends().source, service != nullptr ? service->hostname.view() : std::string_view()),
+          .traceparent = hbone::NewTraceparent(services().loop.random())};
+}
+
+hbone::PoolKey Outbound::MakeKey(const mesh::AcceptedIdentities& identities) const {
+  return {.next_hop = attempt_->route.next_hop,
+          .next_hop_instance = attempt_->route.endpoint.host,
+          .source_ip = ends().source.ip,
+          .source_identity = *attempt_->source->identity(),
+          .accepted_identities = identities.ToVector()};
+}
+
+void Outbound::OnServerOpened() {
+  const mesh::Route& route = attempt_->route;
+  telemetry::ConnectionInfo info = *Info();
+  Protocol protocol = route.kind == Kind::kHbone ? Protocol::kHbone : Protocol::kTcp;
+  telemetry::Baggage baggage;
+  if (route.kind == Kind::kDoubleHbone) {
+    // The gateway chose the backend, so only the backend can say who it is.
+    protocol = Protocol::kDoubleHbone;
+    baggage = telemetry::ParseBaggage(stream_->opening().response.baggage);
+    info.destination.baggage = &baggage;
+    info.destination.identity = stream_->opening().peer.get();
+  }
+  GreetClient();
+  Establish(info,
+            {.addressed = ends().destination, .actual = route.next_hop, .protocol = protocol});
+}
+
+void Outbound::OnServerFailed(const Error& error) {
+  const bool tunnelled = std::exchange(stream_, nullptr) != nullptr;
+  Dialling(nullptr);
+  if (tunnelled && error.code == EAGAIN && replays_++ < kMaxReplays) return DialTunnel();
+  if (tunnelled) return FailAttempt(error);
+  // A socket's other codes would be taken for what they mean from a tunnel.
+  FailAttempt({fmt::format("io error: {}", error.message),
+               error.code == ECONNREFUSED ? ECONNREFUSED : EHOSTUNREACH});
+}
+
+void Outbound::OnTimeout() {
+  const Error error = stream_ != nullptr ? stream_->DescribeTimeout()
+                                         : Error{"io error: connection timed out", ETIME};
+  if (services().loop.now() >= *deadline_) return FailAttempt(error);
+  // With no other endpoint to turn to, this one gets the rest of the time.
+  timer().StartAt(*deadline_);
+  std::ignore = TryAnother(error);
+}
+
+bool Outbound::MayRetry() const {
+  return services().options.endpoint_retry && attempt_->route.retryable &&
+         tried_.size() + 1 < kMaxEndpointsTried;
+}
+
+bool Outbound::TryAnother(const Error& error) {
+  Services& worker = services();
+  const mesh::Route& failed = attempt_->route;
+  if (!worker.options.endpoint_retry || !failed.retryable || !BlamesEndpoint(error)) return false;
+  worker.supervisor.OnEndpointFailed(failed.endpoint);
+  const mesh::Workload* source = pod().FindRecord();
+  if (!MayRetry() || source == nullptr || worker.loop.now() >= *deadline_) return false;
+  tried_.push_back(failed.endpoint);
+  const Result<mesh::Route> route = Route(*source);
+  // A service that has gone meanwhile must not turn into a passthrough.
+  if (!route || route->kind == Kind::kPassthrough) {
+    tried_.pop_back();
+    return false;
+  }
+  log::Info(log::kProxy, "endpoint {} of {} failed, trying another: {}", failed.next_hop,
+            ends().destination, error.message);
+  worker.metrics.EndpointRetried();
+  Start(*source, *route);
+  return true;
+}
+
+void Outbound::FailAttempt(const Error& error) {
+  if (!TryAnother(error)) Refuse(ReasonOf(error), error);
+}
+
+std::optional<telemetry::ConnectionInfo> Outbound::Info() const {
+  if (!attempt_) return std::nullopt;
+  const mesh::Route& route = attempt_->route;
+  return telemetry::ConnectionInfo{
+      .direction = Direction::kOutbound,
+      .source = {.address = ends().source,
+                 .workload = attempt_->source,
+                 .identity = attempt_->source->identity()},
+      .destination = {.address = route.next_hop,
+                      .workload = route.kind == Kind::kDoubleHbone ? nullptr : route.workload},
+      .hbone_authority = attempt_->authority,
+      .service = route.service,
+      .mutual_tls = IsTunnelled(route)};
+}
+
+}  // namespace culvert::proxy

@@ -1,0 +1,49 @@
+// Choosing the worker for a socket that has just been accepted.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "base/time.h"
+
+namespace culvert::proxy {
+
+// What other threads may see of a worker. It has a cache line to itself.
+struct alignas(64) Load {
+  std::atomic<std::uint32_t> flows = 0;  // Those on their way to it included.
+  std::function<Duration()> cpu_time;    // Of its thread. Fixed before any socket is placed.
+};
+
+// One worker's view of all. Staying is cheapest: a move costs a wake-up, and often a tunnel.
+class Placement {
+ public:
+  // How many more flows than another a worker holds before it passes a connection on.
+  static constexpr std::uint32_t kConnectionSlack = 4;
+  // Tunnels arrive before the streams that make them heavy, so they are spread at once.
+  static constexpr std::uint32_t kTunnelSlack = 1;
+
+  Placement(std::span<const Load> loads, std::size_t own_index)
+      : loads_(loads), own_index_(own_index), samples_(loads.size()) {}
+
+  // The worker with the fewest flows among those that are not busy, unless this one will do.
+  [[nodiscard]] std::size_t Choose(std::uint32_t slack, Instant now);
+
+ private:
+  struct Sample {
+    Duration cpu_time{};
+    bool busy = false;
+  };
+
+  void Resample(Instant now);
+
+  std::span<const Load> loads_;
+  std::size_t own_index_;
+  std::vector<Sample> samples_;
+  Instant sampled_at_;
+};
+
+}  // namespace culvert::proxy

@@ -1,0 +1,128 @@
+#include "proxy/relay.h"
+
+#include <algorithm>
+#include <chrono>
+#include <utility>
+
+namespace culvert::proxy {
+namespace {
+
+// The kernel has no event for "everything is acknowledged".
+constexpr Duration kFirstPoll = std::chrono::milliseconds(2);
+constexpr Duration kLongestPoll = std::chrono::seconds(1);
+// For an application that writes to a side that has gone, and reads nothing of what is left for it.
+constexpr Duration kDeafWriterPatience = std::chrono::seconds(60);
+
+}  // namespace
+
+// One side has failed, and what it had finished sending is still owed to the other.
+struct Relay::Aftermath {
+  Aftermath(Relay& relay, Failure cause)
+      : failure(std::move(cause)),
+        timer(relay.loop_, [&relay] { relay.AwaitDelivery(); }),
+        last_progress(relay.loop_.now()) {}
+
+  Failure failure;
+  io::Timer timer;
+  Duration poll = kFirstPoll;
+  Instant last_progress;
+  std::size_t undelivered = 0;
+  bool discarded_data = false;
+};
+
+Relay::Side::Side(Relay& relay, End end, io::Handle<io::Channel> channel)
+    : relay_(relay), channel_(std::move(channel)), end_(end) {
+  channel_->Listen(*this);
+}
+
+void Relay::Side::Pace() {
+  if (ended_ || !channel_) return;
+  io::Channel* sink = other().channel_.get();
+  if (sink == nullptr) return channel_->Pace(io::Channel::kAnyAmount, 0);
+  channel_->Pace(sink->Room(), sink->Backlog());
+}
+
+void Relay::Side::OnData(MutableBytes data) {
+  if (io::Channel* sink = other().channel_.get()) {
+    relay_.owner_.OnRelayed(end_, data.size());
+    sink->Write(data);
+  } else {
+    relay_.aftermath_->discarded_data = true;
+  }
+  Pace();
+}
+
+void Relay::Side::OnEnd() {
+  ended_ = true;
+  if (other().channel_) other().channel_->Finish();
+  relay_.CheckOver();
+}
+
+void Relay::Side::OnWritable() {
+  other().Pace();
+  relay_.CheckOver();
+}
+
+void Relay::Side::OnFailed(const Error& error) { relay_.OnSideFailed(*this, error); }
+
+Relay::Relay(io::Loop& loop, Owner& owner, io::Handle<io::Channel> client,
+             io::Handle<io::Channel> server, bool propagate_resets)
+    : loop_(loop),
+      owner_(owner),
+      client_(*this, End::kClient, std::move(client)),
+      server_(*this, End::kServer, std::move(server)),
+      propagate_resets_(propagate_resets) {
+  client_.Pace();
+  server_.Pace();
+}
+
+Relay::~Relay() {
+  if (over_) return;
+  if (client_.channel_) client_.channel_->ResetOnRelease();
+  if (server_.channel_) server_.channel_->ResetOnRelease();
+}
+
+void Relay::CheckOver() {
+  if (aftermath_) return AwaitDelivery();
+  if (!client_.ended_ || !server_.ended_) return;
+  if (!client_.channel_->Finished() || !server_.channel_->Finished()) return;
+  over_ = true;
+  owner_.OnRelayOver(std::nullopt);
+}
+
+void Relay::OnSideFailed(Side& side, const Error& error) {
+  Failure failure{side.end_, error};
+  side.channel_.reset();
+  Side& survivor = side.other();
+  if (aftermath_) return Conclude(side, aftermath_->failure);
+  if (!side.ended_ && propagate_resets_) return Conclude(survivor, failure);
+  // A reset now would destroy bytes that were written before a clean close.
+  if (!side.ended_) survivor.channel_->Finish();
+  aftermath_ = std::make_unique<Aftermath>(*this, std::move(failure));
+  survivor.Pace();
+  AwaitDelivery();
+}
+
+void Relay::AwaitDelivery() {
+  Aftermath& aftermath = *aftermath_;
+  Side& survivor = aftermath.failure.end == End::kClient ? server_ : client_;
+  const std::size_t undelivered = survivor.channel_->Undelivered();
+  if (undelivered != std::exchange(aftermath.undelivered, undelivered)) {
+    aftermath.last_progress = loop_.now();
+  }
+  const bool delivered = undelivered == 0 && survivor.channel_->Finished();
+  const bool hopeless =
+      aftermath.discarded_data && loop_.now() - aftermath.last_progress >= kDeafWriterPatience;
+  if (delivered || hopeless) return Conclude(survivor, aftermath.failure);
+  if (aftermath.timer.running()) return;
+  aftermath.timer.Start(aftermath.poll);
+  aftermath.poll = std::min(aftermath.poll * 2, kLongestPoll);
+}
+
+void Relay::Conclude(Side& survivor, const Failure& failure) {
+  if (survivor.channel_ && propagate_resets_) survivor.channel_->ResetOnRelease();
+  over_ = true;
+  owner_.OnRelayOver(failure);
+}
+
+}  // namespace culvert::proxy

@@ -1,0 +1,83 @@
+// Joins two channels so that each application sees what a direct connection would have shown it.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+
+#include "base/error.h"
+#include "base/pinned.h"
+#include "io/channel.h"
+#include "io/loop.h"
+
+namespace culvert::proxy {
+
+// Each direction ends by itself, a reader paces its writer, and a failure arrives as a reset.
+// Destroying a relay that is not over resets both sides.
+class Relay : Pinned {
+ public:
+  enum class End : std::uint8_t { kClient, kServer };
+
+  struct Failure {
+    End end;
+    Error error;
+  };
+
+  class Owner {
+   public:
+    virtual void OnRelayed(End from, std::size_t bytes) = 0;
+    // The last call, in which the owner destroys the relay.
+    virtual void OnRelayOver(const std::optional<Failure>& failure) = 0;
+
+   protected:
+    Owner() = default;
+    virtual ~Owner() = default;
+  };
+
+  // Without `propagate_resets`, one side's failure reaches the other as a clean end.
+  Relay(io::Loop& loop, Owner& owner, io::Handle<io::Channel> client,
+        io::Handle<io::Channel> server, bool propagate_resets);
+  ~Relay();
+
+ private:
+  class Side final : public io::Channel::Listener {
+   public:
+    Side(Relay& relay, End end, io::Handle<io::Channel> channel);
+    ~Side() override = default;
+
+    void OnData(MutableBytes data) override;
+    void OnEnd() override;
+    void OnWritable() override;
+    void OnFailed(const Error& error) override;
+
+   private:
+    friend Relay;
+
+    [[nodiscard]] Side& other() const {
+      return end_ == End::kClient ? relay_.server_ : relay_.client_;
+    }
+    void Pace();
+
+    Relay& relay_;
+    io::Handle<io::Channel> channel_;  // Null once it has failed.
+    End end_;
+    bool ended_ = false;
+  };
+  struct Aftermath;
+
+  void CheckOver();
+  void OnSideFailed(Side& side, const Error& error);
+  void AwaitDelivery();
+  void Conclude(Side& survivor, const Failure& failure);
+
+  io::Loop& loop_;
+  Owner& owner_;
+  Side client_;
+  Side server_;
+  std::unique_ptr<Aftermath> aftermath_;
+  bool propagate_resets_;
+  bool over_ = false;
+};
+
+}  // namespace culvert::proxy

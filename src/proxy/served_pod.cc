@@ -1,0 +1,112 @@
+#include "proxy/served_pod.h"
+
+#include <cerrno>
+#include <utility>
+
+#include "inpod/sockets.h"
+
+namespace culvert::proxy {
+
+Flow::Flow(ServedPod& pod, std::optional<Direction> accepted) : pod_(pod), accepted_(accepted) {
+  pod_.flows_.push_back(*this);
+  services().supervisor.OnFlowBegun();
+  if (accepted_) services().recorder.SocketOpened(*accepted_);
+}
+
+Flow::~Flow() {
+  if (accepted_) services().recorder.SocketClosed(*accepted_);
+  services().supervisor.OnFlowEnded();
+}
+
+ServedPod::ServedPod(Services& services, inpod::PodPtr pod, bool transparent)
+    : services_(services),
+      pod_(std::move(pod)),
+      transparent_(transparent),
+      pool_(services.tunnels, *this) {
+  OnMeshChanged();
+}
+
+ServedPod::~ServedPod() { CutAll("connection closed: the pod was removed", log::Level::kInfo); }
+
+const mesh::Workload* ServedPod::FindRecord() const {
+  return services_.mesh->FindLocalWorkload(pod_->name(), pod_->ns(), pod_->service_account());
+}
+
+Result<io::Handle<io::Socket>> ServedPod::Dial(
+    const SocketAddress& destination, const std::optional<SocketAddress>& original_source) const {
+  Result<UniqueFd> fd =
+      inpod::DialSocket(*pod_, destination, services_.options.socket, original_source);
+  if (!fd) return FailWith("io error", fd.error());
+  return io::Socket::Dial(services_.loop, std::move(*fd), destination);
+}
+
+void ServedPod::OnMeshChanged() {
+  // A pod outlives its record for a moment, and its connections then keep their verdicts.
+  const mesh::Workload* record = FindRecord();
+  if (record == nullptr) return;
+  const std::uint64_t policies = services_.mesh->policy_revision();
+  const bool same_policies = std::exchange(policy_revision_, policies) == policies;
+  const bool same_record =
+      std::exchange(record_revision_, record->revision()) == record->revision();
+  if (same_policies && same_record) return;
+  // A terminating pod turns unhealthy before its link goes: the last chance to tell its peers.
+  const bool fell_ill = std::exchange(healthy_, record->healthy) && !record->healthy;
+  for (auto next = flows_.begin(); next != flows_.end();) {
+    Flow& flow = *next++;
+    if (fell_ill) flow.Retire();
+    flow.Review(*record);
+  }
+}
+
+void ServedPod::CheckRevocations() {
+  for (Flow& flow : flows_) flow.CheckRevocation();
+  pool_.ForEachTunnel([](const auto& /*key*/, hbone::Tunnel& tunnel) { tunnel.CheckRevocation(); });
+}
+
+void ServedPod::Drain() {
+  draining_ = true;
+  for (Flow& flow : flows_) flow.Retire();
+  pool_.RetireAll();
+}
+
+void ServedPod::Describe(Inspection& inspection) {
+  for (const Flow& flow : flows_) flow.Describe(inspection);
+  pool_.ForEachTunnel([&](const hbone::PoolKey& key, const hbone::Tunnel& tunnel) {
+    inspection.tunnels.push_back(DescribeTunnel(*this, Direction::kOutbound, key.next_hop, tunnel));
+  });
+}
+
+void ServedPod::CutAll(std::string_view cause, log::Level level) {
+  while (!flows_.empty()) {
+    Flow& flow = flows_.front();
+    flow.OnCut(cause, level);
+    flow.End();
+  }
+}
+
+void ServedPod::OnTunnelDialled() {
+  services_.metrics.TunnelOpened(Direction::kOutbound);
+  services_.supervisor.OnFlowBegun();
+}
+
+// Each connection that a failure reaches logs it.
+void ServedPod::OnTunnelGone(const SocketAddress& peer, const std::optional<Error>& failure) {
+  if (failure) {
+    log::Debug(log::kProxy, "the tunnel to {} failed: {}", peer, failure->message);
+    if (failure->code == EKEYREVOKED) services_.metrics.PeerRevoked(Direction::kOutbound);
+  }
+  services_.metrics.TunnelClosed(Direction::kOutbound);
+  services_.supervisor.OnFlowEnded();
+}
+
+TunnelStatus DescribeTunnel(const ServedPod& pod, Direction direction, const SocketAddress& peer,
+                            const hbone::Tunnel& tunnel) {
+  return {.pod_uid = pod.pod()->uid(),
+          .inbound = direction == Direction::kInbound,
+          .peer = peer,
+          .peer_identity = tunnel.peer_identity() ? tunnel.peer_identity()->uri() : std::string(),
+          .streams = tunnel.session().stream_count(),
+          .retiring = tunnel.session().retiring()};
+}
+
+}  // namespace culvert::proxy

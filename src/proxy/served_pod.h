@@ -1,0 +1,105 @@
+// One pod as one worker sees it, and the base of everything that the worker does for it.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+#include "base/log.h"
+#include "base/pinned.h"
+#include "hbone/pool.h"
+#include "inpod/pod.h"
+#include "io/list.h"
+#include "io/socket.h"
+#include "proxy/inspection.h"
+#include "proxy/services.h"
+
+namespace culvert::proxy {
+
+class ServedPod;
+
+// A connection, a connection being set up, or a tunnel from a peer. It is made with `new`, and its
+// pod owns it from then on: it calls End() when it is over, or is cut when the pod goes.
+class Flow : public io::ListHook<Flow>, Pinned {
+ public:
+  // Only Review() may end the flow, and none may end another.
+  // It is about to be destroyed, for a reason outside itself.
+  virtual void OnCut(std::string_view /*cause*/, log::Level /*level*/) {}
+  // The pod's record or the policies have changed.
+  virtual void Review(const mesh::Workload& /*local*/) {}
+  virtual void CheckRevocation() {}
+  // The pod or the proxy is going away: peers should send nothing new.
+  virtual void Retire() {}
+  virtual void Describe(Inspection& /*inspection*/) const {}
+
+ protected:
+  friend ServedPod;
+
+  // `accepted` is the direction of the accepted socket that it holds, if it holds one.
+  Flow(ServedPod& pod, std::optional<Direction> accepted);
+  virtual ~Flow();
+
+  void End() { delete this; }
+
+  [[nodiscard]] ServedPod& pod() const { return pod_; }
+  [[nodiscard]] Services& services() const;
+  [[nodiscard]] std::optional<Direction> accepted() const { return accepted_; }
+
+ private:
+  ServedPod& pod_;
+  std::optional<Direction> accepted_;
+};
+
+class ServedPod final : hbone::Pool::Observer, Pinned {
+ public:
+  // `transparent`: whether inbound dials keep the client's address.
+  ServedPod(Services& services, inpod::PodPtr pod, bool transparent);
+  ~ServedPod() override;
+
+  [[nodiscard]] Services& services() const { return services_; }
+  [[nodiscard]] const inpod::PodPtr& pod() const { return pod_; }
+  [[nodiscard]] bool transparent() const { return transparent_; }
+  [[nodiscard]] hbone::Pool& pool() { return pool_; }
+  // Set only on the worker that has the pod's listeners, and only if DNS is on.
+  [[nodiscard]] std::unique_ptr<dns::PodServer>& dns() { return dns_; }
+  // In the worker's present snapshot, or null.
+  [[nodiscard]] const mesh::Workload* FindRecord() const;
+
+  // Starts a connection from inside the pod; see inpod::DialSocket for `original_source`.
+  [[nodiscard]] Result<io::Handle<io::Socket>> Dial(
+      const SocketAddress& destination,
+      const std::optional<SocketAddress>& original_source = std::nullopt) const;
+
+  void OnMeshChanged();
+  void CheckRevocations();
+  // Retires every tunnel in both directions, those that come later too.
+  void Drain();
+  [[nodiscard]] bool draining() const { return draining_; }
+  void Describe(Inspection& inspection);
+  // Resets and logs everything.
+  void CutAll(std::string_view cause, log::Level level);
+
+ private:
+  friend Flow;
+
+  void OnTunnelDialled() override;
+  void OnTunnelGone(const SocketAddress& peer, const std::optional<Error>& failure) override;
+
+  Services& services_;
+  inpod::PodPtr pod_;
+  bool transparent_;
+  bool healthy_ = false;
+  bool draining_ = false;
+  std::uint64_t record_revision_ = 0;
+  std::uint64_t policy_revision_ = 0;
+  std::unique_ptr<dns::PodServer> dns_;
+  hbone::Pool pool_;
+  io::List<Flow> flows_;
+};
+
+inline Services& Flow::services() const { return pod_.services(); }
+
+[[nodiscard]] TunnelStatus DescribeTunnel(const ServedPod& pod, Direction direction,
+                                          const SocketAddress& peer, const hbone::Tunnel& tunnel);
+
+}  // namespace culvert::proxy

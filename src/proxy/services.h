@@ -1,0 +1,75 @@
+// What the connections of one worker share. All of it belongs to that worker's thread.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "base/pinned.h"
+#include "dns/service.h"
+#include "hbone/context.h"
+#include "io/loop.h"
+#include "io/stall_monitor.h"
+#include "mesh/snapshot.h"
+#include "proxy/avoid_list.h"
+#include "proxy/credential_cache.h"
+#include "proxy/metrics.h"
+#include "proxy/options.h"
+#include "proxy/waiter.h"
+#include "telemetry/traffic.h"
+
+namespace culvert::proxy {
+
+// What all workers share. It is fixed before the first starts.
+struct Shared {
+  Options options;
+  telemetry::TrafficMetrics traffic_metrics;
+  Metrics metrics;
+  dns::Metrics dns_metrics;
+  std::function<void(const SpiffeId&)> demand_credentials;
+};
+
+// What a connection can ask of its worker.
+class Supervisor {
+ public:
+  // A connection or a tunnel has begun, or has ended.
+  virtual void OnFlowBegun() = 0;
+  virtual void OnFlowEnded() = 0;
+  // Has every worker avoid the endpoint for a while.
+  virtual void OnEndpointFailed(const mesh::EndpointKey& endpoint) = 0;
+  [[nodiscard]] virtual bool xds_on_demand() const = 0;
+  // Asks the control plane for a resource. Its answer wakes the list.
+  [[nodiscard]] virtual WaitList& DemandResource(const std::string& name) = 0;
+
+ protected:
+  Supervisor() = default;
+  virtual ~Supervisor() = default;
+};
+
+struct Services : Pinned {
+  Services(io::Loop& own_loop, Shared& shared, Supervisor& own_supervisor)
+      : loop(own_loop),
+        options(shared.options),
+        supervisor(own_supervisor),
+        credentials(shared.demand_credentials),
+        tunnels{own_loop, options.hbone, options.hbone.window_budget / options.worker_count},
+        stall_monitor(own_loop, options.dead_peer_timeout),
+        recorder(shared.traffic_metrics),
+        metrics(shared.metrics),
+        dns(own_loop, options.dns, shared.dns_metrics) {}
+
+  io::Loop& loop;
+  const Options& options;
+  Supervisor& supervisor;
+  std::shared_ptr<const mesh::Snapshot> mesh = std::make_shared<const mesh::Snapshot>();
+  WaitList mesh_waiters;  // Woken when a local workload or a policy changes.
+  CredentialCache credentials;
+  AvoidList avoided;
+  hbone::Context tunnels;
+  io::StallMonitor stall_monitor;
+  telemetry::Recorder recorder;
+  WorkerMetrics metrics;
+  dns::Service dns;
+};
+
+}  // namespace culvert::proxy

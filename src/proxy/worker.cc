@@ -1,0 +1,164 @@
+#include "proxy/worker.h"
+
+#include <utility>
+
+#include "proxy/inbound_plaintext.h"
+#include "proxy/inbound_tunnel.h"
+#include "proxy/outbound.h"
+#include "proxy/socks5.h"
+
+namespace culvert::proxy {
+
+Worker::Worker(io::Loop& loop, Shared& shared, Crew& crew, std::size_t index)
+    : crew_(crew), index_(index), placement_(crew.loads, index), services_(loop, shared, *this) {}
+
+void Worker::Post(std::move_only_function<void(Worker&)> message) {
+  services_.loop.Post([this, message = std::move(message)]() mutable { message(*this); });
+}
+
+void Worker::SetMesh(std::shared_ptr<const mesh::Snapshot> mesh) {
+  const bool concerns_pods = mesh->local_revision() != services_.mesh->local_revision() ||
+                             mesh->policy_revision() != services_.mesh->policy_revision();
+  services_.dns.SetMesh(mesh);
+  services_.mesh = std::move(mesh);
+  if (!concerns_pods) return;
+  for (auto& [uid, tenant] : pods_) tenant.served.OnMeshChanged();
+  Waiter::WakeAll(services_.mesh_waiters);
+}
+
+void Worker::SetCredentials(const SpiffeId& identity, const Result<CredentialsPtr>& credentials) {
+  services_.credentials.Set(identity, credentials, services_.loop.WallNow());
+}
+
+void Worker::SetRevocations(std::shared_ptr<const tls::RevocationList> revocations) {
+  services_.tunnels.revocations = std::move(revocations);
+  for (auto& [uid, tenant] : pods_) tenant.served.CheckRevocations();
+}
+
+WaitList& Worker::DemandResource(const std::string& name) {
+  // A question that went unanswered leaves its list behind once its waiters have given up.
+  std::erase_if(demands_, [](const auto& demand) { return demand.second.empty(); });
+  const auto [place, is_new] = demands_.try_emplace(name);
+  if (is_new) crew_.demand_resource(index_, name);
+  return place->second;
+}
+
+void Worker::OnResourceAnswered(const std::string& name) {
+  if (auto node = demands_.extract(name)) Waiter::WakeAll(node.mapped());
+}
+
+void Worker::AddPod(const inpod::PodPtr& pod, bool transparent) {
+  pods_.erase(pod->uid());
+  Tenant& tenant = pods_.try_emplace(pod->uid(), services_, pod, transparent).first->second;
+  if (draining_) tenant.served.Drain();
+}
+
+void Worker::Listen(const inpod::PodPtr& pod, inpod::Listeners listeners) {
+  Tenant* tenant = Find(pod);
+  if (tenant == nullptr || draining_) return;
+  ServedPod& served = tenant->served;
+  const auto place_from = [&](UniqueFd listener, Accept accept, std::uint32_t slack) {
+    if (!listener) return;
+    tenant->acceptors.emplace_back(
+        services_.loop, std::move(listener),
+        [this, &served, accept, slack](UniqueFd socket, const SocketAddress& peer) {
+          Place(served, accept, slack, std::move(socket), peer);
+        });
+  };
+  place_from(std::move(listeners.outbound), AcceptOutbound, Placement::kConnectionSlack);
+  place_from(std::move(listeners.plaintext), AcceptPlaintext, Placement::kConnectionSlack);
+  place_from(std::move(listeners.hbone), AcceptTunnel, Placement::kTunnelSlack);
+  for (UniqueFd& listener : listeners.socks5) {
+    tenant->acceptors.emplace_back(services_.loop, std::move(listener),
+                                   std::bind_front(AcceptSocks5, std::ref(served)));
+  }
+  if (!listeners.dns_udp.empty() || !listeners.dns_tcp.empty()) {
+    served.dns() =
+        services_.dns.Serve(pod, std::move(listeners.dns_udp), std::move(listeners.dns_tcp));
+  }
+}
+
+Worker::Tenant* Worker::Find(const inpod::PodPtr& pod) {
+  const auto found = pods_.find(pod->uid());
+  return found != pods_.end() && found->second.served.pod() == pod ? &found->second : nullptr;
+}
+
+void Worker::Place(ServedPod& pod, Accept accept, std::uint32_t slack, UniqueFd socket,
+                   const SocketAddress& peer) {
+  const std::size_t chosen = placement_.Choose(slack, services_.loop.now());
+  if (chosen == index_) return accept(pod, std::move(socket), peer);
+  // Counted from now, so that a burst does not all go the same way.
+  crew_.loads[chosen].flows.fetch_add(1, std::memory_order_relaxed);
+  crew_.workers[chosen]->Post(
+      [owner = pod.pod(), accept, socket = std::move(socket), peer](Worker& worker) mutable {
+        if (Tenant* tenant = worker.Find(owner)) {
+          accept(tenant->served, std::move(socket), peer);
+        } else {
+          // The pod has gone meanwhile. Dropping a channel is a reset; closing would be a clean
+          // end.
+          std::ignore = io::Socket::Adopt(worker.services_.loop, std::move(socket));
+        }
+        worker.OnFlowEnded();
+      });
+}
+
+void Worker::Describe(Inspection& inspection) {
+  for (auto& [uid, tenant] : pods_) tenant.served.Describe(inspection);
+  const auto& refusals = services_.metrics.latest_refusals();
+  inspection.refusals.insert(inspection.refusals.end(), refusals.begin(), refusals.end());
+}
+
+void Worker::Drain() {
+  draining_ = true;
+  for (auto& [uid, tenant] : pods_) {
+    for (io::Acceptor& acceptor : tenant.acceptors) acceptor.AcceptQueued();
+    tenant.acceptors.clear();
+    tenant.served.dns().reset();
+    tenant.served.Drain();
+  }
+}
+
+void Worker::WhenIdle(std::move_only_function<void()> done) {
+  when_idle_ = std::move(done);
+  services_.loop.Defer(*this);
+}
+
+void Worker::Stop() {
+  stopped_ = true;
+  when_idle_ = nullptr;
+  for (auto& [uid, tenant] : pods_) {
+    tenant.served.CutAll("connection closed: the proxy is shutting down", log::Level::kError);
+  }
+  pods_.clear();
+}
+
+void Worker::OnFlowBegun() { load().flows.fetch_add(1, std::memory_order_relaxed); }
+
+void Worker::OnFlowEnded() {
+  load().flows.fetch_sub(1, std::memory_order_relaxed);
+  if (when_idle_) services_.loop.Defer(*this);
+}
+
+void Worker::RunTask() {
+  if (when_idle_ && load().flows.load(std::memory_order_relaxed) == 0) {
+    std::exchange(when_idle_, nullptr)();
+  }
+}
+
+void Worker::OnEndpointFailed(const mesh::EndpointKey& endpoint) {
+  io::Loop& loop = services_.loop;
+  if (services_.avoided.Contains(endpoint, loop.now())) return;
+  // The jitter keeps nodes from all returning to it at once.
+  const Duration least = services_.options.endpoint_avoid_time;
+  const auto jitter = loop.random().Below(static_cast<std::uint64_t>(least.count()) + 1);
+  const Instant until = loop.now() + least + Duration(jitter);
+  const auto avoid = [endpoint, until](Worker& worker) {
+    worker.services_.avoided.Add(endpoint, until, worker.services_.loop.now());
+  };
+  avoid(*this);
+  for (Worker* worker : crew_.workers) {
+    if (worker != this) worker->Post(avoid);
+  }
+}
+
+}  // namespace culvert::proxy

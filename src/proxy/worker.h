@@ -1,0 +1,93 @@
+// One thread's share of the data plane.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <list>
+#include <map>
+#include <memory>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "inpod/listeners.h"
+#include "io/acceptor.h"
+#include "proxy/placement.h"
+#include "proxy/served_pod.h"
+#include "proxy/services.h"
+
+namespace culvert::proxy {
+
+class Worker;
+
+// How workers reach each other and the control thread. It is complete before any pod is added.
+struct Crew {
+  std::vector<Worker*> workers;
+  std::vector<Load> loads;
+  // Unset unless xDS is on demand. Its answer is Worker::OnResourceAnswered() on that worker.
+  std::function<void(std::size_t worker, const std::string& name)> demand_resource;
+};
+
+// Only Post() may be called from another thread.
+class Worker final : Supervisor, io::Task, Pinned {
+ public:
+  Worker(io::Loop& loop, Shared& shared, Crew& crew, std::size_t index);
+  ~Worker() override = default;
+
+  void Post(std::move_only_function<void(Worker&)> message);
+
+  void SetMesh(std::shared_ptr<const mesh::Snapshot> mesh);
+  void SetCredentials(const SpiffeId& identity, const Result<CredentialsPtr>& credentials);
+  void ForgetCredentials(const SpiffeId& identity) { services_.credentials.Forget(identity); }
+  void SetRevocations(std::shared_ptr<const tls::RevocationList> revocations);
+  void OnResourceAnswered(const std::string& name);
+
+  // Every worker is told of every pod, and then one of them is given its listeners.
+  void AddPod(const inpod::PodPtr& pod, bool transparent);
+  void Listen(const inpod::PodPtr& pod, inpod::Listeners listeners);
+  void RemovePod(const std::string& uid) { pods_.erase(uid); }
+  void Describe(Inspection& inspection);
+
+  // Accepts what is queued, closes the listeners, and retires the tunnels.
+  void Drain();
+  // Calls `done` once no connection or tunnel is left.
+  void WhenIdle(std::move_only_function<void()> done);
+  // Cuts everything, and makes stopped() true.
+  void Stop();
+  [[nodiscard]] bool stopped() const { return stopped_; }
+
+ private:
+  using Accept = void (*)(ServedPod&, UniqueFd, const SocketAddress&);
+
+  struct Tenant {
+    Tenant(Services& services, const inpod::PodPtr& pod, bool transparent)
+        : served(services, pod, transparent) {}
+
+    ServedPod served;
+    std::list<io::Acceptor> acceptors;
+  };
+
+  void OnFlowBegun() override;
+  void OnFlowEnded() override;
+  void OnEndpointFailed(const mesh::EndpointKey& endpoint) override;
+  [[nodiscard]] bool xds_on_demand() const override { return crew_.demand_resource != nullptr; }
+  [[nodiscard]] WaitList& DemandResource(const std::string& name) override;
+  void RunTask() override;
+
+  [[nodiscard]] Tenant* Find(const inpod::PodPtr& pod);
+  void Place(ServedPod& pod, Accept accept, std::uint32_t slack, UniqueFd socket,
+             const SocketAddress& peer);
+  [[nodiscard]] Load& load() { return crew_.loads[index_]; }
+
+  Crew& crew_;
+  std::size_t index_;
+  Placement placement_;
+  Services services_;
+  std::map<std::string, WaitList> demands_;
+  std::move_only_function<void()> when_idle_;
+  bool draining_ = false;
+  bool stopped_ = false;
+  std::unordered_map<std::string, Tenant> pods_;
+};
+
+}  // namespace culvert::proxy

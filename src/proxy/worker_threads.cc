@@ -1,0 +1,79 @@
+#include "proxy/worker_threads.h"
+
+#include <pthread.h>
+
+#include <ctime>
+#include <utility>
+
+#include "base/check.h"
+
+namespace culvert::proxy {
+namespace {
+
+// Any thread may call the result, for as long as the calling thread lives.
+std::function<Duration()> OwnCpuClock() {
+  clockid_t clock{};
+  CULVERT_CHECK(pthread_getcpuclockid(pthread_self(), &clock) == 0);
+  return [clock] {
+    timespec time{};
+    clock_gettime(clock, &time);
+    return std::chrono::seconds(time.tv_sec) + Duration(time.tv_nsec);
+  };
+}
+
+}  // namespace
+
+WorkerThreads::WorkerThreads(Crew& crew, std::size_t count)
+    : crew_(crew),
+      outcomes_(count),
+      started_(static_cast<std::ptrdiff_t>(count)),
+      stopped_(static_cast<std::ptrdiff_t>(count)) {
+  crew_.workers.assign(count, nullptr);
+  crew_.loads = std::vector<Load>(count);
+}
+
+Result<std::unique_ptr<WorkerThreads>> WorkerThreads::Start(io::EngineKind engine, Shared& shared,
+                                                            Crew& crew) {
+  const std::size_t count = shared.options.worker_count;
+  std::unique_ptr<WorkerThreads> threads(new WorkerThreads(crew, count));
+  for (std::size_t index = 0; index < count; ++index) {
+    threads->threads_.emplace_back(&WorkerThreads::Run, threads.get(), engine, std::ref(shared),
+                                   index);
+  }
+  threads->started_.wait();
+  for (const Result<>& outcome : threads->outcomes_) {
+    if (!outcome) return std::unexpected(outcome.error());
+  }
+  return threads;
+}
+
+WorkerThreads::~WorkerThreads() {
+  for (Worker* worker : crew_.workers) {
+    if (worker != nullptr) worker->Post([](Worker& self) { self.Stop(); });
+  }
+  for (std::thread& thread : threads_) thread.join();
+}
+
+// An engine belongs to the thread that makes it.
+void WorkerThreads::Run(io::EngineKind engine, Shared& shared, std::size_t index) {
+  pthread_setname_np(pthread_self(), fmt::format("worker-{}", index).c_str());
+  Result<std::unique_ptr<io::Engine>> made = io::MakeEngine(engine);
+  if (!made) {
+    outcomes_[index] = std::unexpected(made.error());
+    stopped_.count_down();
+    started_.count_down();
+    return;
+  }
+  io::Loop loop(std::move(*made));
+  Worker worker(loop, shared, crew_, index);
+  crew_.workers[index] = &worker;
+  crew_.loads[index].cpu_time = OwnCpuClock();
+  started_.count_down();
+  while (!worker.stopped()) loop.RunOnce();
+  // Others may post to this worker until they too have stopped. One more turn takes what they sent.
+  stopped_.arrive_and_wait();
+  loop.Post([] {});
+  loop.RunOnce();
+}
+
+}  // namespace culvert::proxy

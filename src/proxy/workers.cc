@@ -1,0 +1,205 @@
+#include "proxy/workers.h"
+
+#include <algorithm>
+#include <atomic>
+#include <mutex>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+#include "base/log.h"
+#include "proxy/worker_threads.h"
+
+namespace culvert::proxy {
+namespace {
+
+// Calls `done` on whichever thread is the last of `count` to arrive.
+class Countdown {
+ public:
+  Countdown(std::size_t count, Workers::Done done) : left_(count), done_(std::move(done)) {}
+
+  void Arrive() {
+    if (left_.fetch_sub(1) == 1 && done_) done_();
+  }
+
+ private:
+  std::atomic<std::size_t> left_;
+  Workers::Done done_;
+};
+
+template <typename Message>
+void Broadcast(const Crew& crew, const Message& message) {
+  for (Worker* worker : crew.workers) worker->Post(message);
+}
+
+// Calls `done` once every worker has handled the message.
+template <typename Message>
+void Broadcast(const Crew& crew, const Message& message, Workers::Done done) {
+  const auto countdown = std::make_shared<Countdown>(crew.workers.size(), std::move(done));
+  Broadcast(crew, [message, countdown](Worker& worker) {
+    message(worker);
+    countdown->Arrive();
+  });
+}
+
+void AddLoadMetrics(telemetry::Registry& registry, const std::weak_ptr<const Crew>& weak_crew) {
+  const auto add = [&](telemetry::MetricFamily family, double (*read)(const Load&)) {
+    registry.AddSamples(std::move(family), [weak_crew, read] {
+      std::vector<telemetry::Sample> samples;
+      if (const std::shared_ptr<const Crew> crew = weak_crew.lock()) {
+        for (const Load& load : crew->loads) {
+          samples.push_back({{{"worker", std::to_string(samples.size())}}, read(load)});
+        }
+      }
+      return samples;
+    });
+  };
+  add({"culvert_worker_cpu_seconds_total", "Processor time that each worker thread has used."},
+      [](const Load& load) { return std::chrono::duration<double>(load.cpu_time()).count(); });
+  add({"culvert_worker_connections", "Connections and tunnels that each worker holds.",
+       telemetry::MetricType::kGauge},
+      [](const Load& load) { return static_cast<double>(load.flows.load()); });
+}
+
+}  // namespace
+
+struct Workers::State {
+  State(Options options, telemetry::Registry& registry, DemandCredentials demand)
+      : shared{std::move(options), telemetry::TrafficMetrics(registry), Metrics(registry),
+               dns::Metrics(registry), std::move(demand)} {}
+
+  Result<> StartThreads();
+  // The worker with the fewest pods' listeners.
+  [[nodiscard]] std::size_t ChooseHome() const;
+
+  Shared shared;
+  Crew crew;
+  io::EngineKind engine = io::EngineKind::kIoUring;
+  std::unordered_map<std::string, std::size_t> homes;
+  // Freeing a large mesh takes long, so the last reference should not be a worker's.
+  std::vector<std::shared_ptr<const mesh::Snapshot>> meshes;
+  std::unique_ptr<WorkerThreads> threads;
+};
+
+Result<> Workers::State::StartThreads() {
+  const std::optional<io::EngineKind> forced = shared.options.engine;
+  engine = forced.value_or(io::EngineKind::kIoUring);
+  Result<std::unique_ptr<WorkerThreads>> started = WorkerThreads::Start(engine, shared, crew);
+  std::string why = forced ? "as CULVERT_IO_ENGINE asks" : "over epoll";
+  if (!started && !forced) {
+    why = fmt::format("over io_uring, which failed: {}", started.error().message);
+    engine = io::EngineKind::kEpoll;
+    started = WorkerThreads::Start(engine, shared, crew);
+  }
+  if (!started) {
+    return FailWith(fmt::format("cannot use the I/O engine {}{}", io::EngineName(engine),
+                                forced ? ", which CULVERT_IO_ENGINE asks for" : ""),
+                    started.error());
+  }
+  threads = std::move(*started);
+  log::Info(log::kProxy, "chose the I/O engine {} {}; workers: {}", io::EngineName(engine), why,
+            crew.workers.size());
+  return {};
+}
+
+std::size_t Workers::State::ChooseHome() const {
+  std::vector<std::size_t> counts(crew.workers.size());
+  for (const auto& [uid, home] : homes) ++counts[home];
+  return static_cast<std::size_t>(std::ranges::min_element(counts) - counts.begin());
+}
+
+Workers::Workers(std::shared_ptr<State> state) : state_(std::move(state)) {}
+
+Workers::~Workers() = default;
+
+Result<std::unique_ptr<Workers>> Workers::Start(Options options, telemetry::Registry& registry,
+                                                DemandCredentials demand,
+                                                DemandAddress demand_address) {
+  auto state = std::make_shared<State>(std::move(options), registry, std::move(demand));
+  // Only the control thread ever locks it, so the state ends with the Workers.
+  const std::weak_ptr<const Crew> crew = std::shared_ptr<const Crew>(state, &state->crew);
+  if (demand_address) {
+    state->crew.demand_resource = [crew, ask = std::move(demand_address)](std::size_t index,
+                                                                          const std::string& name) {
+      ask(name, [crew, index, name] {
+        const std::shared_ptr<const Crew> living = crew.lock();
+        if (!living) return;
+        living->workers[index]->Post([name](Worker& worker) { worker.OnResourceAnswered(name); });
+      });
+    };
+  }
+  if (Result<> started = state->StartThreads(); !started) return std::unexpected(started.error());
+  registry.AddValue(
+      {"culvert_io_engine", "1 for the I/O engine in use.", telemetry::MetricType::kGauge},
+      [] { return 1.0; }, {{"engine", std::string(io::EngineName(state->engine))}});
+  AddLoadMetrics(registry, crew);
+  return std::unique_ptr<Workers>(new Workers(std::move(state)));
+}
+
+io::EngineKind Workers::engine() const { return state_->engine; }
+
+void Workers::SetMesh(std::shared_ptr<const mesh::Snapshot> mesh) {
+  std::erase_if(state_->meshes, [](const auto& old) { return old.use_count() == 1; });
+  Broadcast(state_->crew, [mesh](Worker& worker) { worker.SetMesh(mesh); });
+  state_->meshes.push_back(std::move(mesh));
+}
+
+void Workers::SetCredentials(const SpiffeId& identity, const Result<CredentialsPtr>& credentials) {
+  Broadcast(state_->crew, [=](Worker& worker) { worker.SetCredentials(identity, credentials); });
+}
+
+void Workers::ForgetCredentials(const SpiffeId& identity) {
+  Broadcast(state_->crew, [identity](Worker& worker) { worker.ForgetCredentials(identity); });
+}
+
+void Workers::SetRevocations(std::shared_ptr<const tls::RevocationList> revocations) {
+  Broadcast(state_->crew,
+            [list = std::move(revocations)](Worker& worker) { worker.SetRevocations(list); });
+}
+
+void Workers::AddPod(inpod::PodPtr pod, inpod::Listeners listeners) {
+  // First, so that every worker knows the pod before one can pass it a socket.
+  Broadcast(state_->crew, [pod, transparent = listeners.transparent](Worker& worker) {
+    worker.AddPod(pod, transparent);
+  });
+  const std::size_t home = state_->ChooseHome();
+  state_->homes[pod->uid()] = home;
+  state_->crew.workers[home]->Post(
+      [pod = std::move(pod), listeners = std::move(listeners)](Worker& worker) mutable {
+        worker.Listen(pod, std::move(listeners));
+      });
+}
+
+void Workers::RemovePod(const std::string& uid, Done done) {
+  state_->homes.erase(uid);
+  Broadcast(state_->crew, [uid](Worker& worker) { worker.RemovePod(uid); }, std::move(done));
+}
+
+void Workers::Drain(Done done) {
+  // No worker is idle for good until all have stopped passing sockets on.
+  const Crew& crew = state_->crew;
+  const auto idle = std::make_shared<Countdown>(crew.workers.size(), std::move(done));
+  Broadcast(
+      crew, [](Worker& worker) { worker.Drain(); },
+      [&crew, idle] {
+        Broadcast(crew, [idle](Worker& worker) { worker.WhenIdle([idle] { idle->Arrive(); }); });
+      });
+}
+
+void Workers::Inspect(std::move_only_function<void(Inspection)> done) {
+  struct Gathering {
+    std::mutex mutex;
+    Inspection inspection;
+  };
+  const auto gathering = std::make_shared<Gathering>();
+  const auto describe = [gathering](Worker& worker) {
+    const std::scoped_lock lock(gathering->mutex);
+    worker.Describe(gathering->inspection);
+  };
+  Broadcast(state_->crew, describe, [gathering, done = std::move(done)]() mutable {
+    std::ranges::stable_sort(gathering->inspection.refusals, {}, &RefusalStatus::time);
+    done(std::move(gathering->inspection));
+  });
+}
+
+}  // namespace culvert::proxy
