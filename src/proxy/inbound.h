@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 
+#include "mesh/authorization.h"
 #include "mesh/inbound.h"
 #include "proxy/setup.h"
 

@@ -44,7 +44,7 @@ WaitList& Worker::DemandResource(const std::string& name) {
 }
 
 void Worker::OnResourceAnswered(const std::string& name) {
-  if (auto node = demands_.extract(name)) Waiter::WakeAll(node.mapped());
+  if (auto demand = demands_.extract(name)) Waiter::WakeAll(demand.mapped());
 }
 
 void Worker::AddPod(const inpod::PodPtr& pod, bool transparent) {

@@ -76,8 +76,6 @@ struct Workers::State {
   Crew crew;
   io::EngineKind engine = io::EngineKind::kIoUring;
   std::unordered_map<std::string, std::size_t> homes;
-  // Freeing a large mesh takes long, so the last reference should not be a worker's.
-  std::vector<std::shared_ptr<const mesh::Snapshot>> meshes;
   std::unique_ptr<WorkerThreads> threads;
 };
 
@@ -139,9 +137,7 @@ Result<std::unique_ptr<Workers>> Workers::Start(Options options, telemetry::Regi
 io::EngineKind Workers::engine() const { return state_->engine; }
 
 void Workers::SetMesh(std::shared_ptr<const mesh::Snapshot> mesh) {
-  std::erase_if(state_->meshes, [](const auto& old) { return old.use_count() == 1; });
-  Broadcast(state_->crew, [mesh](Worker& worker) { worker.SetMesh(mesh); });
-  state_->meshes.push_back(std::move(mesh));
+  Broadcast(state_->crew, [next = std::move(mesh)](Worker& worker) { worker.SetMesh(next); });
 }
 
 void Workers::SetCredentials(const SpiffeId& identity, const Result<CredentialsPtr>& credentials) {
