@@ -53,10 +53,4 @@ BodySource Gzipped(BodySource source) {
   };
 }
 
-std::string Gzip(std::string_view bytes) {
-  std::string out;
-  Deflater().Append(out, bytes, true);
-  return out;
-}
-
 }  // namespace culvert::admin

@@ -37,6 +37,8 @@ std::optional<std::string> Request::Parameter(std::string_view name) const {
   return std::nullopt;
 }
 
+Response Refusal(int status, std::string_view cause) { return {status, Printable(cause) + '\n'}; }
+
 bool Accepts(std::string_view header, std::string_view item) {
   while (!header.empty()) {
     std::string_view entry = TakeUntil(header, ',');

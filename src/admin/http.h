@@ -46,6 +46,9 @@ struct Response {
 using Reply = std::move_only_function<void(Response)>;
 using Handler = std::function<void(const Request&, Reply)>;
 
+// With `cause`, which may quote the request, as its one line.
+[[nodiscard]] Response Refusal(int status, std::string_view cause);
+
 // Whether a header such as Accept lists `item`, and not with "q=0".
 [[nodiscard]] bool Accepts(std::string_view header, std::string_view item);
 // For a value in a query.

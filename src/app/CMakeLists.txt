@@ -5,14 +5,25 @@ culvert_library(settings
   PRIVATE culvert_control culvert_tls yaml-cpp)
 
 culvert_library(app
-  SOURCES application.cc certificates.cc command_line.cc control_thread.cc mesh_source.cc pods.cc
-          proxy_command.cc redirect_command.cc redirection.cc servers.cc xds_metrics.cc
+  SOURCES application.cc application_pages.cc arguments.cc certificates.cc check_command.cc
+          checks.cc command_line.cc control_thread.cc mesh_source.cc outline.cc pods.cc
+          proxy_command.cc query_commands.cc redirect_command.cc redirection.cc servers.cc
+          settings_json.cc status.cc xds_metrics.cc
   PUBLIC culvert_settings
-  PRIVATE culvert_admin culvert_control culvert_identity culvert_local_config culvert_proxy
-          culvert_telemetry culvert_xds culvert_zds Boost::headers)
-target_compile_definitions(culvert_app PRIVATE CULVERT_VERSION="${PROJECT_VERSION}")
+  PRIVATE culvert_admin culvert_control culvert_identity culvert_io culvert_local_config
+          culvert_profiles culvert_proxy culvert_telemetry culvert_xds culvert_zds
+          Boost::headers nlohmann_json::nlohmann_json OpenSSL::Crypto)
+target_compile_definitions(culvert_app PRIVATE CULVERT_VERSION="${PROJECT_VERSION}"
+                                               CULVERT_BUILD_TYPE="$<LOWER_CASE:$<CONFIG>>")
 
 add_executable(culvert main.cc)
 target_compile_options(culvert PRIVATE ${CULVERT_WARNINGS})
 target_link_libraries(culvert PRIVATE culvert_app)
 set_target_properties(culvert PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+# The sanitizers bring an allocator of their own.
+if(NOT CULVERT_SANITIZE)
+  pkg_check_modules(JEMALLOC REQUIRED IMPORTED_TARGET jemalloc)
+  target_sources(culvert PRIVATE allocator.cc)
+  target_link_libraries(culvert PRIVATE PkgConfig::JEMALLOC)
+endif()

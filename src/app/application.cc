@@ -83,11 +83,6 @@ void Application::AddMetrics() {
   telemetry::AddProcessMetrics(registry_);
 }
 
-std::vector<admin::Page> Application::AdminPages() {
-  return {admin::LoggingPage(settings_.log_filter),
-          admin::QuitPage([this] { Drain("POST /quitquitquit"); })};
-}
-
 // The names for xDS and for the node agent are ztunnel's.
 std::vector<std::string> Application::PendingForReadiness() const {
   if (drain_deadline_) return {"shutdown"};

@@ -33,11 +33,16 @@ class Application : Pinned {
   [[nodiscard]] Result<> StartWorkers();
   [[nodiscard]] Result<> StartMeshSource();
   void AddMetrics();
-  [[nodiscard]] std::vector<admin::Page> AdminPages();
   [[nodiscard]] std::vector<std::string> PendingForReadiness() const;
   void ExpireMetrics();
   void OnSignal(int number);
   void Drain(std::string_view cause);
+
+  using InspectingPage = admin::Response (Application::*)(proxy::Inspection) const;
+  [[nodiscard]] std::vector<admin::Page> AdminPages();
+  // Asks the workers what they hold, and then answers with `page`.
+  [[nodiscard]] admin::Handler Inspecting(InspectingPage page);
+  [[nodiscard]] admin::Response StatusPage(proxy::Inspection traffic) const;
 
   // Each part uses only those before it, and they go in reverse. Posted tasks may point to any of
   // them, because none runs once Run() has returned.

@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <vector>
 
+#include "app/arguments.h"
 #include "app/commands.h"
 #include "app/environment.h"
 #include "base/spelling.h"
@@ -23,9 +24,11 @@ struct Command {
 };
 
 int VersionCommand(Arguments arguments) {
+  const Result<Invocation> invocation = ParseArguments(arguments, {});
+  if (!invocation) return Complain(invocation.error().message);
   std::string istio = "unknown";
   Environment::OfProcess().Read("ISTIO_META_ISTIO_VERSION", istio);
-  if (std::ranges::find(arguments, "--json") == arguments.end()) {
+  if (!invocation->json) {
     fmt::print("culvert {} (Istio {})\n", CULVERT_VERSION, Printable(istio));
     return EXIT_SUCCESS;
   }
@@ -49,6 +52,18 @@ constexpr std::array kCommands = {
             "  --dry-run                         Print the commands, and run none.\n"
             "  --json                            Print the commands as JSON.\n",
             RedirectCommand},
+    Command{"status", "[--json] [--admin-port PORT]",
+            "Show the running proxy's pods, certificates, traffic and refusals.",
+            "Asks the admin port on 127.0.0.1, so run it in the proxy's pod.\n", StatusCommand},
+    Command{"explain", "FROM TO [--json] [--admin-port PORT]",
+            "Say how a connection would be routed, and which policy would decide.",
+            "FROM is namespace/pod or an IP address. TO is ip:port.\n"
+            "Asks the admin port on 127.0.0.1, so run it in the proxy's pod.\n",
+            ExplainCommand},
+    Command{"check", "[FILE] [--json]", "Check the settings and the machine, and name remedies.",
+            "Reads the environment as the proxy would, and connects to nothing. Given a FILE, it\n"
+            "checks only that local configuration. Exits with 1 if it finds a fault.\n",
+            CheckCommand},
     Command{"version", "[--json]", "Print the version.", "", VersionCommand},
     Command{"help", "[COMMAND]", "Describe the commands, or one of them.", "", HelpCommand},
 };

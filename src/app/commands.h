@@ -11,6 +11,9 @@ using Arguments = std::span<const std::string_view>;
 
 [[nodiscard]] int ProxyCommand(Arguments arguments);
 [[nodiscard]] int RedirectCommand(Arguments arguments);
+[[nodiscard]] int CheckCommand(Arguments arguments);
+[[nodiscard]] int ExplainCommand(Arguments arguments);
+[[nodiscard]] int StatusCommand(Arguments arguments);
 
 // Picks the subcommand. `arguments` is everything after the program's name.
 [[nodiscard]] int RunCommandLine(Arguments arguments);

@@ -47,6 +47,13 @@ void Pods::LeaveAgent() {
 
 bool Pods::awaiting_agent() const { return !settings_.dedicated && !(agent_ && agent_->synced()); }
 
+std::vector<inpod::Roster::Entry> Pods::All() const {
+  std::vector<inpod::Roster::Entry> all;
+  for (const auto& [uid, entry] : roster_.entries()) all.push_back(entry);
+  if (resident_) all.push_back({resident_});
+  return all;
+}
+
 Result<> Pods::Start(const inpod::PodPtr& pod) {
   if (resident_ && pod->uid() == resident_->uid()) return Fail("its uid is reserved");
   Result<inpod::Listeners> listeners = inpod::OpenListeners(*pod, settings_.listeners);

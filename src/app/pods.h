@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "app/control_thread.h"
 #include "app/settings.h"
@@ -31,8 +32,8 @@ class Pods final : private inpod::PodHost {
 
   [[nodiscard]] bool awaiting_agent() const;
   [[nodiscard]] const inpod::Roster& roster() const { return roster_; }
-  // The one in the process's own namespace; null if there is none.
-  [[nodiscard]] const inpod::PodPtr& resident() const { return resident_; }
+  // The roster's, and the one in the process's own namespace.
+  [[nodiscard]] std::vector<inpod::Roster::Entry> All() const;
 
  private:
   Result<> Start(const inpod::PodPtr& pod) override;
@@ -43,7 +44,7 @@ class Pods final : private inpod::PodHost {
   ControlThread& thread_;
   proxy::Workers& workers_;
   const PodSettings& settings_;
-  inpod::PodPtr resident_;
+  inpod::PodPtr resident_;  // The one in the process's own namespace, if any.
   std::optional<inpod::Listeners> resident_listeners_;  // Until Serve().
   inpod::Roster roster_;
   std::unique_ptr<inpod::ZdsClient> agent_;

@@ -3,14 +3,13 @@
 #include <sys/resource.h>
 
 #include <cerrno>
-#include <cstdio>
 #include <cstdlib>
 #include <utility>
 
 #include "app/application.h"
+#include "app/arguments.h"
 #include "app/commands.h"
 #include "base/log.h"
-#include "base/text.h"
 
 namespace culvert::app {
 namespace {
@@ -27,7 +26,7 @@ void RaiseDescriptorLimit() {
 // On standard error, which no log filter silences.
 int RefuseToStart(const std::vector<std::string>& faults) {
   log::Flush();
-  for (const std::string& fault : faults) fmt::print(stderr, "culvert: {}\n", Printable(fault));
+  for (const std::string& fault : faults) Complain(fault);
   return EXIT_FAILURE;
 }
 
