@@ -16,3 +16,13 @@ target_link_libraries(culvert_microbench PRIVATE culvert_tls benchmark::benchmar
 foreach(layer IN ITEMS hbone mesh)
   target_link_libraries(culvert_microbench PRIVATE $<TARGET_NAME_IF_EXISTS:culvert_${layer}>)
 endforeach()
+
+# Keeps the driver and the load generator working. They check every byte; the figures mean nothing.
+if(CULVERT_BUILD_TESTS AND TARGET culvert)
+  add_test(NAME e2e.bench
+           COMMAND ${CULVERT_PYTHON} -m bench.run --proxy=$<TARGET_FILE:culvert>
+                   --load=$<TARGET_FILE:culvert_load> --only=bulk-16,trips-64,connect
+                   --without=epoll,haproxy --rounds=1 --seconds=0.05
+           WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  set_tests_properties(e2e.bench PROPERTIES LABELS e2e RUN_SERIAL ON TIMEOUT 300)
+endif()

@@ -35,8 +35,12 @@ class Route:
     pids: Sequence[int]  # The processes whose CPU time is the cost.
 
 
+def find_program(name: str) -> str | None:
+    return shutil.which(name, path=SEARCH_PATH)
+
+
 def require(program: str) -> str:
-    if (path := shutil.which(program, path=SEARCH_PATH)) is None:
+    if (path := find_program(program)) is None:
         raise MissingProgramError(program)
     return path
 
@@ -112,7 +116,9 @@ def pod_to_pod(plan: Plan, lab: Lab, contender: str) -> Route:
 def _haproxy(lab: Lab, listen: str, to: str, end: str) -> Command:
     """Mutual TLS for each connection, with the suite and group of the mesh and no resumption."""
     credentials = lab.authority.issue(f"{end}.test")
-    own, roots, config, openssl = (lab.directory / f"{end}.{x}" for x in ("pem", "ca", "cfg", "cnf"))
+    own, roots, config, openssl = (
+        lab.directory / f"{end}.{x}" for x in ("pem", "ca", "cfg", "cnf")
+    )
     own.write_text(credentials.key + "".join(credentials.chain))
     roots.write_text(credentials.roots)
     # HAProxy 2.6 cannot set a client's groups itself, and the system's choice may be dearer.

@@ -13,6 +13,7 @@ from pathlib import Path
 from bench import chart, machine
 from bench.plan import BARE, CULVERT, EPOLL, HAPROXY, PEER, RELAYS, MissingProgramError, Plan
 from bench.report import Report
+from bench.routes import find_program
 from bench.rows import GROUPS, ROWS
 from lab import LabError
 from lab.linux import gain_privileges
@@ -73,6 +74,9 @@ def _plan(parser: argparse.ArgumentParser, options: argparse.Namespace) -> Plan:
         parser.error("--rounds and --seconds must be positive")
     if not all("=" in setting for setting in options.env):
         parser.error("--env takes NAME=VALUE")
+    if HAPROXY not in options.without and not find_program("haproxy"):
+        print(f"{HAPROXY} is not installed, and takes no part", file=sys.stderr)
+        options.without.append(HAPROXY)
     if len(cpus := sorted(os.sched_getaffinity(0))) < 2:
         parser.error("the benchmarks need two cores")
     return Plan(

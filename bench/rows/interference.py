@@ -101,7 +101,12 @@ def _measure(title: str, disturbance: Disturbance, plan: Plan) -> Table:
             busy = load.run(plan, route)["p99_us"]
         finally:
             stop.set()
-        return {"busy": busy, "quiet": quiet, "rise": 100 * (busy / quiet - 1), "rate": rate.result()}
+        return {
+            "busy": busy,
+            "quiet": quiet,
+            "rise": 100 * (busy / quiet - 1),
+            "rate": rate.result(),
+        }
 
     measures = [
         Measure("busy", "p99 meanwhile, µs"),

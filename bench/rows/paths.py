@@ -50,8 +50,8 @@ def _over_long_link(plan: Plan, lab: Lab, contender: str) -> Route:
     wait_until(lambda: "far:" in _proc_net(lab.outer, "dev"), "the delay line's devices")
     lab.outer.namespace.ip(
         "link add bridge1 up type bridge mcast_snooping 0",
-        "link set near up master bridge0 txqueuelen 100000",
-        "link set far up master bridge1 txqueuelen 100000",
+        "link set near up master bridge0 txqueuelen 10000",
+        "link set far up master bridge1 txqueuelen 10000",
         f"link set {route.server.link} master bridge1",
     )
     return route

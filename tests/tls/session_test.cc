@@ -173,8 +173,8 @@ TEST_P(AgainstLibsslInTls13, FollowsKeyUpdatesAndAnswersRequestsOnceBeforeData) 
 }
 
 TEST_P(AgainstLibsslInTls13, StripsPadding) {
-  Connect();
   ASSERT_EQ(SSL_set_block_padding(theirs_.ssl(), 4096), 1);
+  Connect();
   const std::string text("ends in zeros\0\0", 15);
   theirs_.Send(text);
   const Wire wire = theirs_.Take();
