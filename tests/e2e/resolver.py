@@ -35,7 +35,9 @@ class Heard:
 class Resolver:
     """Answers from `zone`, over both protocols and both families, until the lab closes."""
 
-    def __init__(self, host: Host, zone: Mapping[str, Sequence[str]], truncates: bool = True) -> None:
+    def __init__(
+        self, host: Host, zone: Mapping[str, Sequence[str]], truncates: bool = True
+    ) -> None:
         self.heard: list[Heard] = []
         self._zone = zone
         self._truncates = truncates
@@ -66,7 +68,9 @@ class Resolver:
         response.flags |= dns.flags.AA
         ipv6 = question.rdtype == dns.rdatatype.AAAA
         if found := [ip for ip in self._zone.get(name, ()) if (":" in ip) == ipv6]:
-            response.answer = [dns.rrset.from_text(question.name, 60, "IN", question.rdtype, *found)]
+            response.answer = [
+                dns.rrset.from_text(question.name, 60, "IN", question.rdtype, *found)
+            ]
         else:
             response.set_rcode(dns.rcode.NOERROR if name in self._zone else dns.rcode.NXDOMAIN)
             response.authority = [dns.rrset.from_text(".", 60, "IN", "SOA", "ns. me. 1 2 3 4 60")]
@@ -84,7 +88,9 @@ def datagram_socket(host: Host, ip: str) -> socket.socket:
     return host.open_socket(socket.AF_INET6 if ":" in ip else socket.AF_INET, socket.SOCK_DGRAM)
 
 
-def exchange(client: Host, query: bytes, server: Address = DEFAULT_RESOLVER, tcp: bool = False) -> bytes:
+def exchange(
+    client: Host, query: bytes, server: Address = DEFAULT_RESOLVER, tcp: bool = False
+) -> bytes:
     """The reply, which must seem to come from `server`."""
     if tcp:
         with client.connect(server) as connection:

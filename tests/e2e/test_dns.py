@@ -5,8 +5,16 @@ import dns.message
 import pytest
 from common import both_families
 from resolver import (
-    DEFAULT_RESOLVER, MAX_MESSAGE_BYTES, PORT, Resolver, addresses_in, both_protocols,
-    datagram_socket, exchange, query_for, resolve,
+    DEFAULT_RESOLVER,
+    MAX_MESSAGE_BYTES,
+    PORT,
+    Resolver,
+    addresses_in,
+    both_protocols,
+    datagram_socket,
+    exchange,
+    query_for,
+    resolve,
 )
 
 from lab import Lab, Pod
@@ -63,7 +71,9 @@ def test_dig_and_the_c_library_work_unchanged(lab: Lab) -> None:
 @pytest.mark.culvert_only
 @both_protocols
 @both_families
-def test_an_unknown_name_goes_to_the_resolver_that_the_pod_addressed(lab: Lab, tcp: bool, ipv6: bool) -> None:
+def test_an_unknown_name_goes_to_the_resolver_that_the_pod_addressed(
+    lab: Lab, tcp: bool, ipv6: bool
+) -> None:
     dns_lab = TwoResolvers(lab)
     pod, private = dns_lab.pod, dns_lab.host.at(PORT, ipv6)
     for _ in range(2):  # The second round is served from the cache.
@@ -135,10 +145,13 @@ def test_a_listener_on_every_address_serves_redirected_ipv4(lab: Lab, wildcard: 
 
 @pytest.mark.culvert_only
 @pytest.mark.parametrize(
-    ("pod_resolver", "truncates"), [("true", True), ("true", False), ("false", True)],
+    ("pod_resolver", "truncates"),
+    [("true", True), ("true", False), ("false", True)],
     ids=["addressed", "addressed-careless", "own"],
 )
-def test_no_datagram_exceeds_what_the_client_can_take(lab: Lab, pod_resolver: str, truncates: bool) -> None:
+def test_no_datagram_exceeds_what_the_client_can_take(
+    lab: Lab, pod_resolver: str, truncates: bool
+) -> None:
     pod = lab.node("a", {"CULVERT_DNS_POD_RESOLVER": pod_resolver}).pod("client")
     Resolver(lab.outer, {"large.example": SIXTY}, truncates)
 
