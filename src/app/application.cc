@@ -41,7 +41,7 @@ Result<> Application::Start() {
   if (Result<> started = StartWorkers(); !started) return started;
   certificates_ = std::make_unique<Certificates>(thread_, *workers_);
   if (Result<> started = certificates_->Start(settings_.certificates); !started) return started;
-  pods_ = std::make_unique<Pods>(thread_, *workers_, settings_.pods);
+  pods_ = std::make_unique<Pods>(thread_, *workers_, certificates_->source(), settings_.pods);
   if (Result<> bound = pods_->Bind(); !bound) return bound;
   if (Result<> started = StartMeshSource(); !started) return started;
   AddMetrics();
@@ -50,9 +50,19 @@ Result<> Application::Start() {
 }
 
 Result<> Application::StartWorkers() {
-  auto workers = proxy::Workers::Start(settings_.proxy, registry_, [this](const SpiffeId& id) {
+  auto demand_certificate = [this](const SpiffeId& id) {
     thread_.Post([this, id] { certificates_->manager().Demand(id); });
-  });
+  };
+  proxy::Workers::DemandAddress demand_address;
+  if (settings_.mesh_source.on_demand && settings_.mesh_source.xds) {
+    demand_address = [this](const std::string& name, proxy::Workers::Done done) {
+      thread_.Post([this, name, done = std::move(done)]() mutable {
+        mesh_source_->client()->Demand(name, std::move(done));
+      });
+    };
+  }
+  auto workers = proxy::Workers::Start(settings_.proxy, registry_, demand_certificate,
+                                       std::move(demand_address));
   if (!workers) return std::unexpected(workers.error());
   workers_ = std::move(*workers);
   return {};

@@ -9,6 +9,7 @@
 #include "base/pinned.h"
 #include "control/channel.h"
 #include "identity/manager.h"
+#include "identity/revocation_watch.h"
 #include "mesh/store.h"
 #include "proxy/workers.h"
 #include "telemetry/registry.h"
@@ -27,13 +28,19 @@ class Certificates : Pinned {
   // Fetches ahead for workloads that have come to this node, and lets go for those that have left.
   void Follow(const mesh::Update& update);
   [[nodiscard]] identity::Manager& manager() const { return *manager_; }
+  [[nodiscard]] identity::Source& source() const { return *source_; }
 
  private:
+  [[nodiscard]] Result<> StartSource(const CertificateSettings& settings);
+  void OnRevocations(const std::shared_ptr<const tls::RevocationList>& list);
+
   ControlThread& thread_;
   proxy::Workers& workers_;
   std::unique_ptr<control::Channel> channel_;
   std::unique_ptr<identity::Source> source_;
   std::unique_ptr<identity::Manager> manager_;
+  std::unique_ptr<control::Pending> root_watch_;
+  std::unique_ptr<identity::RevocationWatch> revocations_;
 };
 
 }  // namespace culvert::app

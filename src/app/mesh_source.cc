@@ -34,8 +34,9 @@ Result<> MeshSource::Start(std::function<void()> on_sync) {
   auto channel = control::MakeGrpcChannel(thread_.io(), *settings_.xds);
   if (!channel) return FailWith("xDS", channel.error());
   channel_ = std::move(*channel);
-  client_ = std::make_unique<xds::Client>(thread_.scheduler(), *channel_, store_, settings_.node,
-                                          std::move(sync), RandomSeed());
+  client_ = std::make_unique<xds::Client>(
+      thread_.scheduler(), *channel_, store_, settings_.node, std::move(sync), RandomSeed(),
+      settings_.on_demand ? xds::Mode::kOnDemand : xds::Mode::kEverything);
   return {};
 }
 

@@ -32,7 +32,7 @@ class MeshSource : Pinned {
   [[nodiscard]] const mesh::Snapshot& snapshot() const { return *store_.snapshot(); }
   [[nodiscard]] bool synced() const { return synced_; }
   // Null without xDS.
-  [[nodiscard]] const xds::Client* client() const { return client_.get(); }
+  [[nodiscard]] xds::Client* client() const { return client_.get(); }
 
  private:
   [[nodiscard]] Result<> LoadLocal();

@@ -4,8 +4,13 @@
 
 namespace culvert::app {
 
-Pods::Pods(ControlThread& thread, proxy::Workers& workers, const PodSettings& settings)
-    : thread_(thread), workers_(workers), settings_(settings), roster_(*this, settings.mark) {}
+Pods::Pods(ControlThread& thread, proxy::Workers& workers, identity::Source& issuer,
+           const PodSettings& settings)
+    : thread_(thread),
+      workers_(workers),
+      issuer_(issuer),
+      settings_(settings),
+      roster_(*this, settings.mark) {}
 
 Result<> Pods::Bind() {
   inpod::ListenerOptions options = settings_.listeners;
@@ -58,11 +63,13 @@ Result<> Pods::Start(const inpod::PodPtr& pod) {
   if (resident_ && pod->uid() == resident_->uid()) return Fail("its uid is reserved");
   Result<inpod::Listeners> listeners = inpod::OpenListeners(*pod, settings_.listeners);
   if (!listeners) return std::unexpected(listeners.error());
+  issuer_.AddPod({pod->uid(), pod->ns(), pod->service_account()});
   workers_.AddPod(pod, std::move(*listeners));
   return {};
 }
 
 void Pods::Stop(const std::string& uid, Done done) {
+  issuer_.RemovePod(uid);
   workers_.RemovePod(uid, thread_.Posting(std::move(done)));
 }
 

@@ -9,6 +9,7 @@
 #include "app/control_thread.h"
 #include "app/settings.h"
 #include "base/error.h"
+#include "identity/source.h"
 #include "inpod/roster.h"
 #include "inpod/zds_client.h"
 #include "proxy/workers.h"
@@ -19,7 +20,8 @@ namespace culvert::app {
 class Pods final : private inpod::PodHost {
  public:
   // `settings` must outlive it.
-  Pods(ControlThread& thread, proxy::Workers& workers, const PodSettings& settings);
+  Pods(ControlThread& thread, proxy::Workers& workers, identity::Source& issuer,
+       const PodSettings& settings);
 
   // Checks our privileges and binds the ports of the process's own namespace.
   [[nodiscard]] Result<> Bind();
@@ -43,6 +45,7 @@ class Pods final : private inpod::PodHost {
 
   ControlThread& thread_;
   proxy::Workers& workers_;
+  identity::Source& issuer_;
   const PodSettings& settings_;
   inpod::PodPtr resident_;  // The one in the process's own namespace, if any.
   std::optional<inpod::Listeners> resident_listeners_;  // Until Serve().

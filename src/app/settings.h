@@ -11,6 +11,8 @@
 #include "base/log_filter.h"
 #include "control/channel_options.h"
 #include "identity/istio_ca.h"
+#include "identity/pem_files.h"
+#include "identity/spire.h"
 #include "inpod/listeners.h"
 #include "inpod/pod.h"
 #include "proxy/options.h"
@@ -40,9 +42,15 @@ struct MeshSourceSettings {
   std::optional<std::string> local_text;
 };
 
+enum class CertificateSource : std::uint8_t { kIstio, kFiles, kSpire };
+
 struct CertificateSettings {
+  CertificateSource source = CertificateSource::kIstio;
   control::ChannelOptions ca;
   identity::IstioCaOptions request;
+  identity::PemFiles files;
+  std::string spire_socket;
+  identity::SpireApi spire_api = identity::SpireApi::kDelegated;
   std::string crl_path;
 };
 

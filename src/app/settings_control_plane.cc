@@ -1,5 +1,7 @@
 // The settings of xDS, the local configuration and certificates.
 
+#include <algorithm>
+
 #include "app/settings_parts.h"
 #include "base/text.h"
 #include "tls/policy.h"
@@ -27,6 +29,8 @@ control::ChannelOptions ReadCommonChannel(Environment& env) {
   env.Read("CLUSTER_ID", channel.cluster_id);
   env.Read("ISTIO_META_CLUSTER_ID", channel.cluster_id);
   channel.tls_policy = ReadTlsPolicy(env);
+  env.Read("CULVERT_CONTROL_PING_INTERVAL", channel.ping_interval, std::chrono::seconds(1));
+  channel.ping_timeout = std::min(channel.ping_timeout, channel.ping_interval);
   return channel;
 }
 
@@ -78,6 +82,26 @@ void ReadLocalSource(Environment& env, MeshSourceSettings& source) {
   }
 }
 
+void ReadCertificateSource(Environment& env, CertificateSettings& settings) {
+  constexpr std::string_view kSource = "CULVERT_CERT_SOURCE";
+  settings.source =
+      static_cast<CertificateSource>(env.Choice(kSource, {"istio", "files", "spire"}).value_or(0));
+  // A path that would be ignored means that certificates come from elsewhere than was intended.
+  const auto read = [&](std::string_view name, std::string& path, CertificateSource source,
+                        std::string_view source_name) {
+    env.Read(name, path);
+    if (settings.source == source && path.empty()) {
+      env.Reject(kSource, fmt::format("it needs {}", name));
+    } else if (settings.source != source && !path.empty()) {
+      env.Reject(name, fmt::format("it needs {}={}", kSource, source_name));
+    }
+  };
+  read("CULVERT_CERT_CHAIN_PATH", settings.files.chain, CertificateSource::kFiles, "files");
+  read("CULVERT_CERT_KEY_PATH", settings.files.key, CertificateSource::kFiles, "files");
+  read("CULVERT_CERT_ROOTS_PATH", settings.files.roots, CertificateSource::kFiles, "files");
+  read("CULVERT_SPIRE_SOCKET", settings.spire_socket, CertificateSource::kSpire, "spire");
+}
+
 CertificateSettings ReadCertificates(Environment& env, control::ChannelOptions channel,
                                      bool dedicated) {
   ReadChannel(env, "CA", channel);
@@ -91,6 +115,8 @@ CertificateSettings ReadCertificates(Environment& env, control::ChannelOptions c
     env.Reject("FAKE_CA", "culvert has no built-in test CA");
   }
   CertificateSettings certificates{.ca = std::move(channel), .request = request};
+  ReadCertificateSource(env, certificates);
+  if (dedicated) certificates.spire_api = identity::SpireApi::kWorkload;
   env.Read("CRL_PATH", certificates.crl_path);
   return certificates;
 }

@@ -1,6 +1,7 @@
 // Notices when a file changes.
 #pragma once
 
+#include <chrono>
 #include <functional>
 #include <memory>
 #include <string>
@@ -9,6 +10,9 @@
 #include "control/scheduler.h"
 
 namespace culvert::control {
+
+// Long enough for a writer to finish, and for files that belong together to be replaced together.
+inline constexpr Duration kFileDebounce = std::chrono::seconds(1);
 
 // Calls `on_change` on `io`'s thread once the file at `path` has been written, replaced, created or
 // removed, and has then been left alone for `debounce`. Follows symbolic links, so it sees

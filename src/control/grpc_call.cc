@@ -145,7 +145,8 @@ class Exchange : public std::enable_shared_from_this<Exchange>, Pinned {
     if (over()) return;
     if (call_ != nullptr) {
       grpc_call_cancel(call_, nullptr);
-      connection_->Retire();  // It may be the connection that made the owner give up.
+      // It may be the network that made the owner give up.
+      if (context_.options.unix_socket.empty()) connection_->Retire();
     }
     Detach();
   }

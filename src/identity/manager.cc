@@ -84,7 +84,8 @@ void Manager::Forget(const SpiffeId& identity) {
   entry.forget_timer = scheduler_.After(kForgetGrace, [this, &entry] { Erase(entry); });
 }
 
-void Manager::RenewAll(Duration spread) {
+void Manager::RenewAll(Duration pace) {
+  const Duration spread = pace * std::ssize(entries_);
   for (const auto& [identity, entry] : entries_) {
     if (entry->fetch) {
       entry->outdated = true;
@@ -148,7 +149,8 @@ void Manager::Dequeue(Entry& entry) {
 
 void Manager::StartFetches() {
   for (std::list<Entry*>& queue : queues_) {
-    while (!queue.empty() && fetches_in_flight_ < kMaxConcurrentFetches) StartFetch(*queue.front());
+    while (!queue.empty() && fetches_in_flight_ < source_.max_concurrent_fetches())
+      StartFetch(*queue.front());
   }
 }
 

@@ -21,8 +21,6 @@
 
 namespace culvert::identity {
 
-// Spares the CA when a full node starts.
-inline constexpr std::size_t kMaxConcurrentFetches = 8;
 // For a fetch, and for the answer to a demand. A hung call must give up its slot.
 inline constexpr Duration kFetchDeadline = std::chrono::seconds(10);
 // How long a failure answers demands by itself, so that traffic cannot hammer the CA.
@@ -65,8 +63,8 @@ class Manager : Pinned {
   // The last such workload has gone. Takes effect after kForgetGrace.
   void Forget(const SpiffeId& identity);
 
-  // Renews every certificate within `spread`, as when the roots have changed.
-  void RenewAll(Duration spread);
+  // Renews every certificate, as when the roots have changed: on average one each `pace`.
+  void RenewAll(Duration pace);
   // Renews one now, if the identity is known.
   void Renew(const SpiffeId& identity);
 

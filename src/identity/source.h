@@ -1,8 +1,10 @@
 // Where certificates come from.
 #pragma once
 
+#include <cstddef>
 #include <functional>
 #include <memory>
+#include <string>
 #include <utility>
 
 #include "base/error.h"
@@ -15,6 +17,15 @@ namespace culvert::identity {
 
 using CredentialsResult = Result<std::shared_ptr<const tls::Credentials>>;
 
+// Spares the CA when a full node starts.
+inline constexpr std::size_t kMaxConcurrentFetches = 8;
+
+struct LocalPod {
+  std::string uid;  // Kubernetes's.
+  std::string ns;
+  std::string service_account;
+};
+
 class Source : Pinned {
  public:
   using Done = std::move_only_function<void(CredentialsResult)>;
@@ -26,8 +37,12 @@ class Source : Pinned {
   // dates and checking the identity are the caller's business.
   [[nodiscard]] virtual Result<std::unique_ptr<control::Pending>> Fetch(const SpiffeId& identity,
                                                                         Done done) = 0;
+  [[nodiscard]] virtual std::size_t max_concurrent_fetches() const { return kMaxConcurrentFetches; }
   // The identity is no longer needed.
   virtual void Release(const SpiffeId& /*identity*/) {}
+  // The pods that this node serves, for an issuer that must be told whom a certificate is for.
+  virtual void AddPod(const LocalPod& /*pod*/) {}
+  virtual void RemovePod(const std::string& /*uid*/) {}
 
   // For a source that learns of new certificates by itself: `on_change` says that Fetch() has a
   // new answer for that identity or, if it is null, for any. It is never called from within a call.

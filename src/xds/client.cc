@@ -1,6 +1,8 @@
 #include "xds/client.h"
 
+#include <optional>
 #include <utility>
+#include <vector>
 
 #include "base/log.h"
 #include "base/text.h"
@@ -72,6 +74,8 @@ struct Client::Applying {
   Response response;
   Rejections rejections;
   std::unique_ptr<control::Pending> next_turn;
+  // Made meanwhile. What is held and what is subscribed to are settled only at the end.
+  std::vector<std::pair<std::string, Demands::Done>> demands;
 };
 
 Client::Client(control::Scheduler& scheduler, control::Channel& channel, mesh::Store& store,
@@ -95,8 +99,12 @@ Client::Client(control::Scheduler& scheduler, control::Channel& channel, mesh::S
 Client::~Client() = default;
 
 void Client::Demand(const std::string& name, std::move_only_function<void()> done) {
-  // While a response is in hand, what is held may not be published yet.
-  if (!demands_ || (addresses_->subscription.Holds(name) && !applying_)) return done();
+  if (!demands_) return done();
+  if (applying_) {
+    applying_->demands.emplace_back(name, std::move(done));
+    return;
+  }
+  if (addresses_->subscription.Holds(name)) return done();
   demands_->Add(name, std::move(done));
 }
 
@@ -140,14 +148,15 @@ void Client::OnResponse(control::Message message) {
 
 // Returns whether that was all of it.
 bool Client::ApplySome() {
-  auto& [feed, response, rejections, next_turn] = *applying_;
+  Feed& feed = applying_->feed;
+  Response& response = applying_->response;
   Demands* demands = &feed == addresses_.get() ? demands_.get() : nullptr;
   for (std::size_t count = 0; count < kResourcesPerTurn; ++count) {
     if (const std::optional<Resource> resource = response.NextResource()) {
       feed.stats.message_bytes += resource->body.value_or("").size();
       if (const Result<> applied = feed.subscription.Apply(*resource); !applied) {
         ++feed.stats.rejected_resources;
-        rejections.Add(resource->name, applied.error().message);
+        applying_->rejections.Add(resource->name, applied.error().message);
       }
       if (demands != nullptr)
         demands->OnResource(*resource, feed.subscription.Holds(resource->name));
@@ -188,10 +197,12 @@ void Client::FinishResponse() {
              response.type_url());
   Send({.type_url = response.type_url(), .nonce = response.nonce(), .error = error});
 
+  if (demands_) demands_->OnPublished();
+  for (auto& [name, done] : applied->demands) Demand(name, std::move(done));
+
   const bool was_large = response.size_bytes() >= control::kReleaseStepBytes;
   applied.reset();
   if (was_large) control::ReturnFreeMemory();
-  if (demands_) demands_->OnPublished();
   feed.answered = true;
   if (!stats_.connected && authorizations_->answered && (addresses_->answered || demands_)) {
     OnAnswered();

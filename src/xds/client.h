@@ -52,8 +52,9 @@ class Client : Pinned {
          Mode mode = Mode::kEverything);
   ~Client();
 
-  // Asks for "<network>/<ip>", a uid or "<namespace>/<hostname>". `done` follows once the answer
-  // has been published, or after kDemandDeadline; at once if there is nothing to ask.
+  // Asks for "<network>/<ip>", a uid or "<namespace>/<hostname>". `done` follows once the resource,
+  // or the news that there is none, has been published. Without a usable answer within
+  // kDemandDeadline it is dropped: the caller would take silence for "outside the mesh".
   void Demand(const std::string& name, std::move_only_function<void()> done);
 
   [[nodiscard]] const Stats& stats() const { return stats_; }

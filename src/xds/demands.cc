@@ -11,7 +11,7 @@ namespace culvert::xds {
 
 void Demands::Add(const std::string& name, Done done) {
   // A peer can choose the name, in its CONNECT request.
-  if (name.empty() || name == "*" || !CanEcho(name)) return done();
+  if (name.empty() || name == "*" || !CanEcho(name)) return;
   const auto [entry, is_new] = waiting_.try_emplace(name);
   entry->second.waiters.push_back(std::move(done));
   if (!is_new) return;
@@ -27,11 +27,11 @@ void Demands::Narrow(Request& first) const {
 }
 
 void Demands::OnResource(const Resource& resource, bool held) {
-  const bool by_name = Answer(resource.name);
+  const bool by_name = Answer(resource.name, held);
   if (by_name && !held) changes_.unsubscribe.emplace_back(resource.name);
   bool by_alias = false;
   for (const std::string_view alias : resource.aliases) {
-    if (!Answer(alias)) continue;
+    if (!Answer(alias, held)) continue;
     changes_.unsubscribe.emplace_back(alias);
     by_alias = true;
   }
@@ -39,7 +39,7 @@ void Demands::OnResource(const Resource& resource, bool held) {
 }
 
 void Demands::OnRemoval(std::string_view name, bool was_held) {
-  if (Answer(name) || was_held) changes_.unsubscribe.emplace_back(name);
+  if (Answer(name, /*usable=*/true) || was_held) changes_.unsubscribe.emplace_back(name);
 }
 
 void Demands::OnPublished() {
@@ -49,19 +49,18 @@ void Demands::OnPublished() {
   for (Done& done : std::exchange(answered_, {})) done();
 }
 
-bool Demands::Answer(std::string_view name) {
+bool Demands::Answer(std::string_view name, bool usable) {
   const auto found = waiting_.find(name);
   if (found == waiting_.end()) return false;
-  std::ranges::move(found->second.waiters, std::back_inserter(answered_));
+  if (usable) std::ranges::move(found->second.waiters, std::back_inserter(answered_));
   waiting_.erase(found);
   return true;
 }
 
 void Demands::Expire(const std::string& name) {
   log::Debug(log::kXds, "no answer for {} in time", name);
-  auto entry = waiting_.extract(name);
-  send_({.type_url = kAddressType, .unsubscribe = {entry.key()}});
-  for (Done& done : entry.mapped().waiters) done();
+  send_({.type_url = kAddressType, .unsubscribe = {name}});
+  waiting_.erase(name);
 }
 
 }  // namespace culvert::xds

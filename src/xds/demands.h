@@ -16,7 +16,7 @@
 
 namespace culvert::xds {
 
-// How long a connection waits for the server to describe its destination.
+// How long the server has to answer for a name, after which a new miss asks again.
 inline constexpr Duration kDemandDeadline = std::chrono::seconds(5);
 
 // We stay subscribed only to names that we hold. istiod ignores a repeated subscription, and does
@@ -45,7 +45,8 @@ class Demands : Pinned {
     std::unique_ptr<control::Pending> deadline;
   };
 
-  bool Answer(std::string_view name);
+  // Returns whether anyone was waiting.
+  bool Answer(std::string_view name, bool usable);
   void Expire(const std::string& name);
 
   control::Scheduler& scheduler_;

@@ -1,0 +1,42 @@
+// Follows the revocation lists at CRL_PATH.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "base/pinned.h"
+#include "control/file_watch.h"
+#include "tls/credentials.h"
+#include "tls/revocation.h"
+
+namespace culvert::identity {
+
+// A file that is missing or malformed, at the start or later, leaves the last good lists in force,
+// and is read again when it changes.
+class RevocationWatch : Pinned {
+ public:
+  using OnLoad = std::move_only_function<void(const std::shared_ptr<const tls::RevocationList>&)>;
+
+  // If the file is there, `on_load` is called before this returns.
+  RevocationWatch(boost::asio::io_context& io, std::string path, OnLoad on_load,
+                  Duration debounce = control::kFileDebounce);
+
+  // Whether the lists in force are those of the file as it is now.
+  [[nodiscard]] bool current() const { return current_; }
+
+ private:
+  void Load();
+
+  std::string path_;
+  OnLoad on_load_;
+  std::unique_ptr<control::Pending> watch_;
+  bool ever_loaded_ = false;
+  bool current_ = false;
+};
+
+// Fails, naming the certificate, if our own leaf or one of its intermediates is on the list.
+[[nodiscard]] Result<> CheckNotRevoked(const tls::Credentials& own,
+                                       const tls::RevocationList& list);
+
+}  // namespace culvert::identity
