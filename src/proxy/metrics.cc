@@ -51,7 +51,7 @@ Metrics::Metrics(telemetry::Registry& registry)
       directions_(
           registry.AddTable({"direction"}, kConnectHistogram.first + kConnectHistogram.width())),
       revocations_(registry.AddTable({"reporter"}, 1)),
-      retries_(registry.AddTable({}, 1)) {
+      retries_(registry.AddTable({"reason"}, 1)) {
   using telemetry::MetricType;
   registry.AddColumn({"culvert_connections_refused_total",
                       "Connections and tunnels that were not let through, by cause."},
@@ -78,8 +78,7 @@ WorkerMetrics::WorkerMetrics(Metrics& metrics)
       revocations_(metrics.revocations_),
       retries_(metrics.retries_),
       direction_series_{directions_.Open(std::array{DirectionLabel(Direction::kOutbound)}),
-                        directions_.Open(std::array{DirectionLabel(Direction::kInbound)})},
-      retry_series_(retries_.Open({})) {}
+                        directions_.Open(std::array{DirectionLabel(Direction::kInbound)})} {}
 
 void WorkerMetrics::Refused(Reason reason, Direction direction, const SocketAddress& source,
                             const SocketAddress& destination, std::string_view error,
@@ -105,6 +104,10 @@ void WorkerMetrics::TunnelOpened(Direction direction) {
 
 void WorkerMetrics::TunnelClosed(Direction direction) {
   Of(direction)[kTunnelsOpenColumn].Subtract();
+}
+
+void WorkerMetrics::EndpointRetried(Reason reason) {
+  retries_.Open(std::array{ToString(reason)})[0].Add();
 }
 
 void WorkerMetrics::PeerRevoked(Direction direction) {

@@ -65,7 +65,7 @@ class WorkerMetrics : Pinned {
   void TunnelOpened(Direction direction);
   void TunnelClosed(Direction direction);
   void PeerRevoked(Direction direction);
-  void EndpointRetried() { retry_series_[0].Add(); }
+  void EndpointRetried(Reason reason);
 
   [[nodiscard]] const std::deque<RefusalStatus>& latest_refusals() const { return latest_; }
 
@@ -79,7 +79,6 @@ class WorkerMetrics : Pinned {
   telemetry::CounterTable::Shard revocations_;
   telemetry::CounterTable::Shard retries_;
   std::array<telemetry::CounterTable::Series, 2> direction_series_;
-  telemetry::CounterTable::Series retry_series_;
   std::deque<RefusalStatus> latest_;
 };
 

@@ -247,7 +247,7 @@ bool Outbound::TryAnother(const Error& error) {
   }
   log::Info(log::kProxy, "endpoint {} of {} failed, trying another: {}", failed.next_hop,
             ends().destination, error.message);
-  worker.metrics.EndpointRetried();
+  worker.metrics.EndpointRetried(ReasonOf(error));
   Start(*source, *route);
   return true;
 }
