@@ -180,7 +180,7 @@ bool Store::RemovePolicy(std::string_view key) {
 }
 
 std::shared_ptr<const Snapshot> Store::Publish() {
-  if (published_revision_ != last_revision_) {
+  if (published_revision_ != last_revision_ && hold_.expired()) {
     published_revision_ = last_revision_;
     retired_.push_back(std::exchange(published_, std::make_shared<Snapshot>(*draft_)));
     LocalIdentities::Changes changes = identities_->TakeChanges();
@@ -190,8 +190,18 @@ std::shared_ptr<const Snapshot> Store::Publish() {
                         .identities_to_forget = std::move(changes.to_forget)};
     for (const Listener& listener : listeners_) listener(update);
   }
-  std::erase_if(retired_, [](const auto& snapshot) { return snapshot.use_count() == 1; });
+  FreeRetired();
   return published_;
+}
+
+void Store::FreeRetired() {
+  std::erase_if(retired_, [](const auto& snapshot) { return snapshot.use_count() == 1; });
+}
+
+std::shared_ptr<const void> Store::HoldBack() {
+  std::shared_ptr<const void> hold = hold_.lock();
+  if (!hold) hold_ = hold = std::make_shared<bool>();
+  return hold;
 }
 
 }  // namespace culvert::mesh

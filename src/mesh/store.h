@@ -53,8 +53,14 @@ class Store : Pinned {
   bool RemovePolicy(std::string_view key);   // "namespace/name"
 
   // Makes a new snapshot and tells the listeners, unless nothing has changed. Returns the latest.
-  // Also frees earlier snapshots that readers have let go of, so that no worker pays for that.
+  // Also calls FreeRetired().
   std::shared_ptr<const Snapshot> Publish();
+  // Frees earlier snapshots that readers have let go of, so that no worker pays for that.
+  void FreeRetired();
+
+  // For a change that takes several turns of the control thread. While the result lives, Publish()
+  // shows nothing new, so another source cannot expose half of it. Let go, then publish.
+  [[nodiscard]] std::shared_ptr<const void> HoldBack();
 
   // The last one published; an empty mesh at first.
   [[nodiscard]] const std::shared_ptr<const Snapshot>& snapshot() const { return published_; }
@@ -74,6 +80,7 @@ class Store : Pinned {
   std::uint64_t published_revision_ = 0;
   std::shared_ptr<const Snapshot> published_;
   std::vector<std::shared_ptr<const Snapshot>> retired_;
+  std::weak_ptr<const void> hold_;
   std::vector<Listener> listeners_;
 };
 

@@ -103,8 +103,17 @@ TEST_F(StoreTest, FreesASnapshotItselfOnceReadersLetGo) {
   store_.Publish();
   held.reset();
   EXPECT_FALSE(watched.expired());
-  store_.Publish();
+  store_.FreeRetired();
   EXPECT_TRUE(watched.expired());
+}
+
+TEST_F(StoreTest, PublishesNothingWhileAChangeIsHeldBack) {
+  auto hold = store_.HoldBack();
+  store_.Upsert(Pod("a", {}));
+  EXPECT_EQ(store_.Publish()->workload_count(), 0);
+  hold.reset();
+  EXPECT_EQ(store_.Publish()->workload_count(), 1);
+  EXPECT_EQ(updates_, 1);
 }
 
 TEST_F(StoreTest, LocalWorkloadNeedsThisNodeAndAllThreeNames) {
