@@ -1,18 +1,24 @@
 """The image's root filesystem under a container runtime, with the seccomp profile that we ship."""
 
+import json
 import shutil
+import ssl
 from pathlib import Path
 
 import pytest
-from common import connected_pair
+from common import ECHO_PORT, connected_pair, echoes
 
 from lab import Lab, apps, container
+from lab.capture import Capture
 from lab.cluster import Node
 from lab.proxy import ADMIN_PORT, Environment
+from lab.redirection import HBONE_PORT
 
 pytestmark = pytest.mark.needs("image")
 
 _SECCOMP_PROFILE = Path(__file__).resolve().parents[2] / "deploy/seccomp.json"
+# How a ServerHello's key_share for X25519MLKEM768 begins: type, length, group, key length.
+_POST_QUANTUM_KEY_SHARE = bytes.fromhex("0033 0464 11ec 0460")
 _NET_ADMIN, _NET_RAW, _SYS_ADMIN = 12, 13, 21
 
 
@@ -50,3 +56,49 @@ def test_the_image_carries_traffic_read_only_with_three_capabilities(
     with pytest.raises(OSError, match="Read-only"):
         (process / "root/etc/new").touch()
     assert [program.name for program in (root / "usr/bin").iterdir()] == ["culvert"]
+
+
+def test_the_post_quantum_policy_carries_traffic_and_refuses_a_classical_peer(
+    lab: Lab, root: Path
+) -> None:
+    # The lab's control plane has no ML-KEM either, so configuration and certificates are local.
+    pods = [lab.pod(name, publish=False, service_account="app", node=name) for name in "ab"]
+    workloads = [
+        {
+            "name": pod.name,
+            "namespace": "default",
+            "serviceAccount": "app",
+            "node": pod.name,
+            "protocol": "HBONE",
+            "workloadIps": [pod.ipv4],
+            "services": {},
+        }
+        for pod in pods
+    ]
+    credentials = lab.authority.issue(pods[0].identity)
+    (root / "etc/all.pem").write_text("".join([credentials.key, *credentials.chain]))
+    (root / "etc/roots.pem").write_text(credentials.roots)
+    env = {
+        "COMPLIANCE_POLICY": "pqc",
+        "XDS_ADDRESS": "",
+        "LOCAL_XDS": json.dumps({"workloads": workloads}),
+        "CULVERT_CERT_SOURCE": "files",
+        "CULVERT_CERT_CHAIN_PATH": "/etc/all.pem",
+        "CULVERT_CERT_KEY_PATH": "/etc/all.pem",
+        "CULVERT_CERT_ROOTS_PATH": "/etc/roots.pem",
+        "POD_NAME": None,
+    }
+    for pod in pods:
+        _node(lab, root, pod.name, env).enrol(pod)
+    client, server = pods
+    server.serve(ECHO_PORT)
+
+    with Capture(lab.outer) as wire:
+        assert echoes(client, server.at(ECHO_PORT))
+    assert wire.shows(_POST_QUANTUM_KEY_SHARE)
+
+    classical = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    classical.set_ecdh_curve("prime256v1")
+    classical.check_hostname = False
+    with pytest.raises(ssl.SSLError, match="HANDSHAKE_FAILURE"):
+        classical.wrap_socket(lab.host("peer").connect(server.at(HBONE_PORT)))

@@ -77,6 +77,8 @@ def test_traffic_goes_through_the_proxy_both_ways(lab: Lab, machine: Machine, ip
 
 def test_a_name_in_the_mesh_resolves(lab: Lab, machine: Machine) -> None:
     service = lab.service("shop", {80: ECHO_PORT})
+    # The lab's usual resolver shares the control plane's address, which is excluded.
+    (machine.host.etc / "resolv.conf").write_text(f"nameserver {lab.host('resolver').ipv4}\n")
     machine.install()
     machine.start_proxy()
     found = machine.host.run(["getent", "ahostsv4", "shop.default.svc.cluster.local"]).stdout
