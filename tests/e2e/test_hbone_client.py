@@ -17,12 +17,15 @@ pytestmark = pytest.mark.one_proxy
 
 
 class Outbound:
-    """A pod of the proxy's, and a workload that speaks HBONE by itself."""
+    """A pod of the proxy's, and a workload that speaks HBONE by itself.
+
+    Each of culvert's workers has a pool of its own, so tunnels are counted with one worker.
+    """
 
     def __init__(
         self, lab: Lab, env: Environment | None = None, handler: hbone.Handler = hbone.echo
     ) -> None:
-        self.node = lab.node("a", env)
+        self.node = lab.node("a", {"ZTUNNEL_WORKER_THREADS": "1", **(env or {})})
         self.client, self.peer = self.node.pod("client"), lab.pod("peer")
         self.server = hbone.HboneServer(self.peer, lab.authority.issue(self.peer.identity), handler)
 
@@ -129,13 +132,14 @@ def test_a_full_tunnel_is_joined_by_another(lab: Lab) -> None:
     assert all(map(apps.round_trip, held))
 
 
-def test_a_burst_on_a_cold_pool_shares_one_handshake(lab: Lab) -> None:
-    out = Outbound(lab)
+@pytest.mark.parametrize("workers", [1, 3])
+def test_a_burst_on_a_cold_pool_costs_each_worker_one_handshake(lab: Lab, workers: int) -> None:
+    out = Outbound(lab, {"ZTUNNEL_WORKER_THREADS": str(workers)})
 
     burst = [out.client.connect(out.peer.at(ECHO_PORT)) for _ in range(50)]
 
     assert all(map(apps.round_trip, burst))
-    assert out.streams_per_tunnel() == [50]
+    assert len(out.server.tunnels) <= workers
 
 
 def test_a_tunnel_that_got_goaway_finishes_its_streams_and_is_replaced(lab: Lab) -> None:
