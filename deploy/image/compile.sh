@@ -32,10 +32,10 @@ add_libraries() {
 
 if [[ $target == "$(dpkg --print-architecture)" ]]; then
   build release
-  cmake --install build --component program --prefix "$root/usr" --strip
+  cmake --install build --component program --prefix "$root/usr"
 else
   build "$target" -DCULVERT_BUILD_TESTS=OFF
-  cmake --install "build/$target" --component program --prefix "$root/usr" --strip
+  cmake --install "build/$target" --component program --prefix "$root/usr"
 fi
 
 mkdir -p "$root"/{etc,usr/lib/ssl,var/run,var/lib/dpkg/status.d,"$(dirname "$loader")"}

@@ -1,4 +1,4 @@
-# Prometheus alerts. They need no label beyond job and instance. Each has a section in
+# Prometheus alerts. They need no label beyond job and instance. Each has a row in
 # docs/troubleshooting.md. Test with: promtool test rules alerts_test.yaml
 groups:
   - name: culvert
@@ -36,6 +36,13 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} refused some of its configuration"
+
+      - alert: CulvertRevocationsStale
+        expr: culvert_crl_valid == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot read its revocation lists"
 
       - alert: CulvertPolicyMissing
         expr: culvert_missing_policies > 0

@@ -79,6 +79,18 @@ tests:
           - exp_labels: {severity: warning, instance: a}
             exp_annotations: {summary: "a refused some of its configuration"}
 
+  - name: revocation lists that stay unreadable
+    interval: 1m
+    input_series:
+      - {series: 'culvert_crl_valid{instance="a"}', values: 1x4 0x20}
+    alert_rule_test:
+      - {alertname: CulvertRevocationsStale, eval_time: 10m}
+      - alertname: CulvertRevocationsStale
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations: {summary: "a cannot read its revocation lists"}
+
   - name: a policy that stays missing
     interval: 1m
     input_series:
