@@ -20,6 +20,13 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_L
   list(APPEND CULVERT_WARNINGS -Wno-restrict)
 endif()
 
+# Each target is compiled as one unit. Most of the time goes into templates from library headers,
+# which are then read and instantiated once for a folder, not once for each file.
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
+if(CMAKE_UNITY_BUILD AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  add_compile_options(-Wno-subobject-linkage)  # It takes an included source file for a header.
+endif()
+
 add_compile_definitions(_GLIBCXX_ASSERTIONS)
 add_compile_options(-fstack-protector-strong -fstack-clash-protection -fno-omit-frame-pointer)
 add_link_options(LINKER:-z,relro LINKER:-z,now LINKER:--as-needed LINKER:--build-id)

@@ -1,0 +1,3 @@
+culvert_test(hbone
+  SOURCES headers_test.cc tunnel_test.cc
+  LIBRARIES culvert_hbone culvert_test_simulation)

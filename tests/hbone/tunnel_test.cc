@@ -1,0 +1,277 @@
+// A pool against our own server, on the simulated engine.
+#include <gtest/gtest.h>
+
+#include <cerrno>
+#include <list>
+
+#include "tests/support/sim_tunnels.h"
+#include "tls/revocation.h"
+
+namespace culvert::hbone {
+namespace {
+
+using namespace std::chrono_literals;
+using test::App;
+
+class TunnelTest : public testing::Test {
+ protected:
+  TunnelTest() {
+    tunnels_.on_request = [this](io::Handle<Stream> stream) {
+      last_opening_ = stream->opening();
+      stream->Accept("from=server");
+      servers_.emplace_back(std::move(stream));
+    };
+  }
+
+  App& Open() { return clients_.emplace_back(tunnels_.Open()); }
+
+  std::pair<App&, App&> Connect() {
+    App& client = Open();
+    world_.Run();
+    EXPECT_TRUE(client.opened) << client.error_text();
+    return {client, servers_.back()};
+  }
+
+  Tunnel& ServerTunnel() { return *tunnels_.servers.back().tunnel; }
+
+  test::World world_;
+  test::Tunnels tunnels_{world_};
+  Stream::Opening last_opening_;
+  std::list<App> clients_;
+  std::list<App> servers_;
+};
+
+TEST_F(TunnelTest, ARequestArrivesWithItsHeadersAndTheClientsIdentity) {
+  const App client(tunnels_.Open({.authority = "[::1]:80",
+                                  .baggage = "a=b",
+                                  .forwarded = "for=x",
+                                  .forwarded_network = "east"}));
+  world_.Run();
+  ASSERT_TRUE(client.opened);
+  const Request& request = last_opening_.request;
+  EXPECT_EQ(request.method + request.authority + request.baggage + request.forwarded +
+                request.forwarded_network,
+            "CONNECT[::1]:80a=bfor=xeast");
+  EXPECT_EQ(*last_opening_.peer, test::Id("client"));
+}
+
+TEST_F(TunnelTest, EachDirectionEndsByItself) {
+  const auto [client, server] = Connect();
+  client.Read();
+  server.Read();
+  client.Write("question");
+  client.channel->Finish();
+  world_.Run(1h);
+  EXPECT_EQ(server.received, "question");
+  EXPECT_TRUE(server.ended && !client.ended);
+
+  const std::string answer = test::Pattern(3 * kMiB);
+  server.Write(answer);
+  server.channel->Finish();
+  world_.Run();
+  EXPECT_TRUE(client.received == answer);
+  EXPECT_TRUE(client.ended && !client.failure && server.channel->Finished());
+}
+
+TEST_F(TunnelTest, AnAbortArrivesAsAResetAfterTheBytesBeforeIt) {
+  const auto [client, server] = Connect();
+  client.Read();
+  server.Write("partial");
+  server.Abort();
+  world_.Run();
+  EXPECT_EQ(client.received, "partial");
+  EXPECT_EQ(client.error_code(), ECONNRESET);
+  EXPECT_FALSE(client.ended);
+}
+
+TEST_F(TunnelTest, APeerThatEndsAndLeavesIsACleanEndUntilSomethingIsWritten) {
+  const auto [client, server] = Connect();
+  client.Read();
+  server.Write("all");
+  server.channel->Finish();
+  world_.Run();
+  server.channel.reset();
+  world_.Run();
+  EXPECT_TRUE(client.ended && !client.failure);
+  client.Write("more");
+  world_.Run();
+  EXPECT_EQ(client.error_code(), EPIPE);
+}
+
+TEST_F(TunnelTest, ARefusalCarriesItsStatusAndLeavesTheTunnelUsable) {
+  const auto accept = tunnels_.on_request;
+  tunnels_.on_request = [](io::Handle<Stream> stream) { stream->Refuse(401, ""); };
+  const App& refused = Open();
+  world_.Run();
+  EXPECT_EQ(refused.error_text(), "http status: 401 Unauthorized");
+  EXPECT_EQ(ServerTunnel().session().stream_count(), 0U);
+  tunnels_.on_request = accept;
+  Connect();
+  EXPECT_EQ(tunnels_.wires.size(), 1U);
+}
+
+TEST_F(TunnelTest, OversizedHeadersCostOnlyTheirOwnStream) {
+  const auto accept = tunnels_.on_request;
+  tunnels_.on_request = [](io::Handle<Stream> stream) { stream->Accept(std::string(17000, 'x')); };
+  const App& refused = Open();
+  world_.Run();
+  EXPECT_EQ(refused.error_code(), EPROTO);
+  tunnels_.on_request = accept;
+  Connect();
+  EXPECT_EQ(tunnels_.wires.size(), 1U);
+}
+
+TEST_F(TunnelTest, StalledStreamsHoldOnlyTheirFirstWindowAndBlockNoNeighbour) {
+  tunnels_.server_context.settings.connection_window = 256 * kKiB;
+  for (int i = 0; i < 8; ++i) Connect().first.Write(test::Pattern(kMiB));
+  world_.Run(1h);
+  for (const App& client : clients_) EXPECT_EQ(client.channel->Backlog(), kMiB - (128 * kKiB));
+
+  const auto [client, server] = Connect();
+  server.Read();
+  client.Write("small");
+  world_.Run();
+  EXPECT_EQ(server.received, "small");
+}
+
+TEST_F(TunnelTest, AWindowGrowsWithinTheBudgetAndReturnsToIt) {
+  std::size_t& spare = tunnels_.server_context.spare_window_bytes;
+  spare = kMiB;
+  const auto [client, server] = Connect();
+  server.Read();
+  client.Write(test::Pattern(4 * kMiB));
+  world_.Run();
+  EXPECT_EQ(server.received.size(), 4 * kMiB);
+  EXPECT_EQ(spare, 128 * kKiB);
+  server.Abort();
+  EXPECT_EQ(spare, kMiB);
+}
+
+TEST_F(TunnelTest, ATrickleDoesNotGrowItsWindow) {
+  const auto [client, server] = Connect();
+  server.Read();
+  for (int i = 0; i < 32; ++i) {
+    client.Write(test::Pattern(16 * kKiB));
+    world_.Run(1s);
+  }
+  EXPECT_EQ(server.received.size(), 512 * kKiB);
+  EXPECT_EQ(tunnels_.server_context.spare_window_bytes, test::Tunnels::kBudget);
+}
+
+TEST_F(TunnelTest, TheWrongIdentityFailsEveryWaitingStream) {
+  tunnels_.key.accepted_identities = {test::Id("other")};
+  Open();
+  Open();
+  world_.Run(2s);
+  for (const App& client : clients_) EXPECT_EQ(client.error_code(), EACCES);
+  EXPECT_TRUE(servers_.empty());
+  EXPECT_EQ(tunnels_.open_tunnels, 0);
+}
+
+TEST_F(TunnelTest, ATimeoutSaysHowFarTheTunnelGot) {
+  const App& unanswered = Open();
+  world_.engine.EndOf(tunnels_.wires[0]).silent = true;
+  tunnels_.key.next_hop_instance = 1;
+  const App& stuck = Open();
+  world_.engine.EndOf(tunnels_.wires[1] + 1).silent = true;
+  world_.Run(10s);
+  EXPECT_EQ(unanswered.error_code(), ETIMEDOUT);
+  EXPECT_EQ(stuck.error_text(), "io error: timed out waiting for the TLS handshake");
+}
+
+TEST_F(TunnelTest, ASilentPeerIsFoundByPingAndUnansweredRequestsMayBeReplayed) {
+  const App& established = Connect().first;
+  world_.engine.EndOf(tunnels_.wires[0]).silent = true;
+  const App& unanswered = Open();
+  world_.Run(29s);
+  EXPECT_FALSE(established.failure);
+  world_.Run(1s);
+  EXPECT_EQ(established.error_code(), ECONNABORTED);
+  EXPECT_EQ(unanswered.error_code(), EAGAIN);
+}
+
+TEST_F(TunnelTest, AFullTunnelGetsASiblingAndIsUsedAgainOnceItHasRoom) {
+  tunnels_.client_context.settings.max_pooled_streams = 2;
+  for (int i = 0; i < 4; ++i) Connect();
+  EXPECT_EQ(tunnels_.wires.size(), 2U);
+  clients_.front().Abort();
+  world_.Run();
+  Connect();
+  EXPECT_EQ(tunnels_.wires.size(), 2U);
+}
+
+TEST_F(TunnelTest, RequestsBeyondThePeersLimitAreSentBackAtOnce) {
+  tunnels_.client_context.settings.max_pooled_streams = 1000;
+  for (std::size_t i = 0; i < Session::kMaxPeerStreams + 1; ++i) Open();
+  world_.Run();
+  EXPECT_EQ(servers_.size(), Session::kMaxPeerStreams);
+  EXPECT_EQ(clients_.back().error_code(), EAGAIN);
+  Connect();
+  EXPECT_EQ(tunnels_.wires.size(), 2U);
+}
+
+TEST_F(TunnelTest, AnIdleTunnelClosesOnlyAfterItsLastStream) {
+  const auto [client, server] = Connect();
+  world_.Run(1h);
+  EXPECT_EQ(tunnels_.open_tunnels, 1);
+  client.Abort();
+  world_.Run();
+  EXPECT_EQ(server.error_code(), ECONNRESET);
+  EXPECT_EQ(tunnels_.open_tunnels, 0);
+  EXPECT_FALSE(tunnels_.servers.front().tunnel || tunnels_.servers.front().failure);
+}
+
+TEST_F(TunnelTest, ARetiringServerStillTakesTheRequestThatWasOnItsWay) {
+  Connect();
+  ServerTunnel().Retire();
+  const App& in_flight = Open();
+  world_.Run();
+  EXPECT_TRUE(in_flight.opened);
+  Connect();
+  EXPECT_EQ(tunnels_.wires.size(), 2U);
+  clients_.clear();
+  world_.Run();
+  EXPECT_EQ(tunnels_.open_tunnels, 1);
+}
+
+TEST_F(TunnelTest, RevokingThePeerCutsALiveTunnel) {
+  const auto [client, server] = Connect();
+  const test::TunnelPki& pki = test::TunnelPki::Get();
+  tunnels_.server_context.revocations =
+      tls::RevocationList::Parse(pki.root.Revoke({pki.client->chain().front().pem})).value();
+  ServerTunnel().CheckRevocation();
+  world_.Run();
+  EXPECT_EQ(server.error_code(), EKEYREVOKED);
+  EXPECT_EQ(client.error_code(), ECONNABORTED);
+}
+
+TEST_F(TunnelTest, ANestedTunnelDeliversAnUploadThatOutlastsItsStream) {
+  const auto accept = tunnels_.on_request;
+  tunnels_.on_request = [&](io::Handle<Stream> outer) {
+    outer->Accept("");
+    tunnels_.servers.emplace_back(tunnels_, std::move(outer));
+  };
+  io::Handle<Stream> outer = tunnels_.Open();
+  App client(tunnels_.pool->Nest(tunnels_.key, {.authority = "db:5432"}, std::move(outer),
+                                 test::TunnelPki::Get().client));
+  tunnels_.on_request = [&, gateway = tunnels_.on_request](io::Handle<Stream> stream) {
+    (stream->opening().request.authority == "db:5432" ? accept : gateway)(std::move(stream));
+  };
+  world_.Run();
+  ASSERT_TRUE(client.opened) << client.error_text();
+  App& server = servers_.back();
+  server.channel->Finish();
+  server.Read();
+  client.Read();
+  const std::string upload = test::Pattern(2 * kMiB);
+  client.Write(upload);
+  client.channel->Finish();
+  while (!client.channel->Finished()) world_.loop.RunOnce();
+  client.channel.reset();
+  world_.Run();
+  EXPECT_TRUE(server.received == upload && server.ended);
+  EXPECT_EQ(tunnels_.open_tunnels, 1);
+}
+
+}  // namespace
+}  // namespace culvert::hbone

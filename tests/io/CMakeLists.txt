@@ -1,0 +1,1 @@
+culvert_test(io SOURCES engine_test.cc loop_test.cc LIBRARIES culvert_test_simulation)

@@ -1,0 +1,157 @@
+// Sockets on the two real engines, over loopback.
+#include <gtest/gtest.h>
+#include <netinet/in.h>
+#include <sys/socket.h>
+
+#include <cerrno>
+#include <list>
+#include <thread>
+
+#include "io/acceptor.h"
+#include "tests/support/sim_world.h"
+
+namespace culvert::io {
+namespace {
+
+using test::App;
+
+UniqueFd TcpSocket() { return UniqueFd(socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK, 0)); }
+
+SocketAddress BindToLoopback(int fd) {
+  RawSocketAddress raw = SocketAddress{IpAddress::Loopback(Family::kV4), 0}.ToRaw();
+  EXPECT_EQ(bind(fd, raw.get(), raw.length), 0);
+  EXPECT_EQ(getsockname(fd, raw.get(), &raw.length), 0);
+  return SocketAddress::FromRaw(raw).value_or(SocketAddress());
+}
+
+class EngineTest : public testing::TestWithParam<EngineKind> {
+ protected:
+  void SetUp() override {
+    Result<std::unique_ptr<Engine>> engine = MakeEngine(GetParam());
+    ASSERT_TRUE(engine) << engine.error().message;
+    loop_ = std::make_unique<Loop>(std::move(*engine));
+    UniqueFd listener = TcpSocket();
+    address_ = BindToLoopback(listener.get());
+    ASSERT_EQ(listen(listener.get(), SOMAXCONN), 0);
+    acceptor_ = std::make_unique<Acceptor>(
+        *loop_, std::move(listener), [this](UniqueFd socket, const SocketAddress& /*peer*/) {
+          servers_.emplace_back(Socket::Adopt(*loop_, std::move(socket)));
+        });
+  }
+
+  bool RunUntil(const std::function<bool()>& condition) {
+    bool late = false;
+    Timer patience(*loop_, [&late] { late = true; });
+    patience.Start(std::chrono::seconds(60));
+    while (!condition() && !late) loop_->RunOnce();
+    return !late;
+  }
+
+  std::pair<App&, App&> Connect() {
+    App& client = clients_.emplace_back(Socket::Dial(*loop_, TcpSocket(), address_));
+    EXPECT_TRUE(RunUntil([&] { return client.opened && servers_.size() == clients_.size(); }));
+    return {client, servers_.back()};
+  }
+
+  std::unique_ptr<Loop> loop_;
+  SocketAddress address_;
+  std::unique_ptr<Acceptor> acceptor_;
+  std::list<App> clients_;
+  std::list<App> servers_;
+};
+
+TEST_P(EngineTest, CarriesMoreThanTheKernelHoldsInBothDirections) {
+  const std::pair<App&, App&> ends = Connect();
+  const std::string up = test::Pattern(8 * kMiB, 1);
+  const std::string down = test::Pattern(8 * kMiB, 2);
+  ends.first.Write(up);
+  ends.second.Write(down);
+  for (App* app : {&ends.first, &ends.second}) {
+    app->channel->Finish();
+    app->Read();
+  }
+  ASSERT_TRUE(RunUntil([&] { return ends.first.ended && ends.second.ended; }));
+  EXPECT_TRUE(ends.second.received == up);
+  EXPECT_TRUE(ends.first.received == down);
+}
+
+TEST_P(EngineTest, ARefusedDialFailsWithItsCause) {
+  const UniqueFd not_listening = TcpSocket();
+  App client(Socket::Dial(*loop_, TcpSocket(), BindToLoopback(not_listening.get())));
+  ASSERT_TRUE(RunUntil([&] { return client.failure.has_value(); }));
+  EXPECT_EQ(client.error_code(), ECONNREFUSED);
+  EXPECT_FALSE(client.opened);
+}
+
+TEST_P(EngineTest, DroppingAnUnfinishedSocketIsAResetAfterItsBytes) {
+  const std::pair<App&, App&> ends = Connect();
+  App& server = ends.second;
+  ends.first.Write("last words");
+  ends.first.channel.reset();
+  server.Read();
+  ASSERT_TRUE(RunUntil([&] { return server.failure.has_value(); }));
+  EXPECT_EQ(server.received, "last words");
+  EXPECT_EQ(server.error_code(), ECONNRESET);
+  EXPECT_FALSE(server.ended);
+}
+
+TEST_P(EngineTest, AResetIsNoticedWhileReadingIsPaused) {
+  const std::pair<App&, App&> ends = Connect();
+  ends.second.channel->Pace(0, 0);
+  ends.first.Abort();
+  ASSERT_TRUE(RunUntil([&] { return ends.second.failure.has_value(); }));
+  EXPECT_EQ(ends.second.error_code(), ECONNRESET);
+}
+
+TEST_P(EngineTest, AResetIsNoticedAfterAHalfClose) {
+  const std::pair<App&, App&> ends = Connect();
+  ends.second.Read();
+  ends.first.channel->Finish();
+  ASSERT_TRUE(RunUntil([&] { return ends.second.ended; }));
+  ends.first.Abort();
+  ASSERT_TRUE(RunUntil([&] { return ends.second.failure.has_value(); }));
+  EXPECT_TRUE(IsReset(*ends.second.failure));
+}
+
+TEST_P(EngineTest, ReadsNoMoreThanWasAskedFor) {
+  const std::pair<App&, App&> ends = Connect();
+  ends.first.Write("headpayload");
+  ends.second.stalled = true;
+  ends.second.channel->Pace(4, 0);
+  ASSERT_TRUE(RunUntil([&] { return !ends.second.received.empty(); }));
+  EXPECT_EQ(ends.second.received, "head");
+}
+
+TEST_P(EngineTest, ServesMoreReadySocketsInOneTurnThanThereAreBuffers) {
+  for (int i = 0; i < 300; ++i) Connect().second.Read();
+  for (const App& client : clients_) client.Write("ping");
+  EXPECT_TRUE(RunUntil([&] {
+    return std::ranges::all_of(servers_, [](const App& app) { return app.received == "ping"; });
+  }));
+}
+
+TEST_P(EngineTest, ReleasesEveryDescriptorWithOperationsInFlight) {
+  const std::pair<App&, App&> ends = Connect();
+  ends.first.Write(test::Pattern(16 * kMiB));
+  ends.first.Read();
+  ASSERT_TRUE(RunUntil([&] { return ends.first.channel->Backlog() < 16 * kMiB; }));
+  clients_.clear();
+  servers_.clear();
+  acceptor_.reset();
+  EXPECT_TRUE(RunUntil([&] { return loop_->open_descriptors() == 0; }));
+}
+
+TEST_P(EngineTest, AnotherThreadsMessagesWakeTheLoopAndRunInOrder) {
+  std::vector<int> seen;
+  const std::jthread sender([&] {
+    for (int i = 0; i < 100; ++i) loop_->Post([&seen, i] { seen.push_back(i); });
+  });
+  ASSERT_TRUE(RunUntil([&] { return seen.size() == 100; }));
+  EXPECT_TRUE(std::ranges::is_sorted(seen));
+}
+
+INSTANTIATE_TEST_SUITE_P(, EngineTest, testing::Values(EngineKind::kIoUring, EngineKind::kEpoll),
+                         [](const auto& kind) { return std::string(EngineName(kind.param)); });
+
+}  // namespace
+}  // namespace culvert::io

@@ -1,0 +1,117 @@
+#include <gtest/gtest.h>
+
+#include <cerrno>
+
+#include "tests/proxy/owned_relay.h"
+#include "tests/support/sim_world.h"
+
+namespace culvert::proxy {
+namespace {
+
+using namespace std::chrono_literals;
+
+class RelayTest : public testing::Test {
+ protected:
+  void Start(bool propagate_resets = true) {
+    const auto [client, from_client] = world_.engine.MakeConnection();
+    const auto [to_server, server] = world_.engine.MakeConnection();
+    client_.Attach(world_.Adopt(client));
+    server_.Attach(world_.Adopt(server));
+    owner_.Start(world_.loop, world_.Adopt(from_client), world_.Adopt(to_server), propagate_resets);
+  }
+
+  // The server writes more than the client's socket holds, closes, and refuses a late byte.
+  std::string CloseServerWithReplyUndelivered() {
+    std::string reply = test::Pattern(150 * kKiB);
+    server_.Write(reply);
+    server_.channel->Finish();
+    world_.Run();
+    server_.channel.reset();
+    world_.Run();
+    client_.Write("late");
+    world_.Run();
+    return reply;
+  }
+
+  test::World world_;
+  OwnedRelay owner_;
+  test::App client_;
+  test::App server_;
+};
+
+TEST_F(RelayTest, LastsUntilBothDirectionsHaveEndedAndCountsEach) {
+  Start();
+  client_.Read();
+  server_.Read();
+  client_.Write("ask");
+  client_.channel->Finish();
+  world_.Run(1h);
+  EXPECT_TRUE(server_.ended && owner_.relay);
+  server_.Write("reply");
+  server_.channel->Finish();
+  world_.Run();
+  EXPECT_EQ(client_.received, "reply");
+  EXPECT_TRUE(client_.ended && !client_.failure && !owner_.relay && !owner_.failure);
+  EXPECT_EQ(std::pair(owner_.client_bytes, owner_.server_bytes), std::pair(3UL, 5UL));
+}
+
+TEST_F(RelayTest, StopsReadingForASlowReader) {
+  Start();
+  server_.Write(test::Pattern(4 * kMiB));
+  world_.Run(1h);
+  EXPECT_LT(owner_.server_bytes, 400 * kKiB);
+  client_.Read();
+  world_.Run();
+  EXPECT_EQ(client_.received.size(), 4 * kMiB);
+}
+
+TEST_F(RelayTest, PassesOnAReset) {
+  Start();
+  client_.Read();
+  server_.Abort();
+  world_.Run();
+  EXPECT_EQ(client_.error_code(), ECONNRESET);
+  EXPECT_FALSE(client_.ended);
+  EXPECT_TRUE(owner_.failure && owner_.failure->end == Relay::End::kServer);
+}
+
+TEST_F(RelayTest, TurnsAResetIntoAnEndWhenAskedTo) {
+  Start(/*propagate_resets=*/false);
+  client_.Read();
+  server_.Abort();
+  world_.Run();
+  EXPECT_TRUE(client_.ended && !client_.failure && !owner_.relay);
+}
+
+TEST_F(RelayTest, DeliversWhatPrecededACleanCloseHoweverLateItIsRead) {
+  Start();
+  const std::string reply = CloseServerWithReplyUndelivered();
+  world_.Run(1h);
+  client_.Read();
+  world_.Run(2s);
+  EXPECT_TRUE(client_.received == reply && client_.ended);
+  EXPECT_FALSE(owner_.relay);
+}
+
+TEST_F(RelayTest, GivesUpOnAWriterThatNeverReadsWhatIsLeft) {
+  Start();
+  CloseServerWithReplyUndelivered();
+  client_.Write("and more");
+  world_.Run(59s);
+  EXPECT_TRUE(owner_.relay);
+  world_.Run(3s);
+  EXPECT_FALSE(owner_.relay);
+}
+
+TEST_F(RelayTest, ResetsBothSidesWhenDestroyedEarly) {
+  Start();
+  client_.Read();
+  server_.Read();
+  owner_.relay.reset();
+  world_.Run();
+  EXPECT_EQ(client_.error_code(), ECONNRESET);
+  EXPECT_EQ(server_.error_code(), ECONNRESET);
+}
+
+}  // namespace
+}  // namespace culvert::proxy

@@ -1,0 +1,79 @@
+// A third engine, in memory: TCP connections and a clock that behave the same for the same seed.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <string>
+#include <utility>
+
+#include "base/random.h"
+#include "base/unique_fd.h"
+#include "io/engine.h"
+#include "io/loop.h"
+
+namespace culvert::test {
+
+// It cuts reads and writes short, reorders and delays completions, and lets a result beat its
+// cancellation.
+class SimEngine final : public io::Engine {
+ public:
+  // One end of a connection.
+  struct End {
+    std::string inbox;  // What has been acknowledged and not read.
+    std::size_t capacity = 64 * kKiB;
+    int connect_error = 0;
+    int error = 0;        // Reported once.
+    bool silent = false;  // Nothing gets through in either direction.
+    bool fin_received = false;
+    bool dead = false;
+    bool closed = false;
+    io::Descriptor* descriptor = nullptr;
+  };
+
+  explicit SimEngine(std::uint64_t seed) : random_(seed) {}
+
+  // The numbers are no real descriptors: give each to a socket.
+  [[nodiscard]] std::pair<int, int> MakeConnection();
+  [[nodiscard]] End& EndOf(int fd) { return ends_.at(static_cast<std::size_t>(fd - kFirstFd)); }
+  // As a middlebox would: both ends get a reset.
+  void Break(int fd);
+  // Runs the loop until nothing is left to do before `duration` has passed.
+  void Run(io::Loop& loop, Duration duration);
+
+  void Connect(io::Descriptor& socket, const SocketAddress& peer) override;
+  void Receive(io::Descriptor& socket, std::size_t limit) override;
+  void Send(io::Descriptor& socket, const io::ByteQueue& queue) override;
+  void AwaitError(io::Descriptor& socket) override { Begin(socket, io::Op::kAwaitError); }
+  void AwaitReadable(io::Descriptor& socket) override { Begin(socket, io::Op::kAwaitReadable); }
+  void Cancel(io::Descriptor& socket) override { socket.notes().cancelled = true; }
+  void SendWhatFits(io::Descriptor& socket, io::ByteQueue& queue) override;
+  void ShutdownWrite(io::Descriptor& socket) override;
+  [[nodiscard]] io::SendProgress Progress(const io::Descriptor& socket) override;
+  void Close(io::Descriptor& socket, bool reset) override;
+  void Wait(std::optional<Duration> timeout) override;
+  void Dispatch() override;
+  void Wake() override { woken_ = true; }
+  [[nodiscard]] Instant Now() override { return now_; }
+  [[nodiscard]] WallTime WallNow() override;
+  [[nodiscard]] std::uint64_t Seed() override { return random_(); }
+
+ private:
+  static constexpr int kFirstFd = 1 << 24;
+
+  [[nodiscard]] End& PeerOf(int fd) { return EndOf(fd ^ 1); }
+  void Begin(io::Descriptor& socket, io::Op op);
+  [[nodiscard]] bool Ready(io::Descriptor& socket, io::Op op);
+  void Perform(io::Descriptor& socket, io::Op op);
+  [[nodiscard]] int Transmit(int fd, Bytes bytes);
+  [[nodiscard]] std::size_t Shorten(std::size_t size);
+
+  Random random_;
+  std::deque<End> ends_;
+  Instant now_{std::chrono::hours(1)};
+  Instant horizon_ = now_;
+  bool woken_ = false;
+  bool idle_ = false;
+};
+
+}  // namespace culvert::test

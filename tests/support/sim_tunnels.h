@@ -1,0 +1,77 @@
+// A pool and the servers of its tunnels, in a simulated world.
+#pragma once
+
+#include <functional>
+#include <list>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "hbone/pool.h"
+#include "tests/support/sim_world.h"
+#include "tests/support/test_pki.h"
+
+namespace culvert::test {
+
+struct TunnelPki {
+  static const TunnelPki& Get() {
+    static const TunnelPki kPki;
+    return kPki;
+  }
+
+  Authority root = Authority::Root();
+  hbone::Pool::Credentials client = root.MakeCredentials(Id("client"));
+  hbone::Pool::Credentials server = root.MakeCredentials(Id("server"));
+};
+
+class Tunnels final : public hbone::Pool::Observer {
+ public:
+  struct Server final : hbone::Tunnel::Owner {
+    Server(Tunnels& owner, io::Handle<io::Channel> transport) : tunnels(owner) {
+      tunnel.emplace(owner.server_context, *this, std::move(transport), TunnelPki::Get().server,
+                     tls::ServerRole{});
+    }
+    void OnRequest(io::Handle<hbone::Stream> stream) override {
+      tunnels.on_request(std::move(stream));
+    }
+    void OnClosed(const std::optional<Error>& error) override {
+      failure = error;
+      tunnel.reset();
+    }
+
+    Tunnels& tunnels;
+    std::optional<hbone::Tunnel> tunnel;
+    std::optional<Error> failure;
+  };
+
+  static constexpr std::size_t kBudget = 16 * kMiB;
+
+  explicit Tunnels(World& in) : world(in) { pool.emplace(client_context, *this); }
+  ~Tunnels() override { pool.reset(); }
+
+  // As the proxy does it: on a pooled tunnel, or else on a new one.
+  io::Handle<hbone::Stream> Open(hbone::Request request = {.authority = "10.0.0.2:80"}) {
+    if (io::Handle<hbone::Stream> stream = pool->TryOpen(key, request)) return stream;
+    const auto [near, far] = world.engine.MakeConnection();
+    wires.push_back(near);
+    servers.emplace_back(*this, world.Adopt(far));
+    return pool->Dial(key, std::move(request), world.Dial(near), TunnelPki::Get().client);
+  }
+
+  void OnTunnelDialled() override { ++open_tunnels; }
+  void OnTunnelGone(const SocketAddress& /*peer*/, const std::optional<Error>& /*why*/) override {
+    --open_tunnels;
+  }
+
+  World& world;
+  hbone::Context client_context{world.loop, {}, kBudget};
+  hbone::Context server_context{world.loop, {}, kBudget};
+  hbone::PoolKey key{.source_identity = Id("client"), .accepted_identities = {Id("server")}};
+  std::function<void(io::Handle<hbone::Stream>)> on_request;
+  std::vector<int> wires;  // The client's end of each tunnel's connection.
+  int open_tunnels = 0;
+  std::list<Server> servers;
+  std::optional<hbone::Pool> pool;
+};
+
+}  // namespace culvert::test
