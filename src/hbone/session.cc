@@ -220,6 +220,7 @@ void Session::ResizeWindow(Stream& stream, std::uint32_t size) {
 void Session::Abandon(Stream& stream, std::uint32_t http2_error) {
   if (stream.id_ != 0) {
     Check(nghttp2_submit_rst_stream(session_.get(), NGHTTP2_FLAG_NONE, stream.id_, http2_error));
+    host_.Schedule();
   }
   Detach(stream);
 }

@@ -112,7 +112,10 @@ TEST_F(TunnelTest, ARefusalCarriesItsStatusAndLeavesTheTunnelUsable) {
 
 TEST_F(TunnelTest, OversizedHeadersCostOnlyTheirOwnStream) {
   const auto accept = tunnels_.on_request;
-  tunnels_.on_request = [](io::Handle<Stream> stream) { stream->Accept(std::string(17000, 'x')); };
+  tunnels_.on_request = [this](io::Handle<Stream> stream) {
+    stream->Accept(std::string(17000, 'x'));
+    servers_.emplace_back(std::move(stream));
+  };
   const App& refused = Open();
   world_.Run();
   EXPECT_EQ(refused.error_code(), EPROTO);
