@@ -13,6 +13,8 @@ from lab.proxy import LogLine
 
 # For a timer that must not be what ends a wait: far longer than the lab's patience.
 NEVER = "10m"
+# A ping would flush out a frame that the proxy had forgotten to send.
+NO_PINGS = {"CULVERT_PING_INTERVAL": NEVER}
 
 BOTH_WAYS = (1, -1)  # Steps for slicing a pair of sockets.
 

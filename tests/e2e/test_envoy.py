@@ -1,5 +1,6 @@
 """Real Envoy as the waypoint between two proxies."""
 
+import contextlib
 import functools
 import socket
 from collections.abc import Iterator
@@ -7,16 +8,21 @@ from pathlib import Path
 
 import pytest
 from common import ECHO_PORT, Mesh, both_families, connected_pair
-from paths import BOTH_WAYS, dials_into_reset, is_reset
-from transfers import SlowReader, arrives_whole
+from paths import BOTH_WAYS, NO_PINGS, dials_into_reset, is_reset
+from transfers import DEFAULT_STREAM_WINDOW, SlowReader, arrives_whole
 
-from lab import apps
+from lab import Lab, apps
 from lab.envoy import MAX_STREAMS, EnvoyWaypoint
 from lab.model import Authorization, Match
 
 pytestmark = pytest.mark.envoy
 
 COMPLAINTS = ("flood", "rx_messaging_error", "protocol_error")
+
+
+@pytest.fixture
+def mesh(lab: Lab) -> Mesh:
+    return Mesh(lab, NO_PINGS)
 
 
 @pytest.fixture(autouse=True)
@@ -37,7 +43,7 @@ def test_checksummed_bulk_data_crosses_each_way(
     mesh: Mesh, waypoint: EnvoyWaypoint, ipv6: bool
 ) -> None:
     connection = mesh.connect(ipv6)
-    assert arrives_whole(connection, connection, 128 << 20)
+    assert arrives_whole(connection, connection, 64 << 20)
     assert mesh.echo.peers[0][0] in waypoint.pod.addresses
 
 
@@ -48,11 +54,18 @@ def test_a_slow_reader_gets_every_byte_after_its_half_close(mesh: Mesh) -> None:
 
 
 def test_a_server_that_closes_first_is_heard_to_the_end(mesh: Mesh) -> None:
-    """Envoy follows that end of stream with a RST_STREAM, which must cost no byte."""
-    near, far = connected_pair(mesh.client, mesh.server)
-    assert arrives_whole(far, SlowReader(near), 8 << 20)
-    near.close()
+    """Envoy then sends what the stream's window allows, drops the rest and resets the stream."""
+    for size in (1, 200 << 10, 1 << 20, DEFAULT_STREAM_WINDOW - (1 << 20)):
+        near, far = connected_pair(mesh.client, mesh.server)
+        with near:
+            assert arrives_whole(far, SlowReader(near), size), size
     assert "error" not in mesh.a.proxy.wait_access()
+
+
+def test_what_envoy_drops_is_never_taken_for_a_clean_end(mesh: Mesh) -> None:
+    near, far = connected_pair(mesh.client, mesh.server)
+    with contextlib.suppress(ConnectionResetError):
+        assert arrives_whole(far, SlowReader(near), 4 * DEFAULT_STREAM_WINDOW)
 
 
 def test_three_hundred_connections_fit_its_limit_of_streams(

@@ -7,7 +7,16 @@ import time
 import pytest
 from common import ECHO_PORT, Mesh, tunnel_to
 from h2.errors import ErrorCodes
-from paths import BOTH_WAYS, NEVER, Path, check_each, dials_into_reset, every_path, is_reset
+from paths import (
+    BOTH_WAYS,
+    NEVER,
+    NO_PINGS,
+    Path,
+    check_each,
+    dials_into_reset,
+    every_path,
+    is_reset,
+)
 from stand_ins import HbonePod
 from transfers import SlowReader, arrives_whole, fill
 
@@ -15,6 +24,11 @@ from lab import PATIENCE, Lab, apps, wait_until
 from lab.tunnel import Stream
 
 DELAYED_ACK_SECONDS = 0.04
+
+
+@pytest.fixture(autouse=True)
+def _no_pings(lab: Lab) -> None:
+    lab.env |= NO_PINGS
 
 
 def abort_in_mid_message(aborter: socket.socket, other: socket.socket) -> None:

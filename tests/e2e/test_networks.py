@@ -5,7 +5,7 @@ import socket
 
 import pytest
 from common import ECHO_PORT, echoes, greeting
-from paths import is_reset
+from paths import NO_PINGS, is_reset
 from stand_ins import HbonePod, plain_pod
 
 from lab import PATIENCE, Lab, apps, hbone
@@ -47,6 +47,7 @@ class TwoNetworks:
 
 @pytest.fixture
 def networks(lab: Lab) -> TwoNetworks:
+    lab.env |= NO_PINGS
     return TwoNetworks(lab)
 
 

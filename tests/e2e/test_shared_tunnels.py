@@ -44,7 +44,7 @@ def test_a_sender_gets_only_a_little_ahead_of_a_slow_reader(mesh: Mesh) -> None:
 
     for _ in range(6):
         ahead += fill(*(far for _, far in pairs))
-        assert max(ahead.values(), default=0) < 1.5 * (1 << 20)
+        assert max(ahead.values(), default=0) < 1.5 * (1 << 20), sockets(mesh.server)
         for near, far in pairs:
             ahead[far] -= len(apps.read_exactly(near, min(ahead[far], 50_000)))
 

@@ -8,6 +8,7 @@ import struct
 import pytest
 from common import ECHO_PORT, Mesh, echoes, greeting, tunnel_to
 from stand_ins import HbonePod, answers, plain_pod
+from transfers import DEFAULT_STREAM_WINDOW
 
 from lab import Lab, Pod, apps, hbone
 from lab.apps import Address
@@ -21,7 +22,7 @@ from lab.model import (
     WeightedWaypoint,
 )
 from lab.redirection import HBONE_PORT
-from lab.tunnel import Tunnel
+from lab.tunnel import Stream, Tunnel
 
 SANDWICH_PORT = 15088
 PROXY_SIGNATURE = b"\r\n\r\n\x00\r\nQUIT\n"
@@ -133,6 +134,21 @@ def test_an_impostor_at_the_waypoints_address_gets_no_request(lab: Lab) -> None:
 
     assert not echoes(client, service.at(80))
     assert (impostor.streams, echo.peers) == ([], [])
+
+
+@pytest.mark.one_proxy
+def test_a_waypoint_may_send_a_whole_window_unasked(lab: Lab) -> None:
+    """When its server closes, Envoy drops whatever the stream's window has no room for."""
+    client, waypoint = lab.node("a").pod("client"), HbonePod(lab, "waypoint", Stream.respond)
+    service = lab.service("web", {80: ECHO_PORT}, waypoint=waypoint.gateway)
+
+    with client.connect(service.at(80)) as connection:
+        connection.sendall(b"request")
+        stream = waypoint.server.wait_stream()
+        stream.tunnel.wait_for(lambda: stream.unread)
+        window = stream.tunnel.act(lambda session: session.local_flow_control_window(stream.id))
+
+    assert window >= DEFAULT_STREAM_WINDOW
 
 
 def test_a_sandwiched_waypoint_receives_plain_tcp_and_dials_on(mesh: Mesh) -> None:

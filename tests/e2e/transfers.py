@@ -7,6 +7,8 @@ import socket
 
 from lab import PATIENCE, apps
 
+DEFAULT_STREAM_WINDOW = 4 << 20
+
 # How long a socket must stay unwritable to count as blocked. Under load that may be said too soon,
 # which makes a scenario gentler but never fails it.
 _BLOCKED_MILLISECONDS = 200
