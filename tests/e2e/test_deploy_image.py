@@ -1,4 +1,4 @@
-"""The image's root filesystem under a container runtime, with the seccomp profile that we ship."""
+"""The image's root filesystem as the chart confines it, with the seccomp profile that we ship."""
 
 import json
 import shutil
@@ -19,12 +19,11 @@ pytestmark = pytest.mark.needs("image")
 _SECCOMP_PROFILE = Path(__file__).resolve().parents[2] / "deploy/seccomp.json"
 # How a ServerHello's key_share for X25519MLKEM768 begins: type, length, group, key length.
 _POST_QUANTUM_KEY_SHARE = bytes.fromhex("0033 0464 11ec 0460")
-_NET_ADMIN, _NET_RAW, _SYS_ADMIN = 12, 13, 21
 
 
 @pytest.fixture
 def root(peers: dict[str, Path], tmp_path: Path) -> Path:
-    """A copy, since the runtime adds mount points."""
+    """A copy, since mount points are added to it."""
     return Path(shutil.copytree(peers["image"], tmp_path / "root", symlinks=True))
 
 
@@ -46,12 +45,14 @@ def test_the_image_carries_traffic_read_only_with_three_capabilities(
     far.close()
     b.proxy.wait_access(src_identity=client.identity, dst_identity=server.identity)
     assert b.proxy.metrics().total("culvert_io_engine", engine=engine) == 1
-    assert b.proxy.http(ADMIN_PORT, "/config_dump")[0] == 200
+    for page in ("/config_dump", "/status", "/debug/pprof/profile?seconds=1"):
+        with b.proxy.host.connect(("127.0.0.1", ADMIN_PORT)) as admin:
+            admin.sendall(f"GET {page} HTTP/1.0\r\n\r\n".encode())
+            assert apps.read_to_end(admin).split()[1] == b"200"
 
-    runtime = b.proxy.pid
-    process = Path("/proc", Path(f"/proc/{runtime}/task/{runtime}/children").read_text().strip())
+    process = Path(f"/proc/{b.proxy.pid}")
     status = dict(line.split(":", 1) for line in (process / "status").read_text().splitlines())
-    assert int(status["CapBnd"], 16) == 1 << _NET_ADMIN | 1 << _NET_RAW | 1 << _SYS_ADMIN
+    assert int(status["CapPrm"], 16) == sum(1 << bit for bit in container.CAPABILITIES.values())
     assert status["Seccomp"].strip() == "2"
     with pytest.raises(OSError, match="Read-only"):
         (process / "root/etc/new").touch()
