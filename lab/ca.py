@@ -28,6 +28,7 @@ class Issuance:
     backdate: float = pki.BACKDATE
     delay: float = 0.0  # Seconds.
     refuse: bool = False
+    raw: bytes | None = None  # The whole answer, in place of a certificate.
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,8 @@ class CaServer(RpcServer):
         time.sleep(plan.delay)
         if plan.refuse:
             context.abort(grpc.StatusCode.UNAUTHENTICATED, "the lab's CA refuses this identity")
+        if plan.raw is not None:
+            return plan.raw
         signer = plan.authority or self._authority
         lifetime = request.validity_duration if plan.lifetime is None else plan.lifetime
         chain = signer.sign(key, [plan.identity or identity], lifetime, plan.backdate)

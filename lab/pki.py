@@ -78,6 +78,18 @@ class Authority:
         chain = self.sign(key.public_key(), names, lifetime)
         return Credentials(pem.decode(), chain, roots or self.root)
 
+    def revoke(self, *certificates: str) -> str:
+        """A PEM revocation list."""
+        now = datetime.datetime.now(datetime.UTC)
+        builder = x509.CertificateRevocationListBuilder().issuer_name(self._name)
+        builder = builder.last_update(now).next_update(now + datetime.timedelta(seconds=DAY))
+        for pem in certificates:
+            serial = x509.load_pem_x509_certificate(pem.encode()).serial_number
+            entry = x509.RevokedCertificateBuilder().serial_number(serial).revocation_date(now)
+            builder = builder.add_revoked_certificate(entry.build())
+        signed = builder.sign(self._key, hashes.SHA256())
+        return str(signed.public_bytes(serialization.Encoding.PEM).decode())
+
     def _finish(self, builder: x509.CertificateBuilder) -> str:
         issuer = x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key())
         builder = builder.issuer_name(self._name).add_extension(issuer, critical=False)

@@ -8,6 +8,11 @@
 
 #include "base/check.h"
 
+// jemalloc's. Weak, so that it is null in a program with another allocator.
+// NOLINTNEXTLINE(readability-identifier-naming)
+extern "C" [[gnu::weak]] int mallctl(const char* name, void* old_value, std::size_t* old_size,
+                                     void* new_value, std::size_t new_size);
+
 namespace culvert::control {
 
 Message::Message(std::size_t capacity)
@@ -34,6 +39,12 @@ void Message::Discard(std::size_t count) {
   discarded_ = count - (length % page);
 }
 
-void ReturnFreeMemory() { ::malloc_trim(0); }
+void ReturnFreeMemory() {
+  if (mallctl == nullptr) {
+    ::malloc_trim(0);
+  } else {
+    mallctl("arena.4096.purge", nullptr, nullptr, nullptr, 0);  // 4096 stands for all arenas.
+  }
+}
 
 }  // namespace culvert::control

@@ -72,6 +72,7 @@ struct Client::Feed {
 struct Client::Applying {
   Feed& feed;
   Response response;
+  std::shared_ptr<const void> hold_back;  // Keeps others from publishing half of it.
   Rejections rejections;
   std::unique_ptr<control::Pending> next_turn;
   // Made meanwhile. What is held and what is subscribed to are settled only at the end.
@@ -140,7 +141,7 @@ void Client::OnResponse(control::Message message) {
   }
   Feed& feed = type == kAddressType ? *addresses_ : *authorizations_;
   ++feed.stats.messages;
-  applying_ = std::make_unique<Applying>(Applying{feed, *std::move(response)});
+  applying_ = std::make_unique<Applying>(Applying{feed, *std::move(response), store_.HoldBack()});
   if (ApplySome()) return FinishResponse();
   call_->Pause();
   ApplyRestLater();
@@ -189,6 +190,7 @@ void Client::FinishResponse() {
       feed.subscription.RemoveDoubted();
     }
   }
+  applied->hold_back.reset();
   store_.Publish();
 
   const std::optional<std::string> error = applied->rejections.Text();
@@ -229,7 +231,7 @@ void Client::OnAnswered() {
 }
 
 void Client::OnEnd(const control::CallEnd& end) {
-  // Half a response must never be published, and the next one would publish it.
+  // The store cannot undo half a response, so the rest must follow.
   if (applying_) {
     while (!ApplySome()) {
     }

@@ -1,1 +1,5 @@
-include(local.cmake)
+culvert_test(xds
+  SOURCES client_test.cc resources_test.cc
+  LIBRARIES culvert_xds culvert_proto_authorization culvert_proto_discovery)
+
+include(${CMAKE_CURRENT_SOURCE_DIR}/local.cmake OPTIONAL)

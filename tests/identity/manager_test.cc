@@ -1,0 +1,237 @@
+#include "identity/manager.h"
+
+#include <gtest/gtest.h>
+
+#include <deque>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "base/log_filter.h"
+#include "tests/control/fakes.h"
+#include "tests/support/test_pki.h"
+
+namespace culvert::identity {
+namespace {
+
+using namespace std::chrono_literals;
+using test::Id;
+using Events = std::vector<std::string>;
+
+class ScriptedSource final : public Source {
+ public:
+  struct Request {
+    SpiffeId identity;
+    Done done;
+    bool open = true;
+  };
+
+  Result<std::unique_ptr<control::Pending>> Fetch(const SpiffeId& identity, Done done) override {
+    if (fails_at_once) return Fail("no key");
+    return std::make_unique<Handle>(requests.emplace_back(identity, std::move(done)));
+  }
+  void Release(const SpiffeId& identity) override { released.push_back(identity); }
+  using Source::Changed;
+
+  std::deque<Request> requests;
+  std::vector<SpiffeId> released;
+  bool fails_at_once = false;
+
+ private:
+  struct Handle final : control::Pending {
+    explicit Handle(Request& asked) : request(asked) {}
+    ~Handle() override { request.open = false; }
+    Request& request;
+  };
+};
+
+class ManagerTest : public testing::Test {
+ protected:
+  ManagerTest() { log::SetFilter(log::Filter(log::Level::kOff)); }
+
+  std::shared_ptr<const tls::Credentials> Certificate(const SpiffeId& id, Duration life) {
+    test::CertificateSpec spec = test::SpecFor(id);
+    spec.not_before = clock_.WallNow() - 2min;
+    spec.not_after = ceil<std::chrono::seconds>(clock_.WallNow() + life);
+    return authority_.MakeCredentials(spec);
+  }
+  // Each answers the newest request.
+  void Issue(Duration life = 24h) { Answer(Certificate(source_.requests.back().identity, life)); }
+  void Refuse() { Answer(Fail("refused")); }
+  void Answer(CredentialsResult result) { source_.requests.back().done(std::move(result)); }
+
+  Duration AwaitRequest() {
+    const std::size_t before = source_.requests.size();
+    return clock_.AdvanceUntil([&] { return source_.requests.size() > before; });
+  }
+  Events TakeEvents() { return std::exchange(events_, {}); }
+
+  const SpiffeId a_ = Id("a");
+  test::Authority authority_ = test::Authority::Root();
+  test::FakeScheduler clock_;
+  ScriptedSource source_;
+  Events events_;
+  Manager manager_{clock_,
+                   source_,
+                   {.on_update =
+                        [this](const SpiffeId&, const CredentialsResult& result) {
+                          events_.push_back(result ? "valid" : result.error().message);
+                        },
+                    .on_forget = [this](const SpiffeId&) { events_.emplace_back("forgotten"); }},
+                   /*seed=*/1};
+};
+
+TEST_F(ManagerTest, DemandsShareOneFetchAndWaitForIt) {
+  manager_.Prefetch(a_);
+  manager_.Demand(a_);
+  manager_.Demand(a_);
+  clock_.Advance(3s);
+  EXPECT_FALSE(manager_.Certificates().at(0).state);
+  EXPECT_EQ(TakeEvents(), Events{});
+  Issue();
+  EXPECT_EQ(TakeEvents(), Events{"valid"});
+  manager_.Demand(a_);
+  EXPECT_EQ(TakeEvents(), Events{"valid"});
+  EXPECT_EQ(source_.requests.size(), 1);
+}
+
+TEST_F(ManagerTest, RenewsAt40To60PercentOfTheLifeLeftOnReceipt) {
+  manager_.Prefetch(a_);
+  std::set<Duration> waits;
+  for (const Duration life : {10s, 10s, 10s, 10s, 120s, 120s, 86400s}) {
+    const auto certificate = Certificate(a_, life);
+    const Duration left = certificate->not_after() - clock_.WallNow();
+    Answer(certificate);
+    const Duration wait = *waits.insert(AwaitRequest()).first;
+    EXPECT_GE(wait + 1ms, left * 4 / 10);
+    EXPECT_LE(wait, left * 6 / 10);
+  }
+  EXPECT_EQ(waits.size(), 7);
+}
+
+TEST_F(ManagerTest, KeepsTheOldCertificateAndCatchesAnIssuerThatReturnsJustInTime) {
+  manager_.Prefetch(a_);
+  Issue(120s);
+  const WallTime back_at = clock_.WallNow() + 118s;
+  std::vector<Duration> waits;
+  for (AwaitRequest(); clock_.WallNow() < back_at; waits.push_back(AwaitRequest())) Refuse();
+  EXPECT_LT(clock_.WallNow(), back_at + 1s);
+  EXPECT_GT(waits.at(2), waits.at(0) * 2);
+  EXPECT_LT(waits.size(), 25);
+  EXPECT_EQ(manager_.stats().renewals_failed, waits.size());
+  Issue();
+  EXPECT_EQ(TakeEvents(), (Events{"valid", "valid"}));
+}
+
+TEST_F(ManagerTest, AFailureAnswersDemandsBrieflyAndThenADemandCutsTheBackoffShort) {
+  manager_.Prefetch(a_);
+  for (int i = 0; i < 10; ++i) {
+    Refuse();
+    EXPECT_LE(AwaitRequest(), 180s);
+  }
+  Refuse();
+  TakeEvents();
+  manager_.Demand(a_);
+  EXPECT_EQ(TakeEvents(), Events{"refused"});
+  clock_.Advance(kFailureHold);
+  EXPECT_FALSE(source_.requests.back().open);
+  manager_.Demand(a_);
+  ASSERT_TRUE(source_.requests.back().open);
+  Issue();
+  EXPECT_EQ(TakeEvents(), Events{"valid"});
+}
+
+TEST_F(ManagerTest, AStepOfTheWallClockStartsARenewalAndWithholdsTheExpiredCertificate) {
+  manager_.Prefetch(a_);
+  Issue(1h);
+  clock_.StepWallClock(2h);
+  EXPECT_LE(AwaitRequest(), kWallClockCheck);
+  TakeEvents();
+  manager_.Demand(a_);
+  EXPECT_EQ(TakeEvents(), Events{});
+  Issue(100s);
+  const Duration wait = AwaitRequest();
+  EXPECT_TRUE(wait >= 40s && wait <= 61s);
+}
+
+TEST_F(ManagerTest, LimitsCallsAndServesWaitingConnectionsFirst) {
+  for (int i = 0; i < 20; ++i) manager_.Prefetch(Id(std::to_string(i)));
+  manager_.Demand(Id("19"));
+  ASSERT_EQ(source_.requests.size(), kMaxConcurrentFetches);
+  Issue();
+  EXPECT_EQ(source_.requests.back().identity, Id("19"));
+  Issue();
+  EXPECT_EQ(source_.requests.back().identity, Id("8"));
+}
+
+TEST_F(ManagerTest, HungCallsGiveUpTheirSlots) {
+  for (std::size_t i = 0; i <= kMaxConcurrentFetches; ++i) manager_.Prefetch(Id(std::to_string(i)));
+  EXPECT_EQ(AwaitRequest(), kFetchDeadline);
+  EXPECT_FALSE(source_.requests.front().open);
+  EXPECT_EQ(TakeEvents().at(0), "the certificate's issuer did not answer in time");
+}
+
+TEST_F(ManagerTest, ADemandThatIsStuckInTheQueueIsAnsweredByTheDeadline) {
+  for (std::size_t i = 0; i < 3 * kMaxConcurrentFetches; ++i)
+    manager_.Demand(Id(std::to_string(i)));
+  clock_.Advance(kFetchDeadline);
+  EXPECT_GE(TakeEvents().size(), 3 * kMaxConcurrentFetches);
+}
+
+TEST_F(ManagerTest, RefusesACertificateThatIsExpiredOrForAnother) {
+  manager_.Demand(a_);
+  Issue(-1s);
+  AwaitRequest();
+  Answer(Certificate(Id("b"), 1h));
+  EXPECT_EQ(TakeEvents(),
+            (Events{"the certificate has expired", "the certificate is for " + Id("b").uri()}));
+}
+
+TEST_F(ManagerTest, RetriesASourceThatFailsAtOnce) {
+  source_.fails_at_once = true;
+  manager_.Demand(a_);
+  EXPECT_EQ(TakeEvents(), Events{"no key"});
+  source_.fails_at_once = false;
+  EXPECT_LE(AwaitRequest(), 1200ms);
+}
+
+TEST_F(ManagerTest, ACertificateOutlivesAPodsRestartButNotItsDeparture) {
+  manager_.Prefetch(a_);
+  Issue();
+  manager_.Forget(a_);
+  clock_.Advance(kForgetGrace - 1s);
+  manager_.Prefetch(a_);
+  clock_.Advance(2 * kForgetGrace);
+  EXPECT_EQ(source_.requests.size(), 1);
+
+  manager_.Forget(a_);
+  clock_.Advance(kForgetGrace);
+  EXPECT_EQ(TakeEvents(), (Events{"valid", "forgotten"}));
+  EXPECT_EQ(source_.released, std::vector{a_});
+  EXPECT_TRUE(manager_.Certificates().empty());
+  EXPECT_FALSE(clock_.RunNext(1000h));
+}
+
+TEST_F(ManagerTest, FetchesAgainIfTheSourceChangesDuringAFetch) {
+  manager_.Prefetch(a_);
+  source_.Changed(&a_);
+  const auto same = Certificate(a_, 1h);
+  Answer(same);
+  ASSERT_EQ(source_.requests.size(), 2);
+  Answer(same);
+  EXPECT_EQ(TakeEvents(), Events{"valid"});
+  EXPECT_EQ(manager_.stats().fetches_succeeded, 1);
+}
+
+TEST_F(ManagerTest, NewRootsRenewEveryCertificate) {
+  for (const char* name : {"a", "b", "c"}) {
+    manager_.Prefetch(Id(name));
+    Issue();
+  }
+  manager_.RenewAll(1s);
+  clock_.Advance(3s);
+  EXPECT_EQ(source_.requests.size(), 6);
+}
+
+}  // namespace
+}  // namespace culvert::identity
