@@ -36,6 +36,7 @@ bool ReceiveWindow::Grow(Context& context) {
 }
 
 void ReceiveWindow::Surrender(Context& context) {
+  if (widened_) return;
   const std::uint32_t initial = InitialSize(context.settings);
   context.spare_window_bytes += std::exchange(size_, initial) - initial;
 }

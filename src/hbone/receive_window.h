@@ -26,6 +26,11 @@ class ReceiveWindow {
   [[nodiscard]] std::uint32_t TakeCredit(std::size_t backlog);
   // Call it after taking credit. Whether size() has grown, at the cost of the context's budget.
   [[nodiscard]] bool Grow(Context& context);
+  // Goes straight to the largest size, outside the budget. Only for a window that has not grown.
+  void Widen(const Settings& settings) {
+    size_ = settings.max_stream_window;
+    widened_ = true;
+  }
   // Returns all growth to the budget.
   void Surrender(Context& context);
 
@@ -36,6 +41,7 @@ class ReceiveWindow {
   std::uint32_t size_;
   std::uint32_t uncredited_ = 0;
   std::uint32_t credited_in_round_ = 0;
+  bool widened_ = false;
 };
 
 }  // namespace culvert::hbone

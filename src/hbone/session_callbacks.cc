@@ -79,8 +79,19 @@ int Session::Callbacks::OnFrameSent(nghttp2_session* raw, const nghttp2_frame* f
                                             nghttp2_http2_strerror(frame->goaway.error_code),
                                             AsText(detail)));
   }
-  if (!EndsStream(*frame)) return 0;
-  if (Stream* stream = FindStream(raw, frame->hd.stream_id)) {
+  const bool is_request =
+      frame->hd.type == NGHTTP2_HEADERS && frame->headers.cat == NGHTTP2_HCAT_REQUEST;
+  if (!is_request && !EndsStream(*frame)) return 0;
+  Stream* stream = FindStream(raw, frame->hd.stream_id);
+  if (stream == nullptr) return 0;
+  if (is_request) {
+    // Only now does nghttp2 know the stream.
+    Session& session = SessionOf(self);
+    const std::uint32_t extra =
+        stream->window_.size() - ReceiveWindow::InitialSize(session.context_.settings);
+    session.Check(nghttp2_submit_window_update(raw, NGHTTP2_FLAG_NONE, stream->id_,
+                                               static_cast<std::int32_t>(extra)));
+  } else {
     stream->end_sent_ = true;
     stream->NoteWritable();
   }

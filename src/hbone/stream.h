@@ -42,6 +42,10 @@ class Stream final : public io::Channel,
   // the tunnel's TCP connection is still unanswered.
   [[nodiscard]] Error DescribeTimeout() const;
 
+  // Gives the peer the largest window from the start. Call it in the turn that opens the stream.
+  // When its server closes, Envoy sends what the window allows and drops the rest.
+  void WidenWindow() { window_.Widen(context_.settings); }
+
   // The two answers to a peer's request. After a refusal, drop the handle.
   void Accept(std::string_view baggage);
   void Refuse(std::uint16_t status, std::string_view proxy_status);

@@ -35,7 +35,7 @@ class Descriptor : public ListHook<Descriptor>, Pinned {
     bool registered : 1 = false;  // Known to epoll.
     bool drained : 1 = false;     // The last receive emptied the socket.
     bool full : 1 = false;        // The last send filled it, or it is still connecting.
-    bool unusual : 1 = false;     // A short receive no longer proves that it is empty.
+    bool unusual : 1 = false;     // Half-closed or the like, which muddles the kernel's hints.
     bool errored : 1 = false;
     bool bulk : 1 = false;  // The last receive was large.
     bool cancelled : 1 = false;

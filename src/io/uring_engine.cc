@@ -90,14 +90,17 @@ class UringEngine final : public KernelEngine {
   }
 
   void Send(Descriptor& socket, const ByteQueue& queue) override {
+    socket.notes().send_queue = &queue;
+    const int flags = MSG_NOSIGNAL | (socket.notes().unusual ? MSG_DONTWAIT : 0);
     io_uring_sqe& request = NextRequest();
     if (const Bytes front = queue.Front(); front.size() == queue.size()) {
-      io_uring_prep_send(&request, socket.fd(), front.data(), front.size(), MSG_NOSIGNAL);
+      io_uring_prep_send(&request, socket.fd(), front.data(), front.size(), flags);
     } else {
       Arguments& arguments = ArgumentsOf(request);
       const std::span<iovec> runs = queue.Gather(arguments.runs);
       arguments.message = {.msg_iov = runs.data(), .msg_iovlen = runs.size()};
-      io_uring_prep_sendmsg(&request, socket.fd(), &arguments.message, MSG_NOSIGNAL);
+      io_uring_prep_sendmsg(&request, socket.fd(), &arguments.message,
+                            static_cast<unsigned>(flags));
     }
     Begin(request, socket, Op::kSend);
   }
@@ -225,12 +228,14 @@ class UringEngine final : public KernelEngine {
     auto& descriptor = *reinterpret_cast<Descriptor*>(completion.tag & ~kOpMask);
     const auto op = static_cast<Op>(completion.tag & kOpMask);
     if (op == Op::kReceive) return HandleReceive(descriptor, completion);
+    if (op == Op::kSend) return HandleSend(descriptor, completion);
     if (op == Op::kAwaitError) return HandleErrorPoll(descriptor, completion);
     descriptor.Complete(op, completion.result);
   }
 
   void HandleReceive(Descriptor& socket, const Completion& completion) {
-    if (completion.result == -ENOBUFS) return ReceiveDirectly(socket);
+    if (completion.result == -ENOBUFS || completion.result == -EAGAIN)
+      return ReceiveDirectly(socket);
     if ((completion.flags & IORING_CQE_F_BUFFER) == 0) {
       return socket.Complete(Op::kReceive, completion.result);
     }
@@ -258,6 +263,29 @@ class UringEngine final : public KernelEngine {
   static void Deliver(Descriptor& socket, int result, MutableBytes received) {
     socket.notes().bulk = received.size() >= kSmallBufferBytes;
     socket.Complete(Op::kReceive, result, received);
+  }
+
+  // The half-close that wakes every poll also wakes a send that waits for room, until the kernel
+  // gives up on it. From then on such a socket waits for room with a multishot poll of ours.
+  void HandleSend(Descriptor& socket, const Completion& completion) {
+    Descriptor::Notes& notes = socket.notes();
+    if ((completion.flags & IORING_CQE_F_MORE) != 0) {
+      const bool may_send = (completion.result & (POLLOUT | POLLERR | POLLHUP)) != 0;
+      if (may_send && !notes.cancelled) CancelOne(socket, Op::kSend);
+      return;
+    }
+    const bool was_poll = notes.full;
+    notes.full = false;
+    if (!was_poll && completion.result != -EAGAIN) {
+      return socket.Complete(Op::kSend, completion.result);
+    }
+    if (notes.cancelled) return socket.Complete(Op::kSend, -ECANCELED);
+    if (was_poll) return Send(socket, *notes.send_queue);
+    notes.full = true;
+    notes.unusual = true;
+    io_uring_sqe& request = NextRequest();
+    io_uring_prep_poll_multishot(&request, socket.fd(), POLLOUT);
+    Begin(request, socket, Op::kSend);
   }
 
   void HandleErrorPoll(Descriptor& socket, const Completion& completion) {

@@ -23,6 +23,11 @@ bool IsTunnelled(const mesh::Route& route) {
   return route.kind == Kind::kHbone || route.kind == Kind::kDoubleHbone;
 }
 
+// A waypoint, a gateway or a sidecar.
+bool MayBeEnvoy(const mesh::Route& route) {
+  return route.via_waypoint() || route.kind == Kind::kDoubleHbone || route.workload->native_tunnel;
+}
+
 // A denial is an answer, and a lack of our own is no fault of the endpoint's.
 bool BlamesEndpoint(const Error& error) {
   return error.code != EPERM && error.code != EMFILE && error.code != ENFILE &&
@@ -163,11 +168,13 @@ void Outbound::DialTunnel() {
     if (!socket) return FailAttempt(socket.error());
     stream = pool.Dial(key, std::move(request), std::move(*socket), *credentials);
   }
+  if (MayBeEnvoy(route)) stream->WidenWindow();
   if (route.kind == Kind::kDoubleHbone) {
     hbone::Request inner = MakeRequest();
     inner.forwarded_network = services().options.mesh.network;
     stream = pool.Nest(MakeKey(route.inner_identities), std::move(inner), std::move(stream),
                        *credentials);
+    if (route.via_waypoint()) stream->WidenWindow();
   }
   stream_ = stream.get();
   Dialling(std::move(stream));

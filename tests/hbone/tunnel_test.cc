@@ -150,6 +150,18 @@ TEST_F(TunnelTest, AWindowGrowsWithinTheBudgetAndReturnsToIt) {
   EXPECT_EQ(spare, kMiB);
 }
 
+TEST_F(TunnelTest, AWidenedWindowTakesItsLargestSizeBeforeAnythingIsRead) {
+  io::Handle<Stream> stream = tunnels_.Open();
+  stream->WidenWindow();
+  App client(std::move(stream));
+  world_.Run();
+  servers_.back().Write(test::Pattern(5 * kMiB));
+  world_.Run();
+  EXPECT_EQ(servers_.back().channel->Backlog(), kMiB);
+  client.Abort();
+  EXPECT_EQ(tunnels_.client_context.spare_window_bytes, test::Tunnels::kBudget);
+}
+
 TEST_F(TunnelTest, ATrickleDoesNotGrowItsWindow) {
   const auto [client, server] = Connect();
   server.Read();

@@ -76,6 +76,23 @@ TEST_P(EngineTest, CarriesMoreThanTheKernelHoldsInBothDirections) {
   EXPECT_TRUE(ends.first.received == down);
 }
 
+TEST_P(EngineTest, KeepsSendingToAPeerThatHasHalfClosedAndIsSlowToRead) {
+  const std::pair<App&, App&> ends = Connect();
+  ends.first.channel->Finish();
+  ends.second.Read();
+  ASSERT_TRUE(RunUntil([&] { return ends.second.ended; }));
+  const std::string reply = test::Pattern(16 * kMiB);
+  ends.second.Write(reply);
+  ends.second.channel->Finish();
+  for (int turn = 0; turn < 500; ++turn) {
+    loop_->Post([] {});
+    loop_->RunOnce();
+  }
+  ends.first.Read();
+  ASSERT_TRUE(RunUntil([&] { return ends.first.ended || ends.second.failure; }));
+  EXPECT_TRUE(ends.first.received == reply) << ends.second.error_text();
+}
+
 TEST_P(EngineTest, ARefusedDialFailsWithItsCause) {
   const UniqueFd not_listening = TcpSocket();
   App client(Socket::Dial(*loop_, TcpSocket(), BindToLoopback(not_listening.get())));
