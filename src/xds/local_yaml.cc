@@ -125,6 +125,24 @@ class TreeBuilder final : public YAML::EventHandler {
   int documents_ = 0;
 };
 
+// yaml-cpp does not take a lone CR for a line break, so one comment would swallow the whole file.
+// Text pasted from a web page has no-break spaces. UTF-16, known by its zeros, is left alone.
+std::string WithPlainSpacing(std::string_view text) {
+  if (text.contains('\0')) return std::string(text);
+  constexpr std::string_view kNoBreakSpace = "\xC2\xA0";
+  std::string plain;
+  plain.reserve(text.size());
+  while (!text.empty()) {
+    const bool no_break = text.starts_with(kNoBreakSpace);
+    const bool lone_return = text.starts_with('\r') && !text.starts_with("\r\n");
+    if (no_break) text.remove_prefix(1);
+    plain += no_break ? ' ' : text.front();
+    if (lone_return) plain.back() = '\n';
+    text.remove_prefix(1);
+  }
+  return plain;
+}
+
 }  // namespace
 
 Result<std::shared_ptr<const Node>> Parse(std::string_view text) {
@@ -132,7 +150,7 @@ Result<std::shared_ptr<const Node>> Parse(std::string_view text) {
   if (std::ranges::count_if(text, is_punctuation) > kMaxPunctuation) {
     return Fail("too many values: over {} brackets, commas and colons", kMaxPunctuation);
   }
-  std::istringstream stream{std::string(text)};
+  std::istringstream stream(WithPlainSpacing(text));
   TreeBuilder builder;
   try {
     YAML::Parser parser(stream);

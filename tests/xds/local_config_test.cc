@@ -165,7 +165,8 @@ TEST(LocalConfigTest, TextAsPeopleTypeItMeansTheSame) {
   const std::string clean(kEveryKey);
   const LocalConfig expected = Parsed(clean);
   for (const std::string& text :
-       {Edited("\n", "\r\n"), "\xEF\xBB\xBF" + clean, Edited("\n", "  \n"), Edited("\n", "\t\n\n"),
+       {Edited("\n", "\r\n"), "# comment\r" + Edited("\n", "\r"), Edited(" ", "\xC2\xA0"),
+        "\xEF\xBB\xBF" + clean, Edited("\n", "  \n"), Edited("\n", "\t\n\n"),
         Edited("true", "True"), Edited("true", "\"TRUE \""), Edited("HBONE", "' HBONE '"),
         Edited("80: ", "\"80\" : "), Edited("!Presence []", "!Presence"),
         Edited("status: Unhealthy", "status:   Unhealthy # for now"),
