@@ -75,8 +75,12 @@ def test_iperf3_runs_parallel_streams_in_each_direction(mesh: Mesh, service: Ser
 
 
 def test_redis_clients_talk_to_their_server(mesh: Mesh, service: Service) -> None:
+    # Debian's package of the server would start a service. It holds only a link to this program,
+    # which goes by the name that it is called by.
+    program = mesh.server.etc / "redis-server"
+    program.symlink_to("/usr/bin/redis-check-rdb")
     options = ["--port", str(PORT), "--protected-mode", "no", "--save", ""]
-    start(mesh.server, "Ready to accept connections", "redis-server", *options)
+    start(mesh.server, "Ready to accept connections", str(program), *options)
     target = ["-h", service.host, "-p", "80"]
 
     def ask(*command: str) -> str:
