@@ -100,7 +100,7 @@ need_namespaces() {
 build() {
   say "Building with the $1 preset"
   cmake --preset "$1" --log-level=WARNING "${@:2}" >/dev/null
-  cmake --build --preset "$1" --parallel "$JOBS"
+  cmake --build --preset "$1" --parallel "$JOBS" -- -k 0 # Go on, to show every error.
 }
 
 # run_tests PRESET [CTEST_OPTION...]: verbose, so that GoogleTest's and pytest's own reports show.
