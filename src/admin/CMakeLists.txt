@@ -11,4 +11,4 @@ culvert_library(profiles
   PUBLIC culvert_admin
   PRIVATE culvert_control culvert_proto_profile PkgConfig::SYMBOLIZE)
 
-include(views.cmake OPTIONAL)
+include(views.cmake)

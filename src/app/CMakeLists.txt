@@ -11,7 +11,7 @@ culvert_library(app
           settings_json.cc status.cc xds_metrics.cc
   PUBLIC culvert_settings
   PRIVATE culvert_admin culvert_control culvert_identity culvert_io culvert_local_config
-          culvert_profiles culvert_proxy culvert_telemetry culvert_xds culvert_zds
+          culvert_profiles culvert_proxy culvert_telemetry culvert_views culvert_xds culvert_zds
           Boost::headers nlohmann_json::nlohmann_json OpenSSL::Crypto)
 target_compile_definitions(culvert_app PRIVATE CULVERT_VERSION="${PROJECT_VERSION}"
                                                CULVERT_BUILD_TYPE="$<LOWER_CASE:$<CONFIG>>")

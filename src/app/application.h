@@ -42,6 +42,8 @@ class Application : Pinned {
   [[nodiscard]] std::vector<admin::Page> AdminPages();
   // Asks the workers what they hold, and then answers with `page`.
   [[nodiscard]] admin::Handler Inspecting(InspectingPage page);
+  [[nodiscard]] admin::Response DumpPage(proxy::Inspection traffic) const;
+  [[nodiscard]] admin::Response ExplainPage(const admin::Request& request) const;
   [[nodiscard]] admin::Response StatusPage(proxy::Inspection traffic) const;
 
   // Each part uses only those before it, and they go in reverse. Posted tasks may point to any of

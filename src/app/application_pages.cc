@@ -2,14 +2,21 @@
 
 #include <utility>
 
+#include "admin/config_dump.h"
+#include "admin/explain.h"
 #include "admin/profile_pages.h"
 #include "app/application.h"
+#include "app/settings_json.h"
 #include "app/status.h"
 
 namespace culvert::app {
 
 std::vector<admin::Page> Application::AdminPages() {
   std::vector<admin::Page> pages = {
+      {"/config_dump", "The mesh, certificates, pods and settings, as the proxy holds them",
+       Inspecting(&Application::DumpPage)},
+      {"/explain", "What would become of a connection: ?from=namespace/pod and to=ip:port",
+       [this](const admin::Request& request, admin::Reply reply) { reply(ExplainPage(request)); }},
       {"/status", "Pods, certificates, tunnels, connections and refusals, in brief",
        Inspecting(&Application::StatusPage)},
       admin::LoggingPage(settings_.log_filter),
@@ -28,6 +35,31 @@ admin::Handler Application::Inspecting(InspectingPage page) {
       });
     });
   };
+}
+
+admin::Response Application::DumpPage(proxy::Inspection traffic) const {
+  admin::DumpInput dump{.mesh = mesh_source_->store().snapshot(),
+                        .local_records = mesh_source_->local_records(),
+                        .certificates = certificates_->manager().Certificates(),
+                        .connections = std::move(traffic.connections),
+                        .config = ConfigJson(settings_),
+                        .version = VersionJson(settings_)};
+  if (!settings_.pods.dedicated) {
+    dump.pods.emplace();
+    for (const auto& [uid, entry] : pods_->roster().entries()) {
+      const inpod::Pod& pod = *entry.pod;
+      dump.pods->push_back({{uid, pod.name(), pod.ns(), pod.service_account()}, !entry.failure});
+    }
+  }
+  return {.content_type = admin::kJson, .source = admin::StreamConfigDump(std::move(dump))};
+}
+
+admin::Response Application::ExplainPage(const admin::Request& request) const {
+  Result<std::string> answer =
+      admin::Explain(mesh_source_->snapshot(), settings_.proxy.mesh,
+                     request.Parameter("from").value_or(""), request.Parameter("to").value_or(""));
+  if (!answer) return admin::Refusal(admin::kBadRequest, answer.error().message);
+  return {admin::kOk, std::move(*answer), admin::kJson};
 }
 
 admin::Response Application::StatusPage(proxy::Inspection traffic) const {

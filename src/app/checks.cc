@@ -8,6 +8,7 @@
 #include <cerrno>
 #include <utility>
 
+#include "app/control_thread.h"
 #include "app/values.h"
 #include "base/text.h"
 #include "control/read_file.h"
@@ -44,9 +45,9 @@ Finding JudgeLocal(const Result<xds::LocalConfig>& config) {
 // The proxy starts without these, and uses them once they appear.
 void CheckSecrets(const std::string& peer, const control::ChannelOptions& channel,
                   std::vector<Finding>& findings) {
-  if (channel.roots != "SYSTEM" && !channel.roots.contains("-----BEGIN")) {
-    findings.push_back(Judge(peer + "_ROOT_CA", control::ReadFile(channel.roots, kMaxSecretBytes),
-                             channel.roots, Outcome::kWarning,
+  if (const std::optional<std::string> path = control::RootsPath(channel.roots)) {
+    findings.push_back(Judge(peer + "_ROOT_CA", control::ReadFile(*path, kMaxSecretBytes), *path,
+                             Outcome::kWarning,
                              "mount istiod's root certificate there, or set the variable"));
   }
   // Anything else may be the token itself, and must not be shown.
@@ -58,7 +59,7 @@ void CheckSecrets(const std::string& peer, const control::ChannelOptions& channe
   }
 }
 
-Finding CheckAgentSocket(const std::string& path) {
+Finding CheckSocket(std::string subject, const std::string& path, std::string remedy) {
   struct stat status{};
   Result<> found;
   if (::stat(path.c_str(), &status) < 0) {
@@ -66,8 +67,23 @@ Finding CheckAgentSocket(const std::string& path) {
   } else if (!S_ISSOCK(status.st_mode)) {
     found = Fail("{} is not a socket", path);
   }
-  return Judge("node agent", found, path, Outcome::kWarning,
-               "run Istio's CNI agent in ambient mode and mount its directory, or set INPOD_UDS");
+  return Judge(std::move(subject), found, path, Outcome::kWarning, std::move(remedy));
+}
+
+void CheckCertificateSource(const CertificateSettings& settings, std::vector<Finding>& findings) {
+  if (settings.source == CertificateSource::kFiles) {
+    ControlThread thread;
+    findings.push_back(
+        Judge("certificate files",
+              identity::WatchPemFiles(thread.io(), settings.files, settings.request.tls_policy),
+              settings.files.chain, Outcome::kFault,
+              "give a chain whose leaf has a SPIFFE URI, that leaf's key and the roots, in PEM"));
+  } else if (settings.source == CertificateSource::kSpire) {
+    findings.push_back(CheckSocket("SPIRE agent", settings.spire_socket,
+                                   "run the agent, or correct CULVERT_SPIRE_SOCKET"));
+  } else {
+    CheckSecrets("CA", settings.ca, findings);
+  }
 }
 
 Finding CheckKernel() {
@@ -140,8 +156,12 @@ std::vector<Finding> CheckConfiguration(const Environment& env, const Settings& 
   if (source.local_text) findings.push_back(JudgeLocal(xds::ParseLocalConfig(*source.local_text)));
   if (!source.local_path.empty()) findings.push_back(CheckLocalFile(source.local_path));
   if (source.xds) CheckSecrets("XDS", *source.xds, findings);
-  CheckSecrets("CA", settings.certificates.ca, findings);
-  if (!settings.pods.dedicated) findings.push_back(CheckAgentSocket(settings.pods.agent_socket));
+  CheckCertificateSource(settings.certificates, findings);
+  if (!settings.pods.dedicated) {
+    findings.push_back(CheckSocket(
+        "node agent", settings.pods.agent_socket,
+        "run Istio's CNI agent in ambient mode and mount its directory, or set INPOD_UDS"));
+  }
   return findings;
 }
 

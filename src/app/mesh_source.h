@@ -30,6 +30,7 @@ class MeshSource : Pinned {
 
   [[nodiscard]] mesh::Store& store() { return store_; }
   [[nodiscard]] const mesh::Snapshot& snapshot() const { return *store_.snapshot(); }
+  [[nodiscard]] const mesh::RecordKeys& local_records() const { return local_.written(); }
   [[nodiscard]] bool synced() const { return synced_; }
   // Null without xDS.
   [[nodiscard]] xds::Client* client() const { return client_.get(); }

@@ -81,9 +81,9 @@ void AddChannel(SortedMembers& config, const std::string& prefix, const char* al
   const control::ChannelOptions channel = used.value_or(control::ChannelOptions{});
   config[prefix + "Address"] = OrNull(used ? "https://" + channel.server.ToString() : "");
   config[alt_hostname_key] = OrNull(channel.alt_hostname);
-  Json& roots = config[prefix + "RootCert"] = {{"File", channel.roots}};
-  if (channel.roots == "SYSTEM") roots = "Default";
-  if (channel.roots.contains("-----BEGIN")) roots = "Static";
+  Json& roots = config[prefix + "RootCert"] =
+      channel.roots.contains("-----") ? "Static" : "Default";
+  if (const auto path = control::RootsPath(channel.roots)) roots = {{"File", *path}};
   Json& headers = config[prefix + "Headers"] = Json::array();
   for (const auto& header : channel.headers) {
     headers.push_back(Json::array({header.first, "<redacted>"}));

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 #include <numeric>
+#include <thread>
 #include <utility>
 
 #include "base/check.h"
@@ -10,6 +11,9 @@
 
 namespace culvert::telemetry {
 namespace {
+
+// A sweep lets go of the lock this often, for a worker that has met a new set of labels.
+constexpr std::size_t kRowsPerHold = 512;
 
 // A key is each value in turn, after its length.
 using Length = std::uint16_t;
@@ -53,7 +57,7 @@ std::string AsPrinted(std::string_view key) {
 CounterTable::CounterTable(std::vector<std::string> label_names, std::size_t width,
                            TableLimits limits)
     : label_names_(std::move(label_names)), width_(width), limits_(limits) {
-  CULVERT_CHECK(!label_names_.empty() && width_ > 0);
+  CULVERT_CHECK(width_ > 0);
 }
 
 std::vector<std::uint64_t> CounterTable::Sum(const Row& row) const {
@@ -70,7 +74,9 @@ std::vector<CounterTable::Totals> CounterTable::Read(std::string& cursor, std::s
   std::vector<std::string> keys;
   {
     const std::scoped_lock lock(mutex_);
-    for (auto it = rows_.upper_bound(cursor); it != rows_.end() && batch.size() < count; ++it) {
+    // The one row of a table without labels has the empty key.
+    auto it = cursor.empty() ? rows_.begin() : rows_.upper_bound(cursor);
+    for (; it != rows_.end() && batch.size() < count; ++it) {
       keys.push_back(it->first);
       batch.push_back({.counters = Sum(it->second)});
     }
@@ -105,14 +111,22 @@ bool CounterTable::Detach(Row& row) const {
 
 void CounterTable::Expire(Instant now) {
   if (limits_.ttl == Duration::zero()) return;
-  const std::scoped_lock lock(mutex_);
-  const std::size_t before = rows_.size();
+  bool erased = false;
+  std::unique_lock lock(mutex_);
+  std::size_t visited = 0;
   for (auto it = rows_.begin(); it != rows_.end();) {
+    if (++visited % kRowsPerHold == 0) {  // Only this function erases, so `it` stays valid.
+      lock.unlock();
+      std::this_thread::yield();
+      lock.lock();
+    }
     Row& row = it->second;
     if (!StoodStill(row) || !row.idle_since) row.idle_since = now;
-    it = now - *row.idle_since >= limits_.ttl && Detach(row) ? rows_.erase(it) : std::next(it);
+    const bool expired = now - *row.idle_since >= limits_.ttl && Detach(row);
+    it = expired ? rows_.erase(it) : std::next(it);
+    erased = erased || expired;
   }
-  if (rows_.size() != before) ++expiry_count_;
+  if (erased) ++expiry_count_;
 }
 
 void CounterTable::Series::GetLabels(std::span<std::string_view> values) const {

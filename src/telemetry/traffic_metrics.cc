@@ -63,7 +63,7 @@ std::vector<std::string> LookupLabelNames() {
 TrafficMetrics::TrafficMetrics(Registry& registry)
     : connections_(
           registry.AddTable(TrafficLabelNames(), ConnectionRecord::kClosed + kFlagNames.size())),
-      sockets_(registry.AddTable({"unused"}, 2)),
+      sockets_(registry.AddTable({}, 2)),
       lookups_(registry.AddTable(LookupLabelNames(), 1)) {
   // Families are read in turn while traffic flows. In this order a page never shows more failures
   // than ends, or more ends than openings.
@@ -89,7 +89,7 @@ Recorder::Recorder(TrafficMetrics& metrics)
     : connections_(metrics.connections_),
       lookups_(metrics.lookups_),
       socket_shard_(metrics.sockets_),
-      sockets_(socket_shard_.Open(std::array<std::string_view, 1>{})) {}
+      sockets_(socket_shard_.Open({})) {}
 
 void Recorder::CountOnDemandDns(const mesh::Workload& source, std::string_view hostname) {
   std::array<std::string_view, label::kPartyCount + 1> labels;
