@@ -17,10 +17,15 @@ namespace {
 // SO_ORIGINAL_DST and IP6T_SO_ORIGINAL_DST, whose kernel headers clash with the C library's.
 constexpr int kOriginalDestinationOption = 80;
 
-// Ports from here to the pivot trade places with as many above it.
-constexpr unsigned kFirstUnprivilegedPort = 1024;
-constexpr unsigned kPivotPort = 32768;  // Ephemeral ranges start here or higher.
-constexpr unsigned kPortShift = kPivotPort - kFirstUnprivilegedPort;
+// Stand-ins lie between the privileged ports and the start of ephemeral ranges.
+constexpr unsigned kFirstStandInPort = 1024;
+constexpr unsigned kFirstEphemeralPort = 32768;
+constexpr unsigned kStandInCount = kFirstEphemeralPort - kFirstStandInPort;
+// About half way round, and with no factor in common with the count, so repeating it finds them
+// all.
+constexpr unsigned kStandInStride = 15877;
+// The pod's own listeners take a few of the ports.
+constexpr int kStandInBinds = 4;
 
 int Saturated(std::int64_t value) {
   return static_cast<int>(std::min<std::int64_t>(value, std::numeric_limits<int>::max()));
@@ -28,11 +33,13 @@ int Saturated(std::int64_t value) {
 
 Result<> BindOriginalSource(int fd, const SocketAddress& client) {
   if (Result<> set = SetOptions(fd, {Transparent(client.ip.family())}); !set) return set;
-  const std::uint16_t port = StandInPort(client.port);
   // The address is reused because the client may use one port towards several of the pod's.
-  if (port != 0 && SetOptions(fd, {{"SO_REUSEADDR", SOL_SOCKET, SO_REUSEADDR}}) &&
-      Bind(fd, {client.ip, port})) {
-    return {};
+  if (client.port != 0 && SetOptions(fd, {{"SO_REUSEADDR", SOL_SOCKET, SO_REUSEADDR}})) {
+    std::uint16_t port = client.port;
+    for (int i = 0; i < kStandInBinds; ++i) {
+      port = StandInPort(port);
+      if (Bind(fd, {client.ip, port})) return {};
+    }
   }
   // Leaving the choice to connect() lets destinations share the pod's ephemeral ports.
   Result<> set = SetOptions(fd, {{"IP_BIND_ADDRESS_NO_PORT", IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT}});
@@ -67,13 +74,15 @@ Result<> ConfigureTcp(int fd, const SocketOptions& options) {
 }
 
 // Our connection and the client's own have the same two IPs and destination port, so with equal
-// source ports connection tracking would take them for one, and both would hang. This mapping is
-// one to one and leads out of the client's ephemeral range, so ours meet neither the client's nor
-// each other, and they use up none of the pod's ephemeral ports.
+// source ports connection tracking would take them for one, and both would hang. So ours always
+// lie below the client's ephemeral range, even when redirection has given its connection a random
+// port. They are one to one for Linux's default range, and use up none of the pod's own ports.
 std::uint16_t StandInPort(std::uint16_t client_port) {
-  if (client_port < kFirstUnprivilegedPort || client_port >= kPivotPort + kPortShift) return 0;
-  return static_cast<std::uint16_t>(client_port < kPivotPort ? client_port + kPortShift
-                                                             : client_port - kPortShift);
+  if (client_port == 0) return 0;
+  const unsigned offset = client_port >= kFirstEphemeralPort
+                              ? client_port - kFirstEphemeralPort
+                              : client_port + kStandInStride - kFirstStandInPort;
+  return static_cast<std::uint16_t>(kFirstStandInPort + (offset % kStandInCount));
 }
 
 Result<UniqueFd> DialSocket(const Pod& pod, const SocketAddress& destination,

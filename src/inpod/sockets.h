@@ -32,8 +32,8 @@ inline constexpr int kUnsentLimitBytes = 128 * 1024;
 // or of the other family; if the kernel refuses, that is logged and the pod's address is used.
 // Its port is the client's own port if the client dialled `destination` itself (inbound
 // plaintext), and 0 if it came through a tunnel. A port is then chosen that the client is not
-// using. Should connect() say EADDRNOTAVAIL, because the client's previous connection from that
-// port still lingers on our side, dial again with port 0.
+// using. Should connect() say EADDRNOTAVAIL, because that one is taken, dial again with
+// StandInPort() of the last port given, and in the end with port 0.
 [[nodiscard]] Result<UniqueFd> DialSocket(
     const Pod& pod, const SocketAddress& destination, const SocketOptions& options,
     const std::optional<SocketAddress>& original_source = std::nullopt);

@@ -69,7 +69,11 @@ void Inbound::OnServerOpened() {
 }
 
 void Inbound::OnServerFailed(const Error& error) {
-  if (error.code == EADDRNOTAVAIL && std::exchange(source_port_, 0) != 0) return Dial();
+  if (error.code == EADDRNOTAVAIL && source_port_ != 0) {
+    constexpr std::uint8_t kMaxTakenPorts = 4;
+    source_port_ = ++taken_ports_ < kMaxTakenPorts ? inpod::StandInPort(source_port_) : 0;
+    return Dial();
+  }
   Refuse(Reason::kUnreachable, {fmt::format("connection failed: {}", error.message),
                                 error.code == ETIMEDOUT ? ETIME : error.code});
 }

@@ -48,6 +48,7 @@ class Inbound : public Setup {
   std::shared_ptr<const SpiffeId> identity_;
   std::optional<Plan> plan_;
   std::uint16_t source_port_;  // For inpod::DialSocket.
+  std::uint8_t taken_ports_ = 0;
 };
 
 }  // namespace culvert::proxy
