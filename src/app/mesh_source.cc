@@ -10,21 +10,22 @@
 namespace culvert::app {
 namespace {
 
-// A workload and its policy come in separate responses, so a short gap is routine.
-constexpr Duration kMissingPolicyPatience = std::chrono::seconds(1);
+// After an update. A workload and its policy come in separate responses, so a short gap is routine,
+// and by then the workers have let go of the snapshot before.
+constexpr Duration kReviewDelay = std::chrono::seconds(1);
 
 }  // namespace
 
 MeshSource::MeshSource(ControlThread& thread, const MeshSourceSettings& settings)
     : thread_(thread), settings_(settings), store_(settings.node.node_name) {
-  store_.Subscribe([this](const mesh::Update& /*update*/) { WatchForMissingPolicies(); });
+  store_.Subscribe([this](const mesh::Update& /*update*/) { ScheduleReview(); });
 }
 
 Result<> MeshSource::Start(std::function<void()> on_sync) {
   if (Result<> loaded = LoadLocal(); !loaded) return loaded;
   auto sync = [this, on_sync = std::move(on_sync)] {
     synced_ = true;
-    WatchForMissingPolicies();
+    ScheduleReview();
     on_sync();
   };
   if (!settings_.xds) {
@@ -51,11 +52,12 @@ Result<> MeshSource::LoadLocal() {
   return {};
 }
 
-void MeshSource::WatchForMissingPolicies() {
-  if (!synced_ || missing_policy_timer_) return;
-  missing_policy_timer_ = thread_.scheduler().After(kMissingPolicyPatience, [this] {
+void MeshSource::ScheduleReview() {
+  if (!synced_ || review_timer_) return;
+  review_timer_ = thread_.scheduler().After(kReviewDelay, [this] {
     ReportMissingPolicies();
-    missing_policy_timer_.reset();
+    store_.FreeRetired();  // In a quiet mesh no further update would.
+    review_timer_.reset();
   });
 }
 

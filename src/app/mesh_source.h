@@ -37,7 +37,7 @@ class MeshSource : Pinned {
 
  private:
   [[nodiscard]] Result<> LoadLocal();
-  void WatchForMissingPolicies();
+  void ScheduleReview();
   void ReportMissingPolicies();
 
   ControlThread& thread_;
@@ -48,7 +48,7 @@ class MeshSource : Pinned {
   std::unique_ptr<xds::Client> client_;
   bool synced_ = false;
   std::set<std::string> missing_policies_;  // Those that have been warned of.
-  std::unique_ptr<control::Pending> missing_policy_timer_;
+  std::unique_ptr<control::Pending> review_timer_;
 };
 
 }  // namespace culvert::app
