@@ -1,0 +1,147 @@
+#include "admin/http_server.h"
+
+#include <gtest/gtest.h>
+
+#include <array>
+#include <boost/asio/io_context.hpp>
+#include <csignal>
+
+#include "inpod/listeners.h"
+#include "tests/admin/bodies.h"
+
+namespace culvert::admin {
+namespace {
+
+class HttpServerTest : public testing::Test {
+ protected:
+  void Start(ServerLimits limits = {.request_time = std::chrono::hours(1)}) {
+    static_cast<void>(std::signal(SIGPIPE, SIG_IGN));
+    UniqueFd listener =
+        std::move(inpod::ListenOnLoopback(inpod::Pod({}), 0, {.ipv6 = false})->at(0));
+    address_ = inpod::LocalAddress(listener.get()).value();
+    server_ = HttpServer::Start(io_, std::move(listener),
+                                std::bind_front(&HttpServerTest::Answer, this), limits)
+                  .value();
+  }
+
+  void Answer(const Request& request, Reply reply) {
+    if (request.path == "/later") {
+      held_ = std::move(reply);
+    } else if (request.path == "/pieces") {
+      reply({.source = [count = 0](std::string& out) mutable {
+        if (count % 2 == 0) out += "piece";
+        return ++count < 3;
+      }});
+    } else if (request.path == "/endless") {
+      reply({.source = [this](std::string& out) {
+        out.append(64 * kKiB, 'x');
+        ++endless_pieces_;
+        return true;
+      }});
+    } else {
+      reply({kOk, request.method + ' ' + request.path + ' ' + request.query});
+    }
+  }
+
+  UniqueFd Send(std::string_view request) {
+    UniqueFd fd(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+    const RawSocketAddress raw = address_.ToRaw();
+    EXPECT_EQ(::connect(fd.get(), raw.get(), raw.length), 0);
+    EXPECT_EQ(::send(fd.get(), request.data(), request.size(), 0), std::ssize(request));
+    return fd;
+  }
+
+  // Runs the server until it closes the connection.
+  std::string ReadToEnd(const UniqueFd& fd) {
+    std::string all;
+    const Instant give_up = std::chrono::steady_clock::now() + std::chrono::minutes(1);
+    while (std::chrono::steady_clock::now() < give_up) {
+      std::array<char, 4096> buffer{};
+      const ssize_t size = ::recv(fd.get(), buffer.data(), buffer.size(), MSG_DONTWAIT);
+      if (size == 0 || (size < 0 && errno != EAGAIN)) return all;
+      all.append(buffer.data(), static_cast<std::size_t>(std::max<ssize_t>(size, 0)));
+      if (size < 0) io_.run_one_for(std::chrono::milliseconds(10));
+    }
+    ADD_FAILURE() << "the connection stayed open";
+    return all;
+  }
+
+  std::string Exchange(std::string_view request) { return ReadToEnd(Send(request)); }
+  bool Answers() { return Exchange("GET /a HTTP/1.0\r\n\r\n").ends_with("GET /a "); }
+
+  boost::asio::io_context io_;
+  SocketAddress address_;
+  Reply held_;
+  int endless_pieces_ = 0;
+  std::unique_ptr<HttpServer> server_;
+};
+
+TEST_F(HttpServerTest, AnswersPipelinedRequestsInOrder) {
+  Start();
+  const std::string text = Exchange(
+      "POST /a?x=1 HTTP/1.1\r\ncontent-length: 2\r\n\r\nhiHEAD /b HTTP/1.1\r\n\r\n"
+      "GET /c HTTP/1.1\r\nconnection: close\r\n\r\n");
+  EXPECT_TRUE(text.contains("content-length: 11\r\n\r\nPOST /a x=1HTTP/1.1 200 OK\r\n")) << text;
+  EXPECT_FALSE(text.contains("HEAD /b"));
+  EXPECT_TRUE(text.ends_with("GET /c "));
+}
+
+TEST_F(HttpServerTest, StreamsInChunksAndAnEmptyPieceIsNotTheEnd) {
+  Start();
+  EXPECT_TRUE(Exchange("GET /pieces HTTP/1.1\r\nconnection: close\r\n\r\n")
+                  .ends_with("chunked\r\n\r\n5\r\npiece\r\n5\r\npiece\r\n0\r\n\r\n"));
+}
+
+TEST_F(HttpServerTest, CompressesAStreamWhenAsked) {
+  Start();
+  const std::string text = Exchange("GET /pieces HTTP/1.0\r\naccept-encoding: br, gzip\r\n\r\n");
+  EXPECT_TRUE(text.contains("content-encoding: gzip"));
+  EXPECT_EQ(Gunzip(text.substr(text.find("\r\n\r\n") + 4)), "piecepiece");
+}
+
+TEST_F(HttpServerTest, RefusesMalformedAndOversizedRequests) {
+  Start();
+  EXPECT_TRUE(Exchange("\x16\x03\x01 hello\r\n\r\n").starts_with("HTTP/1.1 400 "));
+  EXPECT_TRUE(Exchange("POST / HTTP/1.1\r\ncontent-length: 999999\r\n\r\n").contains(" 400 "));
+  EXPECT_TRUE(Exchange("GET / HTTP/1.1\r\nx: " + std::string(9000, 'x')).contains(" 431 "));
+  EXPECT_TRUE(Answers());
+}
+
+TEST_F(HttpServerTest, HangsUpOnAHeadThatNeverEnds) {
+  Start({.request_time = std::chrono::milliseconds(1)});
+  EXPECT_EQ(Exchange("GET / HT"), "");
+}
+
+TEST_F(HttpServerTest, AClientThatDoesNotReadPausesOnlyItsOwnBody) {
+  Start();
+  const UniqueFd stalled = Send("GET /endless HTTP/1.1\r\n\r\n");
+  EXPECT_TRUE(Answers());
+  io_.poll();  // Returns only because the body waits for its reader.
+  EXPECT_GT(endless_pieces_, 0);
+  EXPECT_TRUE(Answers());
+}
+
+TEST_F(HttpServerTest, TheOldestIdleClientMakesWayForANewOne) {
+  Start({.request_time = std::chrono::hours(1), .connections = 2});
+  const UniqueFd oldest = Send("");
+  const UniqueFd second = Send("");
+  EXPECT_TRUE(Answers());
+  EXPECT_EQ(ReadToEnd(oldest), "");
+}
+
+TEST_F(HttpServerTest, APageMayAnswerLaterOrAfterTheServerHasGone) {
+  Start();
+  const UniqueFd first = Send("GET /later HTTP/1.0\r\n\r\n");
+  while (!held_) io_.run_one();
+  std::exchange(held_, nullptr)({kOk, "at last"});
+  EXPECT_TRUE(ReadToEnd(first).ends_with("at last"));
+
+  const UniqueFd second = Send("GET /later HTTP/1.0\r\n\r\n");
+  while (!held_) io_.run_one();
+  server_.reset();
+  held_({kOk, "too late"});
+  EXPECT_EQ(ReadToEnd(second), "");
+}
+
+}  // namespace
+}  // namespace culvert::admin

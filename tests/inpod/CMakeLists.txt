@@ -1,0 +1,3 @@
+culvert_test(inpod
+  SOURCES listeners_test.cc zds_test.cc
+  LIBRARIES culvert_zds Boost::headers)

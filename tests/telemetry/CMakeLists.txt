@@ -1,0 +1,1 @@
+culvert_test(telemetry SOURCES registry_test.cc traffic_test.cc LIBRARIES culvert_telemetry)
