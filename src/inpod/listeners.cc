@@ -107,6 +107,10 @@ Result<Listeners> OpenListeners(const Pod& pod, const ListenerOptions& options) 
   if (step && options.socks5_port) {
     step = Store(ListenOnLoopback(pod, *options.socks5_port, options), set.socks5);
   }
+  if (step && set.outbound) step = ConfigurePodLocal(set.outbound.get());
+  for (const UniqueFd& listener : set.socks5) {
+    if (step) step = ConfigurePodLocal(listener.get());
+  }
   if (options.dns) {
     if (step) step = Store(OpenLocal(pod, SOCK_DGRAM, *options.dns, options), set.dns_udp);
     if (step) step = Store(OpenLocal(pod, SOCK_STREAM, *options.dns, options), set.dns_tcp);

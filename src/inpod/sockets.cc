@@ -73,6 +73,10 @@ Result<> ConfigureTcp(int fd, const SocketOptions& options) {
   return set;
 }
 
+Result<> ConfigurePodLocal(int fd) {
+  return SetOptions(fd, {{"SO_RCVBUF", SOL_SOCKET, SO_RCVBUF, kPodLocalReceiveBytes}});
+}
+
 // Our connection and the client's own have the same two IPs and destination port, so with equal
 // source ports connection tracking would take them for one, and both would hang. So ours always
 // lie below the client's ephemeral range, even when redirection has given its connection a random

@@ -45,7 +45,8 @@ void Inbound::Dial() {
   if (pod().transparent() && plan_->target.keep_source) {
     original_source = {ends().source.ip, source_port_};
   }
-  Result<io::Handle<io::Socket>> socket = pod().Dial(plan_->target.dial, original_source);
+  Result<io::Handle<io::Socket>> socket =
+      pod().DialApplication(plan_->target.dial, original_source);
   if (!socket) return Refuse(Reason::kUnreachable, socket.error());
   Dialling(std::move(*socket));
 }

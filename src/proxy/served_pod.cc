@@ -32,11 +32,18 @@ const mesh::Workload* ServedPod::FindRecord() const {
   return services_.mesh->FindLocalWorkload(pod_->name(), pod_->ns(), pod_->service_account());
 }
 
-Result<io::Handle<io::Socket>> ServedPod::Dial(
+Result<io::Handle<io::Socket>> ServedPod::Dial(const SocketAddress& destination) const {
+  Result<UniqueFd> fd = inpod::DialSocket(*pod_, destination, services_.options.socket);
+  if (!fd) return FailWith("io error", fd.error());
+  return io::Socket::Dial(services_.loop, std::move(*fd), destination);
+}
+
+Result<io::Handle<io::Socket>> ServedPod::DialApplication(
     const SocketAddress& destination, const std::optional<SocketAddress>& original_source) const {
   Result<UniqueFd> fd =
       inpod::DialSocket(*pod_, destination, services_.options.socket, original_source);
-  if (!fd) return FailWith("io error", fd.error());
+  const Result<> ready = fd ? inpod::ConfigurePodLocal(fd->get()) : std::unexpected(fd.error());
+  if (!ready) return FailWith("io error", ready.error());
   return io::Socket::Dial(services_.loop, std::move(*fd), destination);
 }
 

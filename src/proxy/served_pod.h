@@ -65,10 +65,11 @@ class ServedPod final : hbone::Pool::Observer, Pinned {
   // In the worker's present snapshot, or null.
   [[nodiscard]] const mesh::Workload* FindRecord() const;
 
-  // Starts a connection from inside the pod; see inpod::DialSocket for `original_source`.
-  [[nodiscard]] Result<io::Handle<io::Socket>> Dial(
-      const SocketAddress& destination,
-      const std::optional<SocketAddress>& original_source = std::nullopt) const;
+  // Starts a connection from the pod to anywhere.
+  [[nodiscard]] Result<io::Handle<io::Socket>> Dial(const SocketAddress& destination) const;
+  // Starts one to the pod's own application; see inpod::DialSocket for `original_source`.
+  [[nodiscard]] Result<io::Handle<io::Socket>> DialApplication(
+      const SocketAddress& destination, const std::optional<SocketAddress>& original_source) const;
 
   void OnMeshChanged();
   void CheckRevocations();
