@@ -2,6 +2,6 @@ culvert_library(xds
   SOURCES address_resource.cc client.cc demands.cc policy_resource.cc request.cc response.cc
           subscription.cc
   PUBLIC culvert_control culvert_mesh
-  PRIVATE culvert_proto_authorization culvert_proto_discovery)
+  PRIVATE Boost::headers culvert_proto_authorization culvert_proto_discovery)
 
 include(${CMAKE_CURRENT_SOURCE_DIR}/local.cmake OPTIONAL)

@@ -99,7 +99,8 @@ Result<std::string_view> UnwrapAny(std::string_view any) {
 }
 
 Resource ReadResource(std::string_view bytes) {
-  Resource resource{.body = Fail("it has no body")};
+  Resource resource;
+  std::optional<std::string_view> any;
   const bool fits = bytes.size() <= kMaxResourceBytes;
   FieldWalker walker(bytes);
   while (const auto field = walker.Next()) {
@@ -108,9 +109,9 @@ Resource ReadResource(std::string_view bytes) {
     if (field->number == WireResource::kVersionFieldNumber) resource.version = field->value;
     if (field->number == WireResource::kAliasesFieldNumber)
       resource.aliases.push_back(field->value);
-    if (field->number == WireResource::kResourceFieldNumber)
-      resource.body = UnwrapAny(field->value);
+    if (field->number == WireResource::kResourceFieldNumber) any = field->value;
   }
+  resource.body = any ? UnwrapAny(*any) : Fail("it has no body");
   if (walker.broken()) resource.body = Fail("it cannot be decoded");
   if (!fits) resource.body = Fail("it is larger than {} bytes", kMaxResourceBytes);
   return resource;

@@ -22,10 +22,6 @@ Result<> CheckName(std::string_view name, std::string_view key) {
   return {};
 }
 
-std::string VersionOf(const Resource& resource) {
-  return std::string(CanEcho(resource.version) ? resource.version : "");
-}
-
 }  // namespace
 
 std::string_view Subscription::type_url() const {
@@ -34,28 +30,28 @@ std::string_view Subscription::type_url() const {
 
 Request Subscription::Open(bool may_list_versions) {
   std::size_t bytes = 0;
-  for (const auto& [name, held] : held_) bytes += EntryBytes(name, held.version);
+  for (const Held& held : held_) bytes += EntryBytes(held.name(), held.version());
   has_doubts_ = !held_.empty() && (!may_list_versions || bytes > kMaxVersionListBytes);
 
   Request request{.type_url = type_url()};
-  for (auto& [name, held] : held_) {
+  for (const Held& held : held_) {
     held.doubted = has_doubts_;
-    if (!has_doubts_) request.held_versions.emplace_back(name, held.version);
+    if (!has_doubts_) request.held_versions.emplace_back(held.name(), held.version());
   }
   return request;
 }
 
 void Subscription::RemoveDoubted() {
   has_doubts_ = false;
-  std::erase_if(held_, [this](const auto& entry) {
-    if (entry.second.doubted) RemoveRecord(entry.first, entry.second);
-    return entry.second.doubted;
+  erase_if(held_, [this](const Held& held) {
+    if (held.doubted) RemoveRecord(held);
+    return held.doubted;
   });
 }
 
 Result<> Subscription::Apply(const Resource& resource) {
   const auto found = held_.find(resource.name);
-  Held* before = found == held_.end() ? nullptr : &found->second;
+  const Held* before = found == held_.end() ? nullptr : &*found;
   if (before != nullptr) before->doubted = false;
   if (!resource.body) return std::unexpected(resource.body.error());
   return type_ == Type::kAddress ? ApplyAddress(resource, before) : ApplyPolicy(resource, before);
@@ -71,9 +67,10 @@ Result<> Subscription::ApplyAddress(const Resource& resource, const Held* before
                  : CheckName(resource.name, std::get<mesh::Workload>(*record).uid);
   if (!named) return named;
 
-  if (before != nullptr && before->is_service != is_service) RemoveRecord(resource.name, *before);
+  const Kind kind = is_service ? Kind::kService : Kind::kWorkload;
+  if (before != nullptr && before->kind != kind) RemoveRecord(*before);
   std::visit([this](auto& value) { store_.Upsert(std::move(value)); }, *record);
-  held_[std::string(resource.name)] = {.version = VersionOf(resource), .is_service = is_service};
+  Hold(resource.name, resource.version, kind, before != nullptr);
   return {};
 }
 
@@ -83,29 +80,38 @@ Result<> Subscription::ApplyPolicy(const Resource& resource, const Held* before)
   if (Result<> named = CheckName(resource.name, decoded->policy.Key()); !named) return named;
 
   const std::optional<Error>& fault = decoded->fault;
-  if (fault && before != nullptr && !before->is_stand_in) return std::unexpected(*fault);
+  if (fault && before != nullptr && before->kind == Kind::kPolicy) return std::unexpected(*fault);
   // With no predecessor to keep, leaving a faulty policy out would let in whom it keeps out.
   store_.Upsert(std::move(decoded->policy));
-  held_[std::string(resource.name)] = {.version = fault ? "" : VersionOf(resource),
-                                       .is_stand_in = fault.has_value()};
+  Hold(resource.name, fault ? "" : resource.version, fault ? Kind::kStandIn : Kind::kPolicy,
+       before != nullptr);
   if (fault) return Fail("{} (its strictest reading is enforced)", fault->message);
   return {};
+}
+
+void Subscription::Hold(std::string_view name, std::string_view version, Kind kind, bool replaces) {
+  if (!CanEcho(version)) version = {};
+  if (replaces) held_.erase(name);
+  Held held{.name_bytes = static_cast<std::uint32_t>(name.size()), .kind = kind};
+  held.text.reserve(name.size() + version.size());
+  held.text.append(name).append(version);
+  held_.insert(std::move(held));
 }
 
 void Subscription::Remove(std::string_view name) {
   const auto found = held_.find(name);
   if (found == held_.end()) return;
-  RemoveRecord(name, found->second);
+  RemoveRecord(*found);
   held_.erase(found);
 }
 
-void Subscription::RemoveRecord(std::string_view name, const Held& held) {
-  if (type_ == Type::kAuthorization) {
-    store_.RemovePolicy(name);
-  } else if (held.is_service) {
-    store_.RemoveService(name);
+void Subscription::RemoveRecord(const Held& held) {
+  if (held.kind == Kind::kWorkload) {
+    store_.RemoveWorkload(held.name());
+  } else if (held.kind == Kind::kService) {
+    store_.RemoveService(held.name());
   } else {
-    store_.RemoveWorkload(name);
+    store_.RemovePolicy(held.name());
   }
 }
 

@@ -1,12 +1,12 @@
 // The resources of one type that the server has given us, and their way into the store.
 #pragma once
 
+#include <boost/unordered/unordered_flat_set.hpp>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <string>
 #include <string_view>
-#include <unordered_map>
 
 #include "base/bytes.h"
 #include "base/error.h"
@@ -44,23 +44,45 @@ class Subscription : Pinned {
   void Remove(std::string_view name);
 
  private:
-  struct Held {
-    std::string version;
-    bool doubted = false;
-    bool is_service = false;
-    bool is_stand_in = false;  // The strictest reading of a policy with a fault.
+  enum class Kind : std::uint8_t {
+    kWorkload,
+    kService,
+    kPolicy,
+    kStandIn,  // The strictest reading of a policy with a fault.
   };
-  struct NameHash : std::hash<std::string_view> {
+
+  // There is one for each resource of the mesh, so it is kept to one allocation.
+  struct Held {
+    std::string text;  // The name, then the version.
+    std::uint32_t name_bytes = 0;
+    Kind kind = Kind::kWorkload;
+    mutable bool doubted = false;
+
+    [[nodiscard]] std::string_view name() const {
+      return std::string_view(text).substr(0, name_bytes);
+    }
+    [[nodiscard]] std::string_view version() const {
+      return std::string_view(text).substr(name_bytes);
+    }
+  };
+  // Both the hash and the equality.
+  struct ByName {
     using is_transparent = void;  // NOLINT(readability-identifier-naming)
+
+    static std::string_view Of(std::string_view name) { return name; }
+    static std::string_view Of(const Held& held) { return held.name(); }
+    std::size_t operator()(const auto& key) const { return std::hash<std::string_view>()(Of(key)); }
+    bool operator()(const auto& left, const auto& right) const { return Of(left) == Of(right); }
   };
 
   [[nodiscard]] Result<> ApplyAddress(const Resource& resource, const Held* before);
   [[nodiscard]] Result<> ApplyPolicy(const Resource& resource, const Held* before);
-  void RemoveRecord(std::string_view name, const Held& held);
+  void Hold(std::string_view name, std::string_view version, Kind kind, bool replaces);
+  void RemoveRecord(const Held& held);
 
   Type type_;
   mesh::Store& store_;
-  std::unordered_map<std::string, Held, NameHash, std::equal_to<>> held_;
+  boost::unordered_flat_set<Held, ByName, ByName> held_;
   bool has_doubts_ = false;
 };
 

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/log_filter.h"
+#include "control/library_logs.h"
 #include "discovery.pb.h"
 #include "mesh/store.h"
 #include "tests/control/fakes.h"
@@ -69,6 +70,7 @@ Names ListOf(const google::protobuf::RepeatedPtrField<std::string>& names) {
 class XdsClientTest : public testing::Test {
  protected:
   XdsClientTest() {
+    control::RouteLibraryLogs();
     log::SetFilter(log::Filter(log::Level::kOff));
     store_.Subscribe([this](const mesh::Update&) { ++published_; });
   }
