@@ -7,6 +7,7 @@
 #include <cerrno>
 #include <cstdint>
 #include <limits>
+#include <string_view>
 
 #include "base/log.h"
 #include "inpod/socket_option.h"
@@ -74,6 +75,10 @@ Result<> ConfigureTcp(int fd, const SocketOptions& options) {
 }
 
 Result<> ConfigurePodLocal(int fd) {
+  // Loopback has no congestion, and a default such as BBR would pace it with timers. Reno is in
+  // every kernel; where it is not allowed, the default only costs time.
+  constexpr std::string_view kUnpaced = "reno";
+  ::setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, kUnpaced.data(), kUnpaced.size());
   return SetOptions(fd, {{"SO_RCVBUF", SOL_SOCKET, SO_RCVBUF, kPodLocalReceiveBytes}});
 }
 

@@ -1,6 +1,6 @@
 #include "tls/record_buffer.h"
 
-#include <algorithm>
+#include <cstring>
 #include <utility>
 
 #include "base/check.h"
@@ -20,7 +20,8 @@ void RecordBuffer::Append(Bytes more) {
   if (more.empty()) return;
   const MutableBytes space = Spare();
   CULVERT_CHECK(more.size() <= space.size());
-  std::ranges::copy(more, space.begin());
+  // GCC 12 turns std::ranges::copy into a loop over single bytes here.
+  std::memcpy(space.data(), more.data(), more.size());
   size_ += more.size();
 }
 
