@@ -15,6 +15,8 @@ function(culvert_test name)
   add_executable(${name}_test ${ARG_SOURCES})
   target_include_directories(${name}_test PRIVATE ${PROJECT_SOURCE_DIR})
   target_compile_options(${name}_test PRIVATE -Wall -Wextra -Wno-missing-field-initializers)
+  # Optimising a test takes far longer than running it.
+  target_compile_options(${name}_test PRIVATE "$<$<CONFIG:Release>:-O0;-U_FORTIFY_SOURCE>")
   target_link_libraries(${name}_test PRIVATE ${ARG_LIBRARIES} GTest::gmock GTest::gtest_main)
   add_test(NAME unit.${name} COMMAND ${name}_test --gtest_brief=1)
   set_tests_properties(unit.${name} PROPERTIES
