@@ -19,6 +19,7 @@ std::string_view WithoutByteOrderMark(std::string_view text) {
 
 bool LooksLikeSlip(std::string_view name, const Spelling& nearest) {
   constexpr std::size_t kShortName = 8;
+  if (name.starts_with("KUBERNETES_")) return false;  // Every pod is given these.
   if (nearest.edits <= (name.size() <= kShortName ? 1U : 2U)) return true;
   // The prefix is ours alone, but for what Kubernetes sets if a Service has our name.
   return name.starts_with("CULVERT_") && !name.contains("_PORT") && !name.contains("_SERVICE_");
