@@ -28,6 +28,8 @@ class Channel {
     virtual void OnOpened() {}
     // `data` is valid during the call, and may be overwritten. All of it must be taken.
     virtual void OnData(MutableBytes data) = 0;
+    // In place of OnData(), for bytes that a coupled socket has already written to its partner.
+    virtual void OnForwarded(std::size_t /*bytes*/) {}
     // The peer has finished sending. Writing goes on.
     virtual void OnEnd() = 0;
     // Room(), Backlog() or Finished() may have changed.

@@ -18,9 +18,9 @@
 namespace culvert::io {
 
 // A descriptor has at most one operation of each kind in flight.
-enum class Op : std::uint8_t { kConnect, kReceive, kSend, kAwaitError, kAwaitReadable };
-inline constexpr std::initializer_list<Op> kAllOps = {Op::kConnect, Op::kSend, Op::kReceive,
-                                                      Op::kAwaitError, Op::kAwaitReadable};
+enum class Op : std::uint8_t { kConnect, kReceive, kSend, kAwaitError, kAwaitData, kAwaitReadable };
+inline constexpr std::initializer_list<Op> kAllOps = {
+    Op::kConnect, Op::kSend, Op::kReceive, Op::kAwaitError, Op::kAwaitData, Op::kAwaitReadable};
 
 // The most that one receive delivers.
 inline constexpr std::size_t kMaxReceiveBytes = 256 * kKiB;
@@ -79,6 +79,13 @@ struct SendProgress {
   Duration silence{};     // Since the peer last acknowledged anything.
 };
 
+// The outcome of Engine::Forward(): a byte count, 0 or a negated errno, as for a receive; and an
+// errno or 0 for the send.
+struct Forwarded {
+  int received = 0;
+  int send_error = 0;
+};
+
 // Belongs to the thread that made it; only Wake() may be called from another.
 // Operations never complete inside the call that starts them, only inside Dispatch().
 class Engine : Pinned {
@@ -92,6 +99,9 @@ class Engine : Pinned {
   virtual void Send(Descriptor& socket, const ByteQueue& queue) = 0;
   // Completes with the socket's error once it has one, or with 0 if another operation took it.
   virtual void AwaitError(Descriptor& socket) = 0;
+  // For a stream socket: completes when a receive would probably not block.
+  virtual void AwaitData(Descriptor& socket) = 0;
+  // For any other descriptor.
   virtual void AwaitReadable(Descriptor& descriptor) = 0;
   // Hastens every operation in flight to its end: ECANCELED, or a real result that won the race.
   // No further operation may be started on the descriptor.
@@ -99,6 +109,10 @@ class Engine : Pinned {
 
   // These take effect at once and never block.
   virtual void SendWhatFits(Descriptor& socket, ByteQueue& queue) = 0;
+  // Moves up to `limit` bytes from one socket to another without copying them. What `to` does not
+  // take is put in `overflow`. It gives EAGAIN for whatever only a receive can get past.
+  [[nodiscard]] virtual Forwarded Forward(Descriptor& from, Descriptor& to, std::size_t limit,
+                                          ByteQueue& overflow) = 0;
   virtual void ShutdownWrite(Descriptor& socket) = 0;
   [[nodiscard]] virtual SendProgress Progress(const Descriptor& socket) = 0;
   // With nothing in flight. `reset` makes a socket end its connection with a reset.

@@ -30,6 +30,7 @@ bool CanRun(Descriptor& descriptor, Op op) {
     case Op::kSend:
       return !notes.full;
     case Op::kReceive:
+    case Op::kAwaitData:
     case Op::kAwaitReadable:
       return !notes.drained;
     case Op::kAwaitError:
@@ -78,6 +79,8 @@ class EpollEngine final : public KernelEngine {
   }
 
   void AwaitError(Descriptor& socket) override { StartOnSocket(socket, Op::kAwaitError); }
+
+  void AwaitData(Descriptor& socket) override { StartOnSocket(socket, Op::kAwaitData); }
 
   void AwaitReadable(Descriptor& descriptor) override {
     Register(descriptor, EPOLLIN | EPOLLONESHOT);
@@ -174,6 +177,7 @@ class EpollEngine final : public KernelEngine {
         notes.errored = false;
         return descriptor.Complete(op, errored ? TakeError(descriptor.fd()) : 0);
       }
+      case Op::kAwaitData:
       case Op::kAwaitReadable:
         return descriptor.Complete(op, 0);
     }

@@ -41,6 +41,13 @@ void KernelEngine::SendWhatFits(Descriptor& socket, ByteQueue& queue) {
   }
 }
 
+Forwarded KernelEngine::Forward(Descriptor& from, Descriptor& to, std::size_t limit,
+                                ByteQueue& overflow) {
+  const Forwarded outcome = pipe_.Forward(from.fd(), to.fd(), limit, overflow);
+  from.notes().drained = outcome.received == -EAGAIN && !from.notes().unusual && pipe_.usable();
+  return outcome;
+}
+
 // It fails only on a connection that has already ended, which the other operations report.
 void KernelEngine::ShutdownWrite(Descriptor& socket) { shutdown(socket.fd(), SHUT_WR); }
 

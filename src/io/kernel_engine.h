@@ -7,6 +7,7 @@
 
 #include "base/unique_fd.h"
 #include "io/engine.h"
+#include "io/splice_pipe.h"
 
 namespace culvert::io {
 
@@ -28,6 +29,7 @@ class Mapping : Pinned {
 class KernelEngine : public Engine {
  public:
   void SendWhatFits(Descriptor& socket, ByteQueue& queue) final;
+  Forwarded Forward(Descriptor& from, Descriptor& to, std::size_t limit, ByteQueue& overflow) final;
   void ShutdownWrite(Descriptor& socket) final;
   SendProgress Progress(const Descriptor& socket) final;
   void Close(Descriptor& descriptor, bool reset) override;
@@ -54,6 +56,7 @@ class KernelEngine : public Engine {
 
  private:
   UniqueFd wake_fd_;
+  SplicePipe pipe_;
   Mapping scratch_{kMaxReceiveBytes};
 };
 

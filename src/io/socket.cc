@@ -11,6 +11,8 @@ namespace {
 // read overlaps the previous send.
 constexpr std::size_t kRoomBytes = 128 * kKiB;
 constexpr std::size_t kBacklogLimitBytes = kRoomBytes * 3 / 2;
+// Smaller reads are cheaper to copy, in the ring, than to forward with two system calls.
+constexpr int kBulkBytes = 16 * kKiB;
 
 }  // namespace
 
@@ -24,9 +26,17 @@ Handle<Socket> Socket::Dial(Loop& loop, UniqueFd fd, const SocketAddress& peer) 
   return socket;
 }
 
+void Socket::Couple(Channel& a, Channel& b) {
+  auto* first = dynamic_cast<Socket*>(&a);
+  auto* second = dynamic_cast<Socket*>(&b);
+  if (first == nullptr || second == nullptr) return;
+  first->partner_ = second;
+  second->partner_ = first;
+}
+
 void Socket::Pace(std::size_t room, std::size_t /*backlog*/) {
   reading_started_ = true;
-  if (InFlight(Op::kReceive)) return;
+  if (Receiving()) return;
   room_ = static_cast<std::uint32_t>(std::min(room, kMaxReceiveBytes));
   loop().Defer(*this);
 }
@@ -53,6 +63,7 @@ void Socket::Finish() {
 void Socket::Release() {
   ForgetListener();
   StopMonitoring();
+  if (partner_ != nullptr) std::exchange(partner_, nullptr)->partner_ = nullptr;
   Retire();
 }
 
@@ -77,6 +88,7 @@ void Socket::OnCompletion(Op op, int result, MutableBytes received) {
   if (retired() || failure_reported_) return;
   if (result < 0) NoteError(-result);
   if (op == Op::kReceive) return OnReceived(result, received);
+  if (op == Op::kAwaitData) return OnDataAwaited();
   if (op == Op::kConnect) {
     // A reset can overtake the news of a connection that was made, and bytes may precede it.
     const bool was_made = result == 0 || IsReset(Error{.code = -result});
@@ -88,6 +100,7 @@ void Socket::OnCompletion(Op op, int result, MutableBytes received) {
 }
 
 void Socket::OnReceived(int result, MutableBytes received) {
+  bulk_ = result >= kBulkBytes;
   if (result > 0) return listener()->OnData(received);
   reading_over_ = true;
   // The kernel reports an error once, and an end of stream after that. Only EPIPE says that the
@@ -95,11 +108,34 @@ void Socket::OnReceived(int result, MutableBytes received) {
   if (result == 0 && (error_ == 0 || error_ == EPIPE)) listener()->OnEnd();
 }
 
+// Forwarded bytes would overtake any that the partner still has to send.
+bool Socket::MayForward() const {
+  return bulk_ && error_ == 0 && partner_ != nullptr && partner_->error_ == 0 &&
+         partner_->Backlog() == 0;
+}
+
+// The end of the stream, and anything out of the ordinary, is left for a receive to report.
+void Socket::OnDataAwaited() {
+  if (!MayForward()) return;
+  Socket& sink = *partner_;
+  const auto [received, send_error] = engine().Forward(*this, sink, room_, sink.outgoing());
+  const bool second_miss = found_nothing_;
+  found_nothing_ = received == -EAGAIN;
+  bulk_ = received >= kBulkBytes || (found_nothing_ && !second_miss);
+  if (received < 0 && received != -EAGAIN) NoteError(-received);
+  if (received <= 0) return;
+  sink.NoteError(send_error);
+  if (sink.monitor_ != nullptr) sink.monitor_->NoteSend(sink);
+  loop().Defer(sink);
+  room_ = 0;
+  listener()->OnForwarded(static_cast<std::size_t>(received));
+}
+
 // What arrived before an error is still delivered: all of it if the peer closed cleanly, else as
 // much as the reader takes without pausing.
 bool Socket::FailureIsDue() const {
   if (error_ == 0) return false;
-  return reading_over_ || (error_ != EPIPE && !InFlight(Op::kReceive));
+  return reading_over_ || (error_ != EPIPE && !Receiving());
 }
 
 void Socket::Advance() {
@@ -128,8 +164,14 @@ void Socket::AdvanceSending() {
 }
 
 void Socket::AdvanceReceiving() {
-  if (InFlight(Op::kReceive) || !reading_started_) return;
-  if (room_ > 0 && !reading_over_) return engine().Receive(*this, std::exchange(room_, 0));
+  if (Receiving() || !reading_started_) return;
+  if (room_ > 0 && !reading_over_) {
+    if (MayForward()) return engine().AwaitData(*this);
+    // A copy made now would keep the partner's queue from ever emptying. Its send will wake us.
+    const bool waits_for_partner =
+        bulk_ && error_ == 0 && partner_ != nullptr && partner_->error_ == 0;
+    if (!waits_for_partner) return engine().Receive(*this, std::exchange(room_, 0));
+  }
   // With no receive in flight, nothing else would notice a reset or a failed keepalive.
   const bool all_over = reading_over_ && end_sent_;
   if (error_ == 0 && !all_over && !InFlight(Op::kAwaitError)) engine().AwaitError(*this);

@@ -18,6 +18,9 @@ class Socket final : public Channel, public OwnedDescriptor, public StallMonitor
   // Reports OnOpened() or OnFailed(). It sets no deadline: drop the handle to give up.
   [[nodiscard]] static Handle<Socket> Dial(Loop& loop, UniqueFd fd, const SocketAddress& peer);
 
+  // If both are sockets, lets each write bulk data straight to the other, until either is released.
+  static void Couple(Channel& a, Channel& b);
+
   // Fails the connection if its peer stops acknowledging. The monitor must outlive the handle.
   void MonitorWith(StallMonitor& monitor) { monitor_ = &monitor; }
 
@@ -44,15 +47,23 @@ class Socket final : public Channel, public OwnedDescriptor, public StallMonitor
   void OnStalled() override;
 
   void OnReceived(int result, MutableBytes received);
+  void OnDataAwaited();
+  [[nodiscard]] bool MayForward() const;
+  [[nodiscard]] bool Receiving() const {
+    return InFlight(Op::kReceive) || InFlight(Op::kAwaitData);
+  }
   void NoteError(int code);
   void AdvanceSending();
   void AdvanceReceiving();
   [[nodiscard]] bool FailureIsDue() const;
 
   StallMonitor* monitor_ = nullptr;
+  Socket* partner_ = nullptr;
   std::uint32_t room_ = 0;  // What the reader asked for and no receive has been started for.
   int error_ = 0;           // The first errno. Sending stops; receiving may go on.
   bool reading_started_ : 1 = false;
+  bool bulk_ : 1 = false;           // The last read was large.
+  bool found_nothing_ : 1 = false;  // The last try at forwarding did.
   bool reading_over_ : 1 = false;
   bool finish_asked_ : 1 = false;
   bool end_sent_ : 1 = false;

@@ -113,10 +113,9 @@ class UringEngine final : public KernelEngine {
     Begin(request, socket, Op::kAwaitError);
   }
 
+  void AwaitData(Descriptor& socket) override { PollForInput(socket, Op::kAwaitData); }
   void AwaitReadable(Descriptor& descriptor) override {
-    io_uring_sqe& request = NextRequest();
-    io_uring_prep_poll_add(&request, descriptor.fd(), POLLIN);
-    Begin(request, descriptor, Op::kAwaitReadable);
+    PollForInput(descriptor, Op::kAwaitReadable);
   }
 
   void Cancel(Descriptor& descriptor) override {
@@ -191,6 +190,12 @@ class UringEngine final : public KernelEngine {
   static void Begin(io_uring_sqe& request, Descriptor& descriptor, Op op) {
     request.user_data = Tag(descriptor, op);
     descriptor.Begin(op);
+  }
+
+  void PollForInput(Descriptor& descriptor, Op op) {
+    io_uring_sqe& request = NextRequest();
+    io_uring_prep_poll_add(&request, descriptor.fd(), POLLIN);
+    Begin(request, descriptor, op);
   }
 
   // Requests are consumed in order, so this cannot hit a later one that reuses the address.

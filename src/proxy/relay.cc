@@ -4,6 +4,8 @@
 #include <chrono>
 #include <utility>
 
+#include "io/socket.h"
+
 namespace culvert::proxy {
 namespace {
 
@@ -52,6 +54,11 @@ void Relay::Side::OnData(MutableBytes data) {
   Pace();
 }
 
+void Relay::Side::OnForwarded(std::size_t bytes) {
+  relay_.owner_.OnRelayed(end_, bytes);
+  Pace();
+}
+
 void Relay::Side::OnEnd() {
   ended_ = true;
   if (other().channel_) other().channel_->Finish();
@@ -72,6 +79,7 @@ Relay::Relay(io::Loop& loop, Owner& owner, io::Handle<io::Channel> client,
       client_(*this, End::kClient, std::move(client)),
       server_(*this, End::kServer, std::move(server)),
       propagate_resets_(propagate_resets) {
+  io::Socket::Couple(*client_.channel_, *server_.channel_);
   client_.Pace();
   server_.Pace();
 }

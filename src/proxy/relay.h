@@ -47,6 +47,7 @@ class Relay : Pinned {
     ~Side() override = default;
 
     void OnData(MutableBytes data) override;
+    void OnForwarded(std::size_t bytes) override;
     void OnEnd() override;
     void OnWritable() override;
     void OnFailed(const Error& error) override;

@@ -58,7 +58,7 @@ Result<> RecordWriter::WriteRecord(ContentType type, Bytes head, Bytes tail) {
   inner.back() = std::to_underlying(type);
   bool sealed = false;
   if (size <= kSealInOneCallBytes) {
-    std::ranges::copy(tail, std::ranges::copy(head, inner.begin()).out);
+    std::copy_n(tail.data(), tail.size(), std::copy_n(head.data(), head.size(), inner.data()));
     sealed = key_.Seal(record, {inner});
   } else {
     sealed = key_.Seal(record, {head, tail, inner.last(1)});

@@ -69,6 +69,11 @@ class StillEngine final : public io::Engine {
   void Receive(io::Descriptor& d, std::size_t limit) override { real_->Receive(d, limit); }
   void Send(io::Descriptor& d, const io::ByteQueue& queue) override { real_->Send(d, queue); }
   void AwaitError(io::Descriptor& d) override { real_->AwaitError(d); }
+  void AwaitData(io::Descriptor& d) override { real_->AwaitData(d); }
+  io::Forwarded Forward(io::Descriptor& from, io::Descriptor& to, std::size_t limit,
+                        io::ByteQueue& overflow) override {
+    return real_->Forward(from, to, limit, overflow);
+  }
   void AwaitReadable(io::Descriptor& d) override { real_->AwaitReadable(d); }
   void Cancel(io::Descriptor& d) override { real_->Cancel(d); }
   void SendWhatFits(io::Descriptor& d, io::ByteQueue& q) override { real_->SendWhatFits(d, q); }

@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <list>
 #include <thread>
@@ -91,6 +92,54 @@ TEST_P(EngineTest, KeepsSendingToAPeerThatHasHalfClosedAndIsSlowToRead) {
   ends.first.Read();
   ASSERT_TRUE(RunUntil([&] { return ends.first.ended || ends.second.failure; }));
   EXPECT_TRUE(ends.first.received == reply) << ends.second.error_text();
+}
+
+// Plays the relay for one direction of two coupled sockets.
+struct Forwarder final : App {
+  void OnData(MutableBytes data) override {
+    sink->channel->Write(data);
+    Read();
+  }
+  void OnForwarded(std::size_t bytes) override {
+    forwarded += bytes;
+    Read();
+  }
+  void OnEnd() override { sink->channel->Finish(); }
+  void OnWritable() override {
+    if (source != nullptr) source->Read();
+  }
+
+  App* sink = nullptr;
+  App* source = nullptr;
+  std::size_t forwarded = 0;
+};
+
+TEST_P(EngineTest, CoupledSocketsForwardBulkDataInOrderAndApart) {
+  std::array<Forwarder, 4> middles;
+  std::array<App*, 2> readers{};
+  for (std::size_t pair = 0; pair < readers.size(); ++pair) {
+    const std::pair<App&, App&> first = Connect();
+    const std::pair<App&, App&> second = Connect();
+    Forwarder& in = middles.at(2 * pair);
+    Forwarder& out = middles.at((2 * pair) + 1);
+    in.Attach(std::move(first.second.channel));
+    out.Attach(std::move(second.first.channel));
+    Socket::Couple(*in.channel, *out.channel);
+    in.sink = &out;
+    out.source = &in;
+    in.Read();
+    first.first.Write(test::Pattern(12 * kMiB, pair));
+    first.first.channel->Finish();
+    readers.at(pair) = &second.second;
+  }
+  // The second reader starts late, so that its forwarder's bytes overflow.
+  for (std::size_t pair = 0; pair < readers.size(); ++pair) {
+    App& reader = *readers.at(pair);
+    reader.Read();
+    ASSERT_TRUE(RunUntil([&] { return reader.ended; }));
+    EXPECT_TRUE(reader.received == test::Pattern(12 * kMiB, pair));
+    EXPECT_GT(middles.at(2 * pair).forwarded, kMiB);
+  }
 }
 
 TEST_P(EngineTest, ARefusedDialFailsWithItsCause) {

@@ -69,6 +69,18 @@ void SimEngine::SendWhatFits(io::Descriptor& socket, io::ByteQueue& queue) {
   }
 }
 
+io::Forwarded SimEngine::Forward(io::Descriptor& from, io::Descriptor& to, std::size_t limit,
+                                 io::ByteQueue& overflow) {
+  End& end = EndOf(from.fd());
+  if (end.inbox.empty() && !end.fin_received && !end.dead) return {-EAGAIN};
+  if (end.inbox.empty()) return {end.fin_received ? 0 : -std::exchange(end.error, 0)};
+  const Bytes bytes = AsBytes(end.inbox).first(Shorten(std::min(limit, end.inbox.size())));
+  const int sent = Transmit(to.fd(), bytes);
+  overflow.Append(bytes.subspan(static_cast<std::size_t>(std::max(sent, 0))));
+  end.inbox.erase(0, bytes.size());
+  return {static_cast<int>(bytes.size()), std::max(-sent, 0)};
+}
+
 void SimEngine::ShutdownWrite(io::Descriptor& socket) {
   End& peer = PeerOf(socket.fd());
   if (!peer.dead && !EndOf(socket.fd()).dead) peer.fin_received = true;
@@ -140,7 +152,7 @@ void SimEngine::Dispatch() {
 void SimEngine::Perform(io::Descriptor& socket, Op op) {
   End& end = EndOf(socket.fd());
   if (op == Op::kConnect) return socket.Complete(op, -end.connect_error);
-  if (op == Op::kAwaitReadable) return socket.Complete(op, 0);
+  if (op == Op::kAwaitData || op == Op::kAwaitReadable) return socket.Complete(op, 0);
   if (op == Op::kSend) {
     const Bytes front = socket.notes().send_queue->Front();
     return socket.Complete(op, Transmit(socket.fd(), front.first(Shorten(front.size()))));

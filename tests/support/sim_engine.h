@@ -45,9 +45,12 @@ class SimEngine final : public io::Engine {
   void Receive(io::Descriptor& socket, std::size_t limit) override;
   void Send(io::Descriptor& socket, const io::ByteQueue& queue) override;
   void AwaitError(io::Descriptor& socket) override { Begin(socket, io::Op::kAwaitError); }
+  void AwaitData(io::Descriptor& socket) override { Begin(socket, io::Op::kAwaitData); }
   void AwaitReadable(io::Descriptor& socket) override { Begin(socket, io::Op::kAwaitReadable); }
   void Cancel(io::Descriptor& socket) override { socket.notes().cancelled = true; }
   void SendWhatFits(io::Descriptor& socket, io::ByteQueue& queue) override;
+  [[nodiscard]] io::Forwarded Forward(io::Descriptor& from, io::Descriptor& to, std::size_t limit,
+                                      io::ByteQueue& overflow) override;
   void ShutdownWrite(io::Descriptor& socket) override;
   [[nodiscard]] io::SendProgress Progress(const io::Descriptor& socket) override;
   void Close(io::Descriptor& socket, bool reset) override;

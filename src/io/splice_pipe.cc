@@ -1,0 +1,53 @@
+#include "io/splice_pipe.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <csignal>
+
+#include "base/check.h"
+
+namespace culvert::io {
+
+Forwarded SplicePipe::Forward(int from, int to, std::size_t limit, ByteQueue& overflow) {
+  if (!usable() && !Open()) return {-EAGAIN};
+  const ssize_t received =
+      splice(from, nullptr, write_end_.get(), nullptr, limit, SPLICE_F_NONBLOCK);
+  if (received <= 0) return {received == 0 ? 0 : -errno};
+  const auto size = static_cast<std::size_t>(received);
+  const ssize_t sent = splice(read_end_.get(), nullptr, to, nullptr, size, SPLICE_F_NONBLOCK);
+  const int send_error = sent < 0 && errno != EAGAIN ? errno : 0;
+  Empty(size - static_cast<std::size_t>(std::max<ssize_t>(sent, 0)), overflow);
+  return {static_cast<int>(received), send_error};
+}
+
+bool SplicePipe::Open() {
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_NONBLOCK | O_CLOEXEC) != 0) return false;
+  read_end_.Reset(ends[0]);
+  write_end_.Reset(ends[1]);
+  // A pipe counts fragments, however small. If it cannot grow, calls merely move less.
+  fcntl(read_end_.get(), F_SETPIPE_SZ, static_cast<int>(kMiB));
+  // splice() has no MSG_NOSIGNAL.
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGPIPE);
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  return true;
+}
+
+void SplicePipe::Empty(std::size_t bytes, ByteQueue& into) {
+  while (bytes > 0) {
+    const MutableBytes space = into.Reserve(std::min(bytes, ByteQueue::kMaxReserveBytes));
+    const ssize_t count = read(read_end_.get(), space.data(), std::min(bytes, space.size()));
+    // Anything left behind would reach another connection.
+    CULVERT_CHECK(count > 0);
+    into.Commit(static_cast<std::size_t>(count));
+    bytes -= static_cast<std::size_t>(count);
+  }
+}
+
+}  // namespace culvert::io
