@@ -36,6 +36,7 @@ class FramingPeer final : public Session::Host, public io::Channel::Listener {
     wire_.append(AsText(head)).append(AsText(payload));
   }
   [[nodiscard]] std::size_t TransportBacklog() const override { return 0; }
+  [[nodiscard]] bool TransportCongested() const override { return false; }
   void Schedule() override {}
   void OnRequest(io::Handle<Stream> stream) override {
     Hold(std::move(stream));

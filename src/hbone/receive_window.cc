@@ -9,14 +9,28 @@ namespace {
 // A round is half a window. One that takes longer than any path's round trip was not held back by
 // the window.
 constexpr Duration kQuickRound = std::chrono::milliseconds(250);
+// Growth stays with a stream while it lives, idle or not. Giving each only a share of what is left
+// keeps the first few from using the budget up.
+constexpr std::size_t kSharesOfBudget = 16;
 
 }  // namespace
 
-std::uint32_t ReceiveWindow::TakeCredit(std::size_t backlog) {
+bool ReceiveWindow::NoteReceived(Context& context, std::size_t bytes) {
+  const auto count = static_cast<std::uint32_t>(bytes);
+  uncredited_ += count;
+  if (!widened_) return true;
+  context.spare_widened_bytes -= count;
+  if (context.spare_widened_bytes >= 0) return true;
+  withheld_ += count;
+  return false;
+}
+
+std::uint32_t ReceiveWindow::TakeCredit(Context& context, std::size_t backlog) {
   if (backlog >= uncredited_) return 0;
   const std::uint32_t credit = uncredited_ - static_cast<std::uint32_t>(backlog);
   uncredited_ -= credit;
   credited_in_round_ += credit;
+  if (widened_) context.spare_widened_bytes += credit;
   return credit;
 }
 
@@ -27,7 +41,8 @@ bool ReceiveWindow::Grow(Context& context) {
   const bool quick = now - std::exchange(round_start_, now) < kQuickRound;
   const bool reader_keeps_up = uncredited_ <= size_ / 4;
   const std::uint32_t growth = std::min(size_, context.settings.max_stream_window - size_);
-  if (!quick || !reader_keeps_up || growth == 0 || growth > context.spare_window_bytes) {
+  if (!quick || !reader_keeps_up || growth == 0 ||
+      growth > context.spare_window_bytes / kSharesOfBudget) {
     return false;
   }
   context.spare_window_bytes -= growth;
@@ -36,7 +51,10 @@ bool ReceiveWindow::Grow(Context& context) {
 }
 
 void ReceiveWindow::Surrender(Context& context) {
-  if (widened_) return;
+  if (widened_) {
+    context.spare_widened_bytes += std::exchange(uncredited_, 0);
+    return;
+  }
   const std::uint32_t initial = InitialSize(context.settings);
   context.spare_window_bytes += std::exchange(size_, initial) - initial;
 }

@@ -21,17 +21,25 @@ class ReceiveWindow {
   explicit ReceiveWindow(const Context& context)
       : round_start_(context.loop.now()), size_(InitialSize(context.settings)) {}
 
-  void NoteReceived(std::size_t bytes) { uncredited_ += static_cast<std::uint32_t>(bytes); }
-  // The credit that is due, now that the reader holds only `backlog` of what was received.
-  [[nodiscard]] std::uint32_t TakeCredit(std::size_t backlog);
+  // Whether the connection's credit for these bytes is due at once. It is, unless widened windows
+  // hold more than their budget: then the tunnel is slowed, which alone can bound them.
+  [[nodiscard]] bool NoteReceived(Context& context, std::size_t bytes);
+  // The stream's credit that is due, now that the reader holds only `backlog` of what was received.
+  [[nodiscard]] std::uint32_t TakeCredit(Context& context, std::size_t backlog);
+  // Up to `limit` of the connection's credit that was held back.
+  [[nodiscard]] std::uint32_t TakeWithheld(std::uint32_t limit) {
+    const std::uint32_t credit = std::min(limit, withheld_);
+    withheld_ -= credit;
+    return credit;
+  }
   // Call it after taking credit. Whether size() has grown, at the cost of the context's budget.
   [[nodiscard]] bool Grow(Context& context);
-  // Goes straight to the largest size, outside the budget. Only for a window that has not grown.
+  // Goes straight to the largest size, on the other budget. Only before anything is received.
   void Widen(const Settings& settings) {
     size_ = settings.max_stream_window;
     widened_ = true;
   }
-  // Returns all growth to the budget.
+  // Returns to the budgets what it took from them.
   void Surrender(Context& context);
 
   [[nodiscard]] std::uint32_t size() const { return size_; }
@@ -41,6 +49,7 @@ class ReceiveWindow {
   std::uint32_t size_;
   std::uint32_t uncredited_ = 0;
   std::uint32_t credited_in_round_ = 0;
+  std::uint32_t withheld_ = 0;
   bool widened_ = false;
 };
 

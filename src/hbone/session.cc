@@ -12,8 +12,6 @@
 namespace culvert::hbone {
 namespace {
 
-// Streams are offered no room while the transport holds this much.
-constexpr std::size_t kCongestedBytes = 192 * kKiB;
 // Only replies to a peer that sends without reading can fill the transport this far.
 constexpr std::size_t kFloodedBytes = 2 * kMiB;
 // Applications that abort connections by the thousand are real use, and each abort is a reset.
@@ -191,8 +189,7 @@ void Session::SubmitData(Stream& stream) {
 }
 
 bool Session::Congested() const {
-  return host_.TransportBacklog() >= kCongestedBytes ||
-         nghttp2_session_get_remote_window_size(session_.get()) <= 0;
+  return host_.TransportCongested() || nghttp2_session_get_remote_window_size(session_.get()) <= 0;
 }
 
 std::size_t Session::SendWindow(Stream& stream) {
@@ -209,6 +206,11 @@ std::size_t Session::SendWindow(Stream& stream) {
 void Session::Credit(Stream& stream, std::size_t bytes) {
   Check(nghttp2_session_consume_stream(session_.get(), stream.id_, bytes));
   if (nghttp2_session_get_outbound_queue_size(session_.get()) > 0) host_.Schedule();
+}
+
+// Its callers see to it that Advance() follows.
+void Session::CreditConnection(std::size_t bytes) {
+  if (bytes > 0) Check(nghttp2_session_consume_connection(session_.get(), bytes));
 }
 
 void Session::ResizeWindow(Stream& stream, std::uint32_t size) {
@@ -283,6 +285,7 @@ Stream& Session::AddStream(bool from_peer) {
 void Session::Detach(Stream& stream) {
   // It fails, harmlessly, for a stream that nghttp2 has already forgotten.
   if (stream.id_ != 0) nghttp2_session_set_stream_user_data(session_.get(), stream.id_, nullptr);
+  CreditConnection(stream.window_.TakeWithheld(kMaxWindowBytes));
   stream.io::ListHook<Stream>::unlink();
   stream.io::ListHook<AwaitsRoom>::unlink();
   stream.session_ = nullptr;

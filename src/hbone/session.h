@@ -32,6 +32,8 @@ class Session : Pinned {
     virtual void Send(Bytes head, Bytes payload) = 0;
     // Bytes that were sent and that the transport has not passed on.
     [[nodiscard]] virtual std::size_t TransportBacklog() const = 0;
+    // Whether streams should wait. Advance() follows when that may have changed.
+    [[nodiscard]] virtual bool TransportCongested() const = 0;
     // Asks for Advance() before the turn ends.
     virtual void Schedule() = 0;
     virtual void OnRequest(io::Handle<Stream> stream) = 0;
@@ -85,6 +87,7 @@ class Session : Pinned {
   // 0 if the stream must wait; it is then told when that may have changed.
   [[nodiscard]] std::size_t SendWindow(Stream& stream);
   void Credit(Stream& stream, std::size_t bytes);
+  void CreditConnection(std::size_t bytes);
   void ResizeWindow(Stream& stream, std::uint32_t size);
   void Abandon(Stream& stream, std::uint32_t http2_error);
   // Sends what can be sent. Does nothing from inside nghttp2.

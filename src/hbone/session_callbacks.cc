@@ -130,11 +130,11 @@ int Session::Callbacks::OnHeader(nghttp2_session* raw, const nghttp2_frame* fram
 
 int Session::Callbacks::OnPayload(nghttp2_session* raw, std::uint8_t /*flags*/, std::int32_t id,
                                   const std::uint8_t* data, std::size_t size, void* self) {
-  // The connection's credit goes back at once, so that a stalled stream holds up no other.
-  SessionOf(self).Check(nghttp2_session_consume_connection(raw, size));
   if (Stream* stream = FindStream(raw, id)) {
     // NOLINTNEXTLINE(*-const-cast): the bytes lie in our own buffer, and nghttp2 is done with them.
     stream->OnPayload({const_cast<std::uint8_t*>(data), size});
+  } else {
+    SessionOf(self).CreditConnection(size);
   }
   return 0;
 }

@@ -56,8 +56,9 @@ void Stream::Pace(std::size_t /*room*/, std::size_t backlog) {
     if (!early_.empty() || peer_ended_) context_.loop.Defer(*this);
   }
   if (session_ == nullptr || peer_ended_) return;
-  const std::uint32_t credit = window_.TakeCredit(backlog + early_.size());
+  const std::uint32_t credit = window_.TakeCredit(context_, backlog + early_.size() - in_hand_);
   if (credit == 0) return;
+  session_->CreditConnection(window_.TakeWithheld(credit));
   session_->Credit(*this, credit);
   if (window_.Grow(context_)) session_->ResizeWindow(*this, window_.size());
 }
@@ -135,9 +136,9 @@ void Stream::Report() {
   }
   while (reading_started_ && !early_.empty() && listener() != nullptr) {
     const MutableBytes run = early_.Front();
+    in_hand_ = static_cast<std::uint32_t>(run.size());
     listener()->OnData(run);
-    early_.Drop(run.size());
-    writable_due_ = true;
+    early_.Drop(std::exchange(in_hand_, 0));
   }
   if (reading_started_ && peer_ended_ && !end_reported_ && listener() != nullptr) {
     end_reported_ = true;
@@ -180,8 +181,12 @@ void Stream::OnHeaders() {
 }
 
 void Stream::OnPayload(MutableBytes payload) {
-  if (released_ || error_) return;
-  window_.NoteReceived(payload.size());
+  const bool unwanted = released_ || error_;
+  // As a rule the connection's credit goes back at once, so a stalled stream holds up no other.
+  if (unwanted || window_.NoteReceived(context_, payload.size())) {
+    session_->CreditConnection(payload.size());
+  }
+  if (unwanted) return;
   if (reading_started_ && early_.empty()) return listener()->OnData(payload);
   early_.Append(payload);
 }
@@ -189,6 +194,7 @@ void Stream::OnPayload(MutableBytes payload) {
 void Stream::OnPeerEnded() {
   if (error_) return;
   peer_ended_ = true;
+  session_->CreditConnection(window_.TakeWithheld(kMaxWindowBytes));
   context_.loop.Defer(*this);
 }
 

@@ -93,7 +93,8 @@ class Stream final : public io::Channel,
   Bytes borrowed_;       // The caller's bytes, during a Write() that frames them directly.
   io::ByteQueue early_;  // What arrived before the reader was ready.
   ReceiveWindow window_;
-  std::int32_t id_ = 0;  // 0 until the request has been submitted.
+  std::uint32_t in_hand_ = 0;  // The part of early_ that the reader is being given.
+  std::int32_t id_ = 0;        // 0 until the request has been submitted.
   bool from_peer_ : 1;
   bool headers_seen_ : 1 = false;
   bool headers_due_ : 1 = false;  // They have not been reported yet.

@@ -148,16 +148,17 @@ void Tunnel::Send(Bytes head, Bytes payload) {
 }
 
 Error Tunnel::DescribeTimeout() const {
-  if (state_ == State::kDialling && carrier_ == Carrier::kSocket) {
+  if (state_ == State::kDialling) {
+    if (const auto* outer = dynamic_cast<const Stream*>(transport_.get())) {
+      return outer->DescribeTimeout();
+    }
     return {
         "connection timed out, maybe a NetworkPolicy is blocking HBONE port 15008: deadline "
         "has elapsed",
         ETIMEDOUT};
   }
-  const std::string_view awaited = state_ == State::kDialling      ? "the network gateway"
-                                   : state_ == State::kHandshaking ? "the TLS handshake"
-                                   : !ready_                       ? "the HTTP/2 preface"
-                                                                   : "the answer to CONNECT";
+  std::string_view awaited = ready_ ? "the answer to CONNECT" : "the HTTP/2 preface";
+  if (state_ == State::kHandshaking) awaited = "the TLS handshake";
   return {fmt::format("io error: timed out waiting for {}", awaited), ETIME};
 }
 

@@ -77,6 +77,8 @@ class Tunnel final : io::Channel::Listener, tls::Output, Session::Host, io::Task
   // From the session.
   void Send(Bytes head, Bytes payload) override;
   [[nodiscard]] std::size_t TransportBacklog() const override { return transport_->Backlog(); }
+  // Asking for room like any other writer is what keeps nested tunnels fair to each other.
+  [[nodiscard]] bool TransportCongested() const override { return transport_->Room() == 0; }
   void Schedule() override { context_.loop.Defer(*this); }
   void OnRequest(io::Handle<Stream> stream) override { owner_.OnRequest(std::move(stream)); }
   [[nodiscard]] Error DescribeTimeout() const override;

@@ -34,6 +34,8 @@ class Channel {
     virtual void OnEnd() = 0;
     // Room(), Backlog() or Finished() may have changed.
     virtual void OnWritable() = 0;
+    // The peer has closed and takes no more, but not all that it sent has been read. Once.
+    virtual void OnWritesRefused() {}
     // The last event. It can follow OnEnd(), which then still vouches for the bytes before it.
     virtual void OnFailed(const Error& error) = 0;
 

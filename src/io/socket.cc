@@ -146,6 +146,9 @@ void Socket::Advance() {
   if (FailureIsDue()) {
     failure_reported_ = true;
     listener()->OnFailed(Error{ErrnoText(error_), error_});
+  } else if (error_ == EPIPE && !refusal_reported_) {
+    refusal_reported_ = true;
+    listener()->OnWritesRefused();
   } else if (end_sent_ && !had_finished) {
     listener()->OnWritable();
   }

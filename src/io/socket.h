@@ -67,6 +67,7 @@ class Socket final : public Channel, public OwnedDescriptor, public StallMonitor
   bool reading_over_ : 1 = false;
   bool finish_asked_ : 1 = false;
   bool end_sent_ : 1 = false;
+  bool refusal_reported_ : 1 = false;
   bool failure_reported_ : 1 = false;
   bool reset_on_release_ : 1 = false;
 };

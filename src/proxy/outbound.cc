@@ -34,6 +34,19 @@ bool BlamesEndpoint(const Error& error) {
          error.code != ENOMEM && error.code != ENOBUFS;
 }
 
+// Behind a waypoint or a gateway, most failures are somebody else's. Only a failed dial is its own.
+bool WorthAvoiding(const mesh::Route& route, const Error& error) {
+  if (!route.via_waypoint() && route.kind != Kind::kDoubleHbone) return true;
+  return error.code == ECONNREFUSED || error.code == ETIMEDOUT || error.code == EHOSTUNREACH ||
+         error.code == ENETUNREACH;
+}
+
+// Each pod has its own view: what a NetworkPolicy keeps from one may serve another well.
+mesh::EndpointKey AsSeenBy(const ServedPod& pod, mesh::EndpointKey endpoint) {
+  endpoint.host ^= std::hash<std::string>()(pod.pod()->uid());
+  return endpoint;
+}
+
 IpAddress PickAddress(std::vector<IpAddress> addresses, Family preferred, Random& random) {
   const auto is_other = [preferred](const IpAddress& ip) { return ip.family() != preferred; };
   if (!std::ranges::all_of(addresses, is_other)) std::erase_if(addresses, is_other);
@@ -63,15 +76,19 @@ Outbound::Outbound(ServedPod& pod, io::Handle<io::Channel> client, const SocketA
 void Outbound::RefuseLoop() { Refuse(Reason::kNoRoute, {std::string(mesh::kRecursiveCall)}); }
 
 void Outbound::Resume() {
+  const bool was_routed = attempt_.has_value();  // And then waited for its certificate.
   attempt_.reset();
   const Result<const mesh::Workload*> source = AwaitRecord();
   if (!source) return Refuse(Reason::kNoWorkload, source.error());
   if (*source == nullptr) return;
-  const Result<bool> known = AwaitResources(**source);
+  const Result<bool> known = was_routed ? true : AwaitResources(**source);
   if (!known) return Refuse(Reason::kNoRoute, known.error());
   if (!*known) return;
   const Result<mesh::Route> route = Route(**source);
   if (!route) return Refuse(Reason::kNoRoute, route.error());
+  if (was_routed && route->kind == Kind::kPassthrough) {
+    return Refuse(Reason::kNoRoute, {"no healthy upstream: the destination has left the mesh"});
+  }
   Start(**source, *route);
 }
 
@@ -97,8 +114,8 @@ Result<mesh::Route> Outbound::Route(const mesh::Workload& source) const {
   Services& worker = services();
   mesh::Avoid avoid{.tried = tried_};
   if (!worker.avoided.Empty(worker.loop.now())) {
-    avoid.failed_recently = [&worker](const mesh::EndpointKey& endpoint) {
-      return worker.avoided.Contains(endpoint, worker.loop.now());
+    avoid.failed_recently = [this, &worker](const mesh::EndpointKey& endpoint) {
+      return worker.avoided.Contains(AsSeenBy(pod(), endpoint), worker.loop.now());
     };
   }
   return mesh::RouteOutbound(*worker.mesh, worker.options.mesh, source,
@@ -219,9 +236,9 @@ void Outbound::OnServerFailed(const Error& error) {
   Dialling(nullptr);
   if (tunnelled && error.code == EAGAIN && replays_++ < kMaxReplays) return DialTunnel();
   if (tunnelled) return FailAttempt(error);
-  // A socket's other codes would be taken for what they mean from a tunnel.
-  FailAttempt({fmt::format("io error: {}", error.message),
-               error.code == ECONNREFUSED ? ECONNREFUSED : EHOSTUNREACH});
+  // From a tunnel, these codes would mean something else.
+  const bool misleads = error.code == EPERM || error.code == EACCES || error.code == ETIMEDOUT;
+  FailAttempt({fmt::format("io error: {}", error.message), misleads ? EHOSTUNREACH : error.code});
 }
 
 void Outbound::OnTimeout() {
@@ -242,7 +259,9 @@ bool Outbound::TryAnother(const Error& error) {
   Services& worker = services();
   const mesh::Route& failed = attempt_->route;
   if (!worker.options.endpoint_retry || !failed.retryable || !BlamesEndpoint(error)) return false;
-  worker.supervisor.OnEndpointFailed(failed.endpoint);
+  if (WorthAvoiding(failed, error)) {
+    worker.supervisor.OnEndpointFailed(AsSeenBy(pod(), failed.endpoint));
+  }
   const mesh::Workload* source = pod().FindRecord();
   if (!MayRetry() || source == nullptr || worker.loop.now() >= *deadline_) return false;
   tried_.push_back(failed.endpoint);

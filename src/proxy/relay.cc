@@ -1,6 +1,7 @@
 #include "proxy/relay.h"
 
 #include <algorithm>
+#include <cerrno>
 #include <chrono>
 #include <utility>
 
@@ -37,25 +38,30 @@ Relay::Side::Side(Relay& relay, End end, io::Handle<io::Channel> channel)
   channel_->Listen(*this);
 }
 
+io::Channel* Relay::Side::Sink() const {
+  const bool refuses = relay_.aftermath_ && relay_.aftermath_->failure.end != end_;
+  return refuses ? nullptr : other().channel_.get();
+}
+
 void Relay::Side::Pace() {
   if (ended_ || !channel_) return;
-  io::Channel* sink = other().channel_.get();
+  io::Channel* sink = Sink();
   if (sink == nullptr) return channel_->Pace(io::Channel::kAnyAmount, 0);
   channel_->Pace(sink->Room(), sink->Backlog());
 }
 
 void Relay::Side::OnData(MutableBytes data) {
-  if (io::Channel* sink = other().channel_.get()) {
-    relay_.owner_.OnRelayed(end_, data.size());
+  if (io::Channel* sink = Sink()) {
     sink->Write(data);
-  } else {
-    relay_.aftermath_->discarded_data = true;
+    return OnForwarded(data.size());
   }
+  relay_.aftermath_->discarded_data = true;
   Pace();
 }
 
 void Relay::Side::OnForwarded(std::size_t bytes) {
   relay_.owner_.OnRelayed(end_, bytes);
+  if (relay_.aftermath_) relay_.aftermath_->last_progress = relay_.loop_.now();
   Pace();
 }
 
@@ -69,6 +75,8 @@ void Relay::Side::OnWritable() {
   other().Pace();
   relay_.CheckOver();
 }
+
+void Relay::Side::OnWritesRefused() { relay_.BeginAftermath(*this, {ErrnoText(EPIPE), EPIPE}); }
 
 void Relay::Side::OnFailed(const Error& error) { relay_.OnSideFailed(*this, error); }
 
@@ -85,7 +93,7 @@ Relay::Relay(io::Loop& loop, Owner& owner, io::Handle<io::Channel> client,
 }
 
 Relay::~Relay() {
-  if (over_) return;
+  if (spare_reset_) return;
   if (client_.channel_) client_.channel_->ResetOnRelease();
   if (server_.channel_) server_.channel_->ResetOnRelease();
 }
@@ -94,26 +102,28 @@ void Relay::CheckOver() {
   if (aftermath_) return AwaitDelivery();
   if (!client_.ended_ || !server_.ended_) return;
   if (!client_.channel_->Finished() || !server_.channel_->Finished()) return;
-  over_ = true;
+  spare_reset_ = true;
   owner_.OnRelayOver(std::nullopt);
 }
 
 void Relay::OnSideFailed(Side& side, const Error& error) {
-  Failure failure{side.end_, error};
   side.channel_.reset();
-  Side& survivor = side.other();
-  if (aftermath_) return Conclude(side, aftermath_->failure);
-  if (!side.ended_ && propagate_resets_) return Conclude(survivor, failure);
-  // A reset now would destroy bytes that were written before a clean close.
-  if (!side.ended_) survivor.channel_->Finish();
-  aftermath_ = std::make_unique<Aftermath>(*this, std::move(failure));
-  survivor.Pace();
+  if (!side.ended_ && propagate_resets_) return Conclude({side.end_, error});
+  if (!side.ended_ && side.other().channel_) side.other().channel_->Finish();
+  BeginAftermath(side, error);
+}
+
+// A reset now would destroy bytes that were written before a clean close.
+void Relay::BeginAftermath(Side& side, const Error& error) {
+  if (!aftermath_) aftermath_ = std::make_unique<Aftermath>(*this, Failure{side.end_, error});
+  if (aftermath_->failure.end != side.end_) return Conclude(aftermath_->failure);
+  side.other().Pace();
   AwaitDelivery();
 }
 
 void Relay::AwaitDelivery() {
   Aftermath& aftermath = *aftermath_;
-  Side& survivor = aftermath.failure.end == End::kClient ? server_ : client_;
+  const Side& survivor = aftermath.failure.end == End::kClient ? server_ : client_;
   const std::size_t undelivered = survivor.channel_->Undelivered();
   if (undelivered != std::exchange(aftermath.undelivered, undelivered)) {
     aftermath.last_progress = loop_.now();
@@ -121,15 +131,14 @@ void Relay::AwaitDelivery() {
   const bool delivered = undelivered == 0 && survivor.channel_->Finished();
   const bool hopeless =
       aftermath.discarded_data && loop_.now() - aftermath.last_progress >= kDeafWriterPatience;
-  if (delivered || hopeless) return Conclude(survivor, aftermath.failure);
+  if (delivered || hopeless) return Conclude(aftermath.failure);
   if (aftermath.timer.running()) return;
   aftermath.timer.Start(aftermath.poll);
   aftermath.poll = std::min(aftermath.poll * 2, kLongestPoll);
 }
 
-void Relay::Conclude(Side& survivor, const Failure& failure) {
-  if (survivor.channel_ && propagate_resets_) survivor.channel_->ResetOnRelease();
-  over_ = true;
+void Relay::Conclude(const Failure& failure) {
+  spare_reset_ = !propagate_resets_;
   owner_.OnRelayOver(failure);
 }
 

@@ -50,6 +50,7 @@ class Relay : Pinned {
     void OnForwarded(std::size_t bytes) override;
     void OnEnd() override;
     void OnWritable() override;
+    void OnWritesRefused() override;
     void OnFailed(const Error& error) override;
 
    private:
@@ -58,6 +59,8 @@ class Relay : Pinned {
     [[nodiscard]] Side& other() const {
       return end_ == End::kClient ? relay_.server_ : relay_.client_;
     }
+    // Where its bytes go, or null if nobody takes them any more.
+    [[nodiscard]] io::Channel* Sink() const;
     void Pace();
 
     Relay& relay_;
@@ -69,8 +72,9 @@ class Relay : Pinned {
 
   void CheckOver();
   void OnSideFailed(Side& side, const Error& error);
+  void BeginAftermath(Side& side, const Error& error);
   void AwaitDelivery();
-  void Conclude(Side& survivor, const Failure& failure);
+  void Conclude(const Failure& failure);
 
   io::Loop& loop_;
   Owner& owner_;
@@ -78,7 +82,7 @@ class Relay : Pinned {
   Side server_;
   std::unique_ptr<Aftermath> aftermath_;
   bool propagate_resets_;
-  bool over_ = false;
+  bool spare_reset_ = false;
 };
 
 }  // namespace culvert::proxy

@@ -53,6 +53,13 @@ void Worker::AddPod(const inpod::PodPtr& pod, bool transparent) {
   if (draining_) tenant.served.Drain();
 }
 
+// The next turn collects the cancellations and closes the sockets; the one after it reports.
+void Worker::RemovePod(const std::string& uid, std::move_only_function<void()> done) {
+  pods_.erase(uid);
+  io::Loop& loop = services_.loop;
+  loop.Post([&loop, done = std::move(done)]() mutable { loop.Post(std::move(done)); });
+}
+
 void Worker::Listen(const inpod::PodPtr& pod, inpod::Listeners listeners) {
   Tenant* tenant = Find(pod);
   if (tenant == nullptr || draining_) return;

@@ -45,7 +45,8 @@ class Worker final : Supervisor, io::Task, Pinned {
   // Every worker is told of every pod, and then one of them is given its listeners.
   void AddPod(const inpod::PodPtr& pod, bool transparent);
   void Listen(const inpod::PodPtr& pod, inpod::Listeners listeners);
-  void RemovePod(const std::string& uid) { pods_.erase(uid); }
+  // Calls `done` when its sockets have closed.
+  void RemovePod(const std::string& uid, std::move_only_function<void()> done);
   void Describe(Inspection& inspection);
 
   // Accepts what is queued, closes the listeners, and retires the tunnels.

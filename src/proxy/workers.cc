@@ -168,7 +168,10 @@ void Workers::AddPod(inpod::PodPtr pod, inpod::Listeners listeners) {
 
 void Workers::RemovePod(const std::string& uid, Done done) {
   state_->homes.erase(uid);
-  Broadcast(state_->crew, [uid](Worker& worker) { worker.RemovePod(uid); }, std::move(done));
+  const auto removed = std::make_shared<Countdown>(state_->crew.workers.size(), std::move(done));
+  Broadcast(state_->crew, [uid, removed](Worker& worker) {
+    worker.RemovePod(uid, [removed] { removed->Arrive(); });
+  });
 }
 
 void Workers::Drain(Done done) {

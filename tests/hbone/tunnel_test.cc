@@ -139,15 +139,15 @@ TEST_F(TunnelTest, StalledStreamsHoldOnlyTheirFirstWindowAndBlockNoNeighbour) {
 
 TEST_F(TunnelTest, AWindowGrowsWithinTheBudgetAndReturnsToIt) {
   std::size_t& spare = tunnels_.server_context.spare_window_bytes;
-  spare = kMiB;
+  spare = 8 * kMiB;
   const auto [client, server] = Connect();
   server.Read();
   client.Write(test::Pattern(4 * kMiB));
   world_.Run();
   EXPECT_EQ(server.received.size(), 4 * kMiB);
-  EXPECT_EQ(spare, 128 * kKiB);
+  EXPECT_EQ(spare, (8 * kMiB) - (384 * kKiB));
   server.Abort();
-  EXPECT_EQ(spare, kMiB);
+  EXPECT_EQ(spare, 8 * kMiB);
 }
 
 TEST_F(TunnelTest, AWidenedWindowTakesItsLargestSizeBeforeAnythingIsRead) {
@@ -160,6 +160,26 @@ TEST_F(TunnelTest, AWidenedWindowTakesItsLargestSizeBeforeAnythingIsRead) {
   EXPECT_EQ(servers_.back().channel->Backlog(), kMiB);
   client.Abort();
   EXPECT_EQ(tunnels_.client_context.spare_window_bytes, test::Tunnels::kBudget);
+}
+
+TEST_F(TunnelTest, WidenedWindowsOverTheirBudgetSlowTheTunnelAndLoseNothing) {
+  Context& context = tunnels_.client_context;
+  context.settings.connection_window = 256 * kKiB;
+  context.spare_widened_bytes = kMiB;
+  const std::string reply = test::Pattern(kMiB);
+  for (int i = 0; i < 3; ++i) {
+    io::Handle<Stream> stream = tunnels_.Open();
+    stream->WidenWindow();
+    clients_.emplace_back(std::move(stream));
+    world_.Run();
+    servers_.back().Write(reply);
+  }
+  world_.Run(1h);
+  EXPECT_GE(context.spare_widened_bytes, -static_cast<std::int64_t>(256 * kKiB));
+  for (App& client : clients_) client.Read();
+  world_.Run();
+  for (const App& client : clients_) EXPECT_TRUE(client.received == reply);
+  EXPECT_EQ(context.spare_widened_bytes, kMiB);
 }
 
 TEST_F(TunnelTest, ATrickleDoesNotGrowItsWindow) {

@@ -15,15 +15,19 @@ class RelayTest : public testing::Test {
   void Start(bool propagate_resets = true) {
     const auto [client, from_client] = world_.engine.MakeConnection();
     const auto [to_server, server] = world_.engine.MakeConnection();
+    world_.engine.EndOf(client).capacity = kKiB;
     client_.Attach(world_.Adopt(client));
     server_.Attach(world_.Adopt(server));
     owner_.Start(world_.loop, world_.Adopt(from_client), world_.Adopt(to_server), propagate_resets);
   }
 
   // The server writes more than the client's socket holds, closes, and refuses a late byte.
-  std::string CloseServerWithReplyUndelivered() {
-    std::string reply = test::Pattern(150 * kKiB);
+  std::string CloseServerWithReplyUndelivered(std::size_t size) {
+    std::string reply = test::Pattern(size);
     server_.Write(reply);
+    world_.Run();
+    server_.Write("tail");
+    reply += "tail";
     server_.channel->Finish();
     world_.Run();
     server_.channel.reset();
@@ -57,12 +61,12 @@ TEST_F(RelayTest, LastsUntilBothDirectionsHaveEndedAndCountsEach) {
 
 TEST_F(RelayTest, StopsReadingForASlowReader) {
   Start();
-  server_.Write(test::Pattern(4 * kMiB));
+  server_.Write(test::Pattern(kMiB));
   world_.Run(1h);
   EXPECT_LT(owner_.server_bytes, 400 * kKiB);
   client_.Read();
   world_.Run();
-  EXPECT_EQ(client_.received.size(), 4 * kMiB);
+  EXPECT_EQ(client_.received.size(), kMiB);
 }
 
 TEST_F(RelayTest, PassesOnAReset) {
@@ -83,9 +87,13 @@ TEST_F(RelayTest, TurnsAResetIntoAnEndWhenAskedTo) {
   EXPECT_TRUE(client_.ended && !client_.failure && !owner_.relay);
 }
 
-TEST_F(RelayTest, DeliversWhatPrecededACleanCloseHoweverLateItIsRead) {
+// The relay has read a small reply to its end. It has paused in the middle of a large one.
+class RelayAfterCloseTest : public RelayTest, public testing::WithParamInterface<std::size_t> {};
+INSTANTIATE_TEST_SUITE_P(, RelayAfterCloseTest, testing::Values(8 * kKiB, 60 * kKiB));
+
+TEST_P(RelayAfterCloseTest, DeliversWhatPrecededACleanCloseHoweverLateItIsRead) {
   Start();
-  const std::string reply = CloseServerWithReplyUndelivered();
+  const std::string reply = CloseServerWithReplyUndelivered(GetParam());
   world_.Run(1h);
   client_.Read();
   world_.Run(2s);
@@ -93,9 +101,9 @@ TEST_F(RelayTest, DeliversWhatPrecededACleanCloseHoweverLateItIsRead) {
   EXPECT_FALSE(owner_.relay);
 }
 
-TEST_F(RelayTest, GivesUpOnAWriterThatNeverReadsWhatIsLeft) {
+TEST_P(RelayAfterCloseTest, GivesUpOnAWriterThatNeverReadsWhatIsLeft) {
   Start();
-  CloseServerWithReplyUndelivered();
+  CloseServerWithReplyUndelivered(GetParam());
   client_.Write("and more");
   world_.Run(59s);
   EXPECT_TRUE(owner_.relay);
