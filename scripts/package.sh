@@ -21,11 +21,11 @@ make_deb() {
   cpack --config build/CPackConfig.cmake -B $OUTPUT
 }
 
-# qemu-user has no io_uring.
+# qemu-user has no io_uring, so only that engine's own tests are left out.
 test_arm64() {
   # shellcheck disable=SC2016  # The shell in the container expands it.
   in_toolchain arm64 bash -c 'source "$0"; build arm64 -DCULVERT_BUILD_TESTS=ON
-    run_tests arm64 "$@"' scripts/common.sh --label-regex unit "$@"
+    GTEST_FILTER="-*/io_uring" run_tests arm64 "$@"' scripts/common.sh --label-regex unit "$@"
 }
 
 # Unpacked, not installed: the package would start a server on this machine.

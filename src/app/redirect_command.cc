@@ -8,10 +8,10 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <cstdio>
 #include <cstdlib>
 #include <iterator>
 
+#include "app/arguments.h"
 #include "app/commands.h"
 #include "app/redirection.h"
 #include "app/settings.h"
@@ -153,9 +153,7 @@ Result<> Redirect(const RedirectRequest& request) {
 int RedirectCommand(Arguments arguments) {
   const Result<RedirectRequest> request = ReadRedirectRequest(arguments);
   const Result<> done = request ? Redirect(*request) : std::unexpected(request.error());
-  if (done) return EXIT_SUCCESS;
-  fmt::print(stderr, "culvert redirect: {}\n", Printable(done.error().message));
-  return EXIT_FAILURE;
+  return done ? EXIT_SUCCESS : Complain(done.error().message);
 }
 
 }  // namespace culvert::app
