@@ -33,7 +33,8 @@ def presented(caller: Pod, server: Pod, credentials: Credentials) -> x509.Certif
         tunnel = hbone.dial(caller, server.at(HBONE_PORT), credentials)
         stream = tunnel.connect(apps.authority(server.at(ECHO_PORT)))
         admitted = stream.status == 200 and apps.round_trip(stream)
-    except OSError:
+    except OSError as error:
+        print(f"{caller.name} was not let in: {error!r}")  # Shown if the scenario fails.
         return None
     tunnel.close()
     return tunnel.peer_certificate if admitted else None
