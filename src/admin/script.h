@@ -55,7 +55,6 @@ class Script {
  private:
   using Body = std::function<void(std::size_t)>;
 
-  // NOLINTNEXTLINE(misc-no-recursion): it only adds the step that calls it again.
   void Repeat(std::size_t count, Body body, std::size_t index = 0) {
     if (index == count) return;
     Then([this, count, index, body = std::move(body)]() mutable {

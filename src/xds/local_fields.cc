@@ -73,7 +73,8 @@ Result<> ForEachItem(const Node& list, const Decoder& decode) {
   if (!IsPlain(list, Node::Kind::kList)) return FailExpecting(list, "a list");
   for (const auto& item : list.children) {
     // A forgotten dash must not become an empty rule, which matches everything.
-    if (item->kind == Node::Kind::kNull) return FailAt(*item, "a list has an empty item here or just above");
+    if (item->kind == Node::Kind::kNull)
+      return FailAt(*item, "a list has an empty item here or just above");
     if (Result<> decoded = decode(*item); !decoded) return decoded;
   }
   return {};

@@ -15,7 +15,6 @@ constexpr Presence kRequired = Presence::kRequired;
 
 // These are static, and not in an unnamed namespace, so that the templates of local_fields.h find
 // them through their Node argument.
-// NOLINTBEGIN(misc-use-anonymous-namespace)
 
 static std::optional<mesh::NetworkAddress> ParseNetworkAddress(std::string_view text) {
   const std::size_t slash = text.find('/');
@@ -243,7 +242,5 @@ Result<> Decode(const Node& node, mesh::Policy& out) {
                        {"dryRun", Into(out.dry_run), kRequired},
                        {"rules", Into(out.rules), kRequired}});
 }
-
-// NOLINTEND(misc-use-anonymous-namespace)
 
 }  // namespace culvert::xds::yaml

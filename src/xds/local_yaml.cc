@@ -2,6 +2,7 @@
 
 #include <yaml-cpp/eventhandler.h>
 #include <yaml-cpp/exceptions.h>
+#include <yaml-cpp/node/node.h>  // Defines a Node that parser.h declares, which lint asks for.
 #include <yaml-cpp/parser.h>
 
 #include <algorithm>

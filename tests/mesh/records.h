@@ -17,14 +17,12 @@
 
 namespace culvert::mesh::test {
 
-// NOLINTBEGIN(bugprone-unchecked-optional-access): a typing error in a test should throw.
 inline IpAddress Ip(std::string_view text) { return IpAddress::Parse(text).value(); }
 inline SocketAddress At(std::string_view text) { return SocketAddress::Parse(text).value(); }
 inline Cidr Prefix(std::string_view text) { return Cidr::Parse(text).value(); }
 inline SpiffeId Id(std::string_view ns, std::string_view account) {
   return SpiffeId::Make("cluster.local", ns, account).value();
 }
-// NOLINTEND(bugprone-unchecked-optional-access)
 
 inline std::string UidOf(std::string_view name) { return fmt::format("c//Pod/ns/{}", name); }
 
