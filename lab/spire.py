@@ -7,6 +7,7 @@ from pathlib import Path
 
 from lab.cluster import Lab
 from lab.istio.daemon import Daemon
+from lab.network import Command
 
 _TRUST_DOMAIN = "cluster.local"
 _AGENT = f"spiffe://{_TRUST_DOMAIN}/node"
@@ -41,9 +42,6 @@ class Spire:
         options = [word for selector in selectors for word in ("-selector", selector)]
         self._ask("entry", "create", "-parentID", _AGENT, "-spiffeID", identity, *options)
 
-    def roots(self) -> str:
-        return self._ask("bundle", "show")
-
     def _ask(self, *words: str) -> str:
         program = self._programs["spire-server"]
         return self._host.run([program, *words, "-socketPath", self._server_socket]).stdout
@@ -54,7 +52,7 @@ class Spire:
         directory, config = self._directory / role, self._directory / f"{role}.json"
         common = {"trust_domain": _TRUST_DOMAIN, "data_dir": str(directory)}
         config.write_text(json.dumps({role: {**common, **settings}, "plugins": plugins}))
-        command = [self._programs[f"spire-{role}"], "run", "-config", str(config)]
+        command: Command = [self._programs[f"spire-{role}"], "run", "-config", str(config)]
         return Daemon(self._host, directory, command)
 
     def _start_server(self) -> Daemon:
@@ -77,7 +75,7 @@ class Spire:
 
     def _start_agent(self) -> Daemon:
         roots = self._directory / "roots.pem"
-        roots.write_text(self.roots())
+        roots.write_text(self._ask("bundle", "show"))
         settings = {
             "server_address": "127.0.0.1",
             "server_port": _PORT,

@@ -147,7 +147,8 @@ def test_trust_domains_that_list_each_other_talk_and_a_third_is_refused(lab: Lab
 @pytest.mark.culvert_only
 def test_a_bad_answer_from_the_ca_is_refused_with_its_cause(lab: Lab) -> None:
     def answer(*chain: str) -> Issuance:
-        return Issuance(raw=protos.encode("istio.v1.auth.IstioCertificateResponse", cert_chain=chain))
+        raw = protos.encode("istio.v1.auth.IstioCertificateResponse", cert_chain=chain)
+        return Issuance(raw=raw)
 
     root = lab.authority.root
     faults = {

@@ -47,7 +47,7 @@ def test_a_restarted_proxy_passes_nothing_until_it_is_configured(mesh: Mesh) -> 
             assert "state manager" in node.proxy.readiness()
         for client in (mesh.client, outsider):
             with contextlib.suppress(ConnectionError):
-                assert not apps.round_trip(client.connect(mesh.server.at(ECHO_PORT)), secret[:4])
+                assert not apps.round_trip(client.connect(mesh.server.at(ECHO_PORT)), secret)
         assert not mesh.echo.peers
 
         lab.xds.start()
