@@ -3,6 +3,7 @@
 import collections
 import json
 import socket
+import time
 
 import pytest
 from common import ECHO_PORT, Mesh, connected_pair, echoes, tunnel_to
@@ -17,6 +18,7 @@ from lab.tunnel import Tunnel
 pytestmark = pytest.mark.culvert_only
 
 APPLICATION_BUFFER_BYTES = 32 * 1024
+CERTIFICATE_GRACE_SECONDS = 60  # It outlives its last pod by this, in case that restarts.
 
 
 def with_small_buffers(pair: tuple[socket.socket, socket.socket]) -> tuple[socket.socket, ...]:
@@ -143,23 +145,26 @@ def test_a_client_may_hold_more_connections_than_the_server_has_ports(mesh: Mesh
         assert {apps.peer_address(far)[0] for _, far in pairs} == {client.ipv4}
 
 
-def holdings(proxy: Proxy) -> dict[str, object]:
-    """What a pod costs its proxy."""
+def holdings(proxy: Proxy, certificates: bool) -> dict[str, object]:
+    """What pods cost their proxy."""
     dump = json.loads(proxy.http(ADMIN_PORT, "/config_dump")[1])
-    kinds = collections.Counter(target.partition(":")[0] for target in proxy.descriptors())
     return {
-        "namespaces": kinds["net"],
+        "namespaces": sum(target.startswith("net:") for target in proxy.descriptors()),
         "pods": dump["workloadState"].keys(),
-        "certificates": [each["identity"] for each in dump["certificates"]],
+        "certificates": [each["identity"] for each in dump["certificates"] if certificates],
     }
 
 
-def test_pods_that_come_and_go_leave_nothing_behind(lab: Lab) -> None:
+@pytest.mark.parametrize(
+    "certificates",
+    [pytest.param(False, id="sockets"), pytest.param(True, id="all", marks=pytest.mark.slow)],
+)
+def test_pods_that_come_and_go_leave_nothing_behind(lab: Lab, certificates: bool) -> None:
     node = lab.node("a")
     server = node.pod("server")
     server.serve(ECHO_PORT)
     lab.ca.wait_for_requests(server.identity)
-    before, descriptors = holdings(node.proxy), len(node.proxy.descriptors())
+    before, descriptors = holdings(node.proxy, certificates), len(node.proxy.descriptors())
 
     for number in range(12):
         pod = node.pod(f"pod{number}")
@@ -171,5 +176,7 @@ def test_pods_that_come_and_go_leave_nothing_behind(lab: Lab) -> None:
             pod.namespace.close()  # Now only the proxy holds it.
         node.remove(pod)
 
-    wait_until(lambda: holdings(node.proxy) == before, "the pods' leavings to go")
+    if certificates:
+        time.sleep(CERTIFICATE_GRACE_SECONDS)
+    wait_until(lambda: holdings(node.proxy, certificates) == before, "the pods to be forgotten")
     wait_until(lambda: len(node.proxy.descriptors()) <= descriptors, "their sockets to close")
