@@ -21,9 +21,7 @@ foreach(layer IN LISTS CULVERT_LAYERS)
   add_subdirectory(src/${layer})
 endforeach()
 
-if(TARGET culvert)
-  include(cmake/Install.cmake)
-endif()
+include(cmake/Install.cmake)
 
 if(CULVERT_BUILD_TESTS)
   enable_testing()

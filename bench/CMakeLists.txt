@@ -12,13 +12,10 @@ add_executable(culvert_microbench ${micro_benchmarks}
   ${PROJECT_SOURCE_DIR}/tests/support/test_pki.cc)
 target_include_directories(culvert_microbench PRIVATE ${PROJECT_SOURCE_DIR})
 target_compile_options(culvert_microbench PRIVATE -Wall -Wextra -Wno-missing-field-initializers)
-target_link_libraries(culvert_microbench PRIVATE culvert_tls benchmark::benchmark_main)
-foreach(layer IN ITEMS hbone mesh)
-  target_link_libraries(culvert_microbench PRIVATE $<TARGET_NAME_IF_EXISTS:culvert_${layer}>)
-endforeach()
+target_link_libraries(culvert_microbench PRIVATE culvert_hbone culvert_mesh benchmark::benchmark_main)
 
 # Keeps the driver and the load generator working. They check every byte; the figures mean nothing.
-if(CULVERT_BUILD_TESTS AND TARGET culvert)
+if(CULVERT_BUILD_TESTS)
   add_test(NAME e2e.bench
            COMMAND ${CULVERT_PYTHON} -m bench.run --proxy=$<TARGET_FILE:culvert>
                    --load=$<TARGET_FILE:culvert_load> --only=bulk-16,trips-64,connect

@@ -18,8 +18,8 @@ need_python_linters() {
 # clang-tidy needs each file's flags and the generated protobuf headers, but nothing compiled.
 need_compile_commands() {
   local protos=(proto/*.proto)
-  [[ -f build/asan/build.ninja ]] || cmake --preset asan --log-level=WARNING >/dev/null
-  ninja -C build/asan --quiet "${protos[@]/%.proto/.pb.h}" >/dev/null
+  cmake --preset asan -B build/lint -DCMAKE_UNITY_BUILD=OFF --log-level=WARNING >/dev/null
+  ninja -C build/lint --quiet "${protos[@]/%.proto/.pb.h}" >/dev/null
 }
 
 # check TITLE COMMAND...: goes on after a failure, so that one run shows every finding.
@@ -64,7 +64,7 @@ if ((${#cpp[@]})); then
   check clang-format clang-format-19 --dry-run --Werror "${cpp[@]}"
   check layers "$PYTHON" scripts/layers.py "${cpp[@]}"
   need_compile_commands
-  check clang-tidy "$PYTHON" scripts/tidy.py --jobs="$JOBS" build/asan "${cpp[@]}"
+  check clang-tidy "$PYTHON" scripts/tidy.py --jobs="$JOBS" build/lint "${cpp[@]}"
 fi
 
 ((${#failed[@]} == 0)) || die "findings from: $(printf '[%s] ' "${failed[@]}")"

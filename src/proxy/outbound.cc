@@ -76,17 +76,16 @@ Outbound::Outbound(ServedPod& pod, io::Handle<io::Channel> client, const SocketA
 void Outbound::RefuseLoop() { Refuse(Reason::kNoRoute, {std::string(mesh::kRecursiveCall)}); }
 
 void Outbound::Resume() {
-  const bool was_routed = attempt_.has_value();  // And then waited for its certificate.
   attempt_.reset();
   const Result<const mesh::Workload*> source = AwaitRecord();
   if (!source) return Refuse(Reason::kNoWorkload, source.error());
   if (*source == nullptr) return;
-  const Result<bool> known = was_routed ? true : AwaitResources(**source);
+  const Result<bool> known = was_routed_ ? true : AwaitResources(**source);
   if (!known) return Refuse(Reason::kNoRoute, known.error());
   if (!*known) return;
   const Result<mesh::Route> route = Route(**source);
   if (!route) return Refuse(Reason::kNoRoute, route.error());
-  if (was_routed && route->kind == Kind::kPassthrough) {
+  if (was_routed_ && route->kind == Kind::kPassthrough) {
     return Refuse(Reason::kNoRoute, {"no healthy upstream: the destination has left the mesh"});
   }
   Start(**source, *route);
@@ -124,6 +123,7 @@ Result<mesh::Route> Outbound::Route(const mesh::Workload& source) const {
 
 void Outbound::Start(const mesh::Workload& source, const mesh::Route& route) {
   Services& worker = services();
+  was_routed_ = true;
   attempt_ = Attempt{worker.mesh, &source, route};
   stream_ = nullptr;
   Dialling(nullptr);

@@ -68,6 +68,7 @@ class Outbound : public Setup {
   std::unique_ptr<dns::Lookup> lookup_;
   hbone::Stream* stream_ = nullptr;  // The server, if it is a stream.
   std::size_t replays_ = 0;
+  bool was_routed_ = false;  // If it resumes after that, it was waiting for its certificate.
 };
 
 }  // namespace culvert::proxy

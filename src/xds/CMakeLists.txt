@@ -4,4 +4,4 @@ culvert_library(xds
   PUBLIC culvert_control culvert_mesh
   PRIVATE Boost::headers culvert_proto_authorization culvert_proto_discovery)
 
-include(${CMAKE_CURRENT_SOURCE_DIR}/local.cmake OPTIONAL)
+include(local.cmake)

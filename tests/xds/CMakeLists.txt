@@ -2,4 +2,4 @@ culvert_test(xds
   SOURCES client_test.cc resources_test.cc
   LIBRARIES culvert_xds culvert_proto_authorization culvert_proto_discovery)
 
-include(${CMAKE_CURRENT_SOURCE_DIR}/local.cmake OPTIONAL)
+include(local.cmake)
