@@ -75,7 +75,7 @@ void StopSampling() {
 
 Duration ProcessCpuTime() {
   timespec used{};
-  ::clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &used);
+  static_cast<void>(::clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &used));
   return std::chrono::seconds(used.tv_sec) + Duration(used.tv_nsec);
 }
 

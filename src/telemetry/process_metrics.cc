@@ -56,7 +56,7 @@ double CountDescriptors(DIR& directory) {
 
 double CpuSeconds() {
   timespec used{};
-  ::clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &used);
+  static_cast<void>(::clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &used));
   return static_cast<double>(used.tv_sec) + (static_cast<double>(used.tv_nsec) / 1e9);
 }
 
