@@ -51,7 +51,7 @@ class Channel {
 
   // Asks for data: call it to start, after each OnData(), and when either figure changes.
   // The reader can take `room` more bytes, and still holds `backlog` of those that it was given.
-  // A socket reads no more than `room`. A tunnel stream cannot refuse what it has given credit
+  // A socket delivers no more than `room`. A tunnel stream cannot refuse what it has given credit
   // for, so it withholds credit for `backlog`.
   virtual void Pace(std::size_t room, std::size_t backlog) = 0;
 

@@ -13,6 +13,8 @@ constexpr std::size_t kRoomBytes = 128 * kKiB;
 constexpr std::size_t kBacklogLimitBytes = kRoomBytes * 3 / 2;
 // Smaller reads are cheaper to copy, in the ring, than to forward with two system calls.
 constexpr int kBulkBytes = 16 * kKiB;
+// Each read costs a window update, so a partner that keeps up is given all that there is.
+constexpr std::size_t kForwardBytes = 512 * kKiB;
 
 }  // namespace
 
@@ -118,12 +120,14 @@ bool Socket::MayForward() const {
 void Socket::OnDataAwaited() {
   if (!MayForward()) return;
   Socket& sink = *partner_;
-  const auto [received, send_error] = engine().Forward(*this, sink, room_, sink.outgoing());
+  const std::size_t limit = partner_kept_up_ ? kForwardBytes : room_;
+  const auto [received, send_error] = engine().Forward(*this, sink, limit, sink.outgoing());
   const bool second_miss = found_nothing_;
   found_nothing_ = received == -EAGAIN;
   bulk_ = received >= kBulkBytes || (found_nothing_ && !second_miss);
   if (received < 0 && received != -EAGAIN) NoteError(-received);
   if (received <= 0) return;
+  partner_kept_up_ = sink.Backlog() < room_;
   sink.NoteError(send_error);
   if (sink.monitor_ != nullptr) sink.monitor_->NoteSend(sink);
   loop().Defer(sink);

@@ -64,6 +64,7 @@ class Socket final : public Channel, public OwnedDescriptor, public StallMonitor
   bool reading_started_ : 1 = false;
   bool bulk_ : 1 = false;           // The last read was large.
   bool found_nothing_ : 1 = false;  // The last try at forwarding did.
+  bool partner_kept_up_ : 1 = false;
   bool reading_over_ : 1 = false;
   bool finish_asked_ : 1 = false;
   bool end_sent_ : 1 = false;

@@ -16,8 +16,8 @@ std::function<Duration()> OwnCpuClock() {
   CULVERT_CHECK(pthread_getcpuclockid(pthread_self(), &clock) == 0);
   return [clock] {
     timespec time{};
-    clock_gettime(clock, &time);
-    return std::chrono::seconds(time.tv_sec) + Duration(time.tv_nsec);
+    if (clock_gettime(clock, &time) != 0) return Duration::zero();
+    return Duration(std::chrono::seconds(time.tv_sec)) + Duration(time.tv_nsec);
   };
 }
 
