@@ -1,4 +1,5 @@
 culvert_library(mesh
   SOURCES authorization.cc balancer.cc endpoint_index.cc inbound.cc interned.cc local_records.cc
           model.cc normalize.cc outbound.cc service_addresses.cc snapshot.cc store.cc waypoints.cc
-  PUBLIC culvert_base)
+  PUBLIC culvert_base
+  PRIVATE Boost::headers)

@@ -66,7 +66,7 @@ std::optional<Hop> Balancer::Lowering(const Gateway* gateway, Search search) {
   return std::nullopt;
 }
 
-// NOLINTBEGIN(misc-no-recursion): once, for a remote endpoint's gateway, which is dialled directly.
+// The rest recurse once, for a remote endpoint's gateway, which is dialled directly.
 std::optional<Hop> Balancer::FollowAt(const Gateway& gateway, Search search) {
   SocketAddress& address = search.need.address;
   address.port = gateway.hbone_port;
@@ -145,6 +145,5 @@ bool Balancer::Clears(const Hop& hop, const Search& search) {
   if (!hop.dialable() || (tunnelled && workload.identity() == nullptr)) return false;
   return search.bar == Bar::kReachable || !avoid_->failed_recently || !avoid_->failed_recently(key);
 }
-// NOLINTEND(misc-no-recursion)
 
 }  // namespace culvert::mesh

@@ -137,7 +137,7 @@ class HashTrie {
     return node != nullptr ? node->entries : std::span<const Entry>();
   }
 
-  // NOLINTBEGIN(misc-no-recursion): hashes that differ part within 16 levels.
+  // These recurse, but hashes that differ part within 16 levels.
   template <typename Visitor>
   static void Walk(const Link& link, const Visitor& visit) {
     if (!link.node) return;
@@ -192,7 +192,6 @@ class HashTrie {
     }
     return weight;
   }
-  // NOLINTEND(misc-no-recursion)
 
   Link root_;
 };

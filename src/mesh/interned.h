@@ -39,6 +39,11 @@ class Interned {
     if (node_ != nullptr) Release(node_);
   }
 
+  // The stored value that `key` describes, or none. It saves building a T that is probably there.
+  // The types that Key may be are listed in interned.cc.
+  template <typename Key>
+  [[nodiscard]] static Interned Find(const Key& key);
+
   [[nodiscard]] const T* get() const { return node_ != nullptr ? &node_->value : nullptr; }
   // Of the value; 0 if there is none.
   [[nodiscard]] std::size_t hash() const { return node_ != nullptr ? node_->hash : 0; }
@@ -68,7 +73,9 @@ class Name {
   Name() = default;
   // NOLINTBEGIN(*-explicit-*): it stands in for a string.
   Name(std::string_view text) {
-    if (!text.empty()) text_ = std::string(text);
+    if (text.empty()) return;
+    text_ = Interned<std::string>::Find(text);
+    if (!text_) text_ = std::string(text);
   }
   Name(const std::string& text) : Name(std::string_view(text)) {}
   Name(const char* text) : Name(std::string_view(text)) {}
@@ -88,6 +95,13 @@ class Name {
 
  private:
   Interned<std::string> text_;
+};
+
+// Describes a SpiffeId to Interned::Find().
+struct IdentityParts {
+  const Name* trust_domain;
+  const Name* ns;
+  const Name* service_account;
 };
 
 // An interned list. Assign a vector or a braced list to it.

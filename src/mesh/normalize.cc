@@ -42,17 +42,24 @@ void NormalizeLists(Workload& workload) {
   }
 }
 
+Interned<SpiffeId> IdentityOf(const Workload& workload) {
+  const IdentityParts parts{&workload.trust_domain, &workload.ns, &workload.service_account};
+  if (Interned<SpiffeId> known = Interned<SpiffeId>::Find(parts)) return known;
+  auto id = SpiffeId::Make(workload.trust_domain, workload.ns, workload.service_account);
+  return id ? Interned(*std::move(id)) : Interned<SpiffeId>();
+}
+
 }  // namespace
 
 void Normalize(Workload& workload) {
-  if (workload.service_account.empty()) workload.service_account = "default";
-  if (workload.trust_domain.empty()) workload.trust_domain = "cluster.local";
-  if (workload.cluster_id.empty()) workload.cluster_id = "Kubernetes";
+  static const Name kServiceAccount = "default";
+  static const Name kTrustDomain = "cluster.local";
+  static const Name kCluster = "Kubernetes";
+  if (workload.service_account.empty()) workload.service_account = kServiceAccount;
+  if (workload.trust_domain.empty()) workload.trust_domain = kTrustDomain;
+  if (workload.cluster_id.empty()) workload.cluster_id = kCluster;
   NormalizeLists(workload);
-  workload.derived = {.uid_hash = Hash(workload.uid)};
-  if (auto id = SpiffeId::Make(workload.trust_domain, workload.ns, workload.service_account)) {
-    workload.derived.identity = *std::move(id);
-  }
+  workload.derived = {.identity = IdentityOf(workload), .uid_hash = Hash(workload.uid)};
 }
 
 void Normalize(Service& service) {
