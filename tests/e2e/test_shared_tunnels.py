@@ -160,7 +160,8 @@ def holdings(proxy: Proxy, certificates: bool) -> dict[str, object]:
     [pytest.param(False, id="sockets"), pytest.param(True, id="all", marks=pytest.mark.slow)],
 )
 def test_pods_that_come_and_go_leave_nothing_behind(lab: Lab, certificates: bool) -> None:
-    node = lab.node("a")
+    # The server's tunnels to a pod that has left without a word end by an unanswered ping.
+    node = lab.node("a", {"CULVERT_PING_INTERVAL": "200ms", "CULVERT_PING_TIMEOUT": "3s"})
     server = node.pod("server")
     server.serve(ECHO_PORT)
     lab.ca.wait_for_requests(server.identity)
