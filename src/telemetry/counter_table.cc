@@ -60,6 +60,25 @@ CounterTable::CounterTable(std::vector<std::string> label_names, std::size_t wid
   CULVERT_CHECK(width_ > 0);
 }
 
+CounterTable::Row* CounterTable::Admit(const Shard& shard, std::string printed) {
+  const auto known = rows_.find(printed);
+  if (known != rows_.end()) {
+    const auto spellings = std::ranges::count(known->second.cells, &shard, &Cell::shard);
+    // Each thread's first cell is free, so the number of threads does not decide what fits.
+    if (spellings == 0) return &known->second;
+    if (std::cmp_greater_equal(spellings, kMaxSpellings)) return nullptr;
+  } else if (rows_.size() >= limits_.max_series) {
+    return nullptr;
+  }
+  const std::size_t bytes = printed.size();
+  if (label_bytes_ + bytes > limits_.max_label_bytes) return nullptr;
+  printed.shrink_to_fit();
+  Row& row = rows_[std::move(printed)];
+  row.label_bytes += bytes;
+  label_bytes_ += bytes;
+  return &row;
+}
+
 std::vector<std::uint64_t> CounterTable::Sum(const Row& row) const {
   std::vector<std::uint64_t> sums = row.retired;
   sums.resize(width_);
@@ -123,6 +142,7 @@ void CounterTable::Expire(Instant now) {
     Row& row = it->second;
     if (!StoodStill(row) || !row.idle_since) row.idle_since = now;
     const bool expired = now - *row.idle_since >= limits_.ttl && Detach(row);
+    if (expired) label_bytes_ -= row.label_bytes;
     it = expired ? rows_.erase(it) : std::next(it);
     erased = erased || expired;
   }
@@ -181,13 +201,14 @@ CounterTable::Series CounterTable::Shard::Attach(std::string_view key) {
     ++cell.holders;
     return {cell, cell.counters.data()};
   }
-  if (table_.rows_.size() >= table_.limits_.max_series && !table_.rows_.contains(printed)) {
+  Row* const row = table_.Admit(*this, std::move(printed));
+  if (row == nullptr) {
     cell.counters.clear();
     cell.row = nullptr;
     cell.holders = 1;
     return {cell, OverflowCounters()};
   }
-  Join(cell, table_.rows_[std::move(printed)]);
+  Join(cell, *row);
   return {cell, cell.counters.data()};
 }
 

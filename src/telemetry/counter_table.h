@@ -15,6 +15,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "base/bytes.h"
 #include "base/pinned.h"
 #include "base/time.h"
 
@@ -35,12 +36,17 @@ class Counter {
 struct TableLimits {
   // Label sets in one table. Further ones share a series whose every label is "overflow".
   std::size_t max_series = 100'000;
+  // The same for the bytes of their labels as printed, which peers can make long.
+  std::size_t max_label_bytes = 128 * kMiB;
   // A series goes when nothing has held or moved it for this long. Zero keeps it for ever.
   Duration ttl = std::chrono::hours(24);
 };
 
 // Longer label values are cut: peers choose some of them. A DNS name and a SPIFFE URI both fit.
 inline constexpr std::size_t kMaxLabelBytes = 1024;
+
+// Sets of values that differ but print alike, for one row and thread. Further ones overflow.
+inline constexpr std::size_t kMaxSpellings = 8;
 
 // Maps label values to rows of `width` counters. An empty value reads "unknown".
 class CounterTable : Pinned {
@@ -80,10 +86,13 @@ class CounterTable : Pinned {
   struct Row {
     std::vector<Cell*> cells;
     std::vector<std::uint64_t> retired;  // What shards that are gone had counted.
+    std::size_t label_bytes = 0;         // Its share of `label_bytes_`.
     std::uint64_t last_seen_sum = 0;
     std::optional<Instant> idle_since;
   };
 
+  // The row for a new cell of `shard`, or null if the limits leave no room for it.
+  [[nodiscard]] Row* Admit(const Shard& shard, std::string printed);
   [[nodiscard]] std::vector<std::uint64_t> Sum(const Row& row) const;
   [[nodiscard]] bool StoodStill(Row& row) const;
   [[nodiscard]] bool Detach(Row& row) const;
@@ -94,6 +103,7 @@ class CounterTable : Pinned {
   std::atomic<std::uint64_t> expiry_count_{0};
   mutable std::mutex mutex_;  // Shards take it only for labels that are new to them.
   std::map<std::string, Row> rows_;
+  std::size_t label_bytes_ = 0;
 };
 
 // Holds one row's counters for its shard's thread, and keeps the row from expiring.

@@ -111,6 +111,38 @@ TEST(CounterTable, SeriesBeyondTheCapShareOneAndKeepTheirOwnLabels) {
   EXPECT_EQ(labels[0], "d");
 }
 
+TEST(CounterTable, OnlySoManyValuesThatPrintAlikeShareARow) {
+  Hits hits;
+  constexpr unsigned kPlaces = 5;
+  constexpr unsigned kValues = 1U << kPlaces;
+  for (unsigned choice = 0; choice < kValues; ++choice) {
+    std::string who;
+    for (unsigned i = 0; i < kPlaces; ++i) who += (choice >> i) % 2 == 0 ? "\xff" : R"(\xff)";
+    hits.Count(who);
+  }
+  std::string cursor;
+  const std::vector<CounterTable::Totals> rows = hits.table.Read(cursor, kValues);
+  ASSERT_EQ(rows.size(), 2);
+  EXPECT_EQ(rows[0].labels[0], "overflow");
+  EXPECT_EQ(rows[0].counters[0], kValues - kMaxSpellings);
+  EXPECT_EQ(rows[1].counters[0], kMaxSpellings);
+}
+
+TEST(CounterTable, LabelsBeyondTheByteBudgetOverflowUntilExpiryMakesRoom) {
+  Hits hits({.max_label_bytes = 100, .ttl = 1s});
+  const std::string first(60, 'a');
+  const std::string second(60, 'b');
+  hits.Count(first);
+  hits.Count(second);
+  CounterTable::Shard(hits.table).Open(std::array{std::string_view(first)})[0].Add();
+  EXPECT_TRUE(hits.Lines().contains(first + "\"} 2\n"));
+  EXPECT_FALSE(hits.Lines().contains(second));
+  hits.registry.Expire(Instant());
+  hits.registry.Expire(Instant() + 1s);
+  hits.Count(second);
+  EXPECT_TRUE(hits.Lines().contains(second + "\"} 1\n"));
+}
+
 TEST(CounterTable, OnlyASeriesThatIsNeitherHeldNorMovedExpires) {
   Hits hits({.ttl = 10s});
   const Instant start;
