@@ -37,7 +37,8 @@ Result<> Roster::Apply(ZdsRequest request) {
     const bool running = it != entries_.end() && !it->second.failure;
     // The rest of the snapshot may yet add it again.
     if (in_snapshot_ && running && snapshot_trusted_) {
-      SetListed(uid, false);
+      it->second.listed = false;
+      it->second.deleted = true;
     } else {
       Remove(uid);
     }
@@ -49,7 +50,7 @@ Result<> Roster::Apply(ZdsRequest request) {
     return Fail("{} after the snapshot", what);
   }
   if (request.kind == Kind::kKeep) {
-    SetListed(uid, true);
+    MarkListed(uid);
   } else {
     EndSnapshot();
   }
@@ -58,7 +59,7 @@ Result<> Roster::Apply(ZdsRequest request) {
 
 Result<> Roster::Add(PodInfo info, UniqueFd netns) {
   // Even a bad add says that the pod exists.
-  SetListed(info.uid, true);
+  MarkListed(info.uid);
   const Result<> valid = CheckAdd(info, netns);
   auto pod = std::make_shared<const Pod>(std::move(info), std::move(netns), mark_);
   if (!valid) {
@@ -93,8 +94,11 @@ void Roster::RetryPending() {
   }
 }
 
-void Roster::SetListed(const std::string& uid, bool listed) {
-  if (const auto it = entries_.find(uid); it != entries_.end()) it->second.listed = listed;
+void Roster::MarkListed(const std::string& uid) {
+  const auto it = entries_.find(uid);
+  if (it == entries_.end()) return;
+  it->second.listed = true;
+  it->second.deleted = false;
 }
 
 void Roster::Remove(const std::string& uid) {
@@ -110,15 +114,20 @@ void Roster::Remove(const std::string& uid) {
 
 void Roster::EndSnapshot() {
   in_snapshot_ = false;
-  std::vector<std::string> unlisted;
+  std::vector<std::string> gone;
+  std::size_t spared = 0;
   for (const auto& [uid, entry] : entries_) {
-    if (!entry.listed) unlisted.push_back(uid);
+    if (entry.listed) continue;
+    if (snapshot_trusted_ || entry.deleted) {
+      gone.push_back(uid);
+    } else {
+      ++spared;
+    }
   }
-  if (snapshot_trusted_) {
-    for (const std::string& uid : unlisted) Remove(uid);
-  } else if (!unlisted.empty()) {
+  for (const std::string& uid : gone) Remove(uid);
+  if (spared > 0) {
     log::Warn(log::kInpod, "keeping {} pods that an unreadable snapshot entry may have named",
-              unlisted.size());
+              spared);
   }
 }
 

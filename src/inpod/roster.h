@@ -35,6 +35,7 @@ class Roster : Pinned {
     PodPtr pod;
     std::optional<std::string> failure;  // Set while it awaits a retry.
     bool listed = true;                  // In the agent's present snapshot.
+    bool deleted = false;                // By name, in a snapshot, and not listed since.
   };
 
   struct Stats {
@@ -65,7 +66,7 @@ class Roster : Pinned {
  private:
   [[nodiscard]] Result<> Add(PodInfo info, UniqueFd netns);
   [[nodiscard]] Result<> Start(Entry& entry);
-  void SetListed(const std::string& uid, bool listed);
+  void MarkListed(const std::string& uid);
   void Remove(const std::string& uid);
   void EndSnapshot();
 

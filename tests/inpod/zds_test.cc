@@ -200,6 +200,17 @@ TEST_F(Zds, AnUnreadableEntryNeitherBlocksTheSnapshotNorStopsAPod) {
   EXPECT_EQ(running_, (Uids{"a", "b"}));
 }
 
+TEST_F(Zds, ADeleteHoldsEvenIfItsSnapshotIsLaterDistrusted) {
+  Snapshot({"deleted", "back", "unnamed"});
+  AcceptProxy();
+  EXPECT_EQ(Send(DelPacket("deleted")), "");
+  EXPECT_EQ(Send(DelPacket("back")), "");
+  EXPECT_EQ(Add("back"), "");
+  EXPECT_NE(Send("\x0a\xff"), "");
+  Snapshot({});
+  EXPECT_EQ(running_, (Uids{"back", "unnamed"}));
+}
+
 TEST_F(Zds, AnUnreadableLiveRequestClosesItsDescriptorsAndAsksForASnapshot) {
   Snapshot({"a"});
   std::array<int, 2> ends{};
