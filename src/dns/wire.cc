@@ -101,7 +101,8 @@ bool RespondsTo(Bytes response, Bytes query) {
     return false;
   }
   // A server without EDNS says so in a bare header, and clients rely on hearing it (RFC 6891, 7).
-  if (response.size() == kHeaderBytes) return got->rcode() == Rcode::kFormErr;
+  // Others refuse or fail that way. What says anything about a name must repeat the question.
+  if (response.size() == kHeaderBytes) return !got->conclusive();
   const std::size_t end = QuestionEnd(query, *sent);
   if (QuestionEnd(response, *got) != end) return false;
   const std::size_t type_at = end - kTypeAndClassBytes;

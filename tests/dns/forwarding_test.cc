@@ -120,11 +120,21 @@ TEST_F(Forwarding, OnlyTheRightIdQuestionAndSourceAreBelieved) {
   EXPECT_EQ(Parse(Await(peer)).answers, Texts{kOutsideRecord});
 }
 
-TEST_F(Forwarding, ABareFormErrReachesTheClient) {
-  Peer peer = AskInVain();
-  const Message& query = resolver_.heard.back().query;
-  resolver_.heard.back().reply({query[0], query[1], 0x81, 0x01, 0, 0, 0, 0, 0, 0, 0, 0});
-  EXPECT_EQ(Parse(Await(peer)).rcode, "FORMERR");
+TEST_F(Forwarding, ABareHeaderReachesTheClientOnlyIfItIsAnError) {
+  constexpr auto kRefused = static_cast<Rcode>(5);
+  for (const Rcode error : {Rcode::kFormErr, Rcode::kServFail, Rcode::kNotImp, kRefused}) {
+    Peer peer = Dial(Transport::kUdp);
+    resolver_.on_query = [error](const FakeResolver::Heard& asked) {
+      for (const Rcode rcode : {Rcode::kNoError, Rcode::kNxDomain, error}) {
+        const auto code = static_cast<std::uint8_t>(rcode);
+        asked.reply({asked.query[0], asked.query[1], 0x81, code, 0, 0, 0, 0, 0, 0, 0, 0});
+      }
+    };
+    peer.Send(QueryFor("www.example"));
+    const Message reply = Await(peer);
+    EXPECT_EQ(reply.size(), kHeaderBytes);
+    EXPECT_EQ(ReadHeader(reply).value_or(Header()).rcode(), error);
+  }
 }
 
 TEST_F(Forwarding, IdsAndPortsDifferFromQueryToQuery) {
