@@ -60,17 +60,30 @@ Rules OutboundRules(const Redirection& redirection) {
   return rules;
 }
 
+// The proxy's queries are tracked in a zone apart, or one could be taken for an application's,
+// which had the same ports and was redirected. Only their answers may follow them there: any other
+// would miss its own entry, and with it its NAT and its way through a stateful firewall. They are
+// known by the port alone, since other rules may rewrite either address.
+std::string OwnQueryTracking(std::uint32_t mark) {
+  // A port goes with its answer, or when the proxy has stopped waiting for one.
+  constexpr const char* kPorts =
+      "  set own_query_ports {\n"
+      "    type inet_service; size 65535; flags dynamic, timeout; timeout 10s;\n"
+      "  }\n";
+  const std::string query = fmt::format(
+      "oifname != \"lo\" udp dport 53 meta mark {} "
+      "update @own_query_ports {{ udp sport }} ct zone set 1",
+      mark);
+  const std::string answer =
+      "iifname != \"lo\" udp sport 53 udp dport @own_query_ports fib daddr type local "
+      "ct zone set 1 delete @own_query_ports { udp dport }";
+  return kPorts + Chain("own_queries", "filter hook output priority -300", {query}) +
+         Chain("own_answers", "filter hook prerouting priority -300", {answer});
+}
+
 std::string Ruleset(const Redirection& redirection) {
   const std::uint32_t mark = redirection.proxy_mark;
-  std::string chains;
-  if (redirection.listeners.dns) {
-    // The proxy's queries are tracked apart, or one could be taken for an application's, which
-    // had the same ports and was redirected.
-    chains += Chain("own_queries", "filter hook output priority -300",
-                    {fmt::format("udp dport 53 meta mark {} ct zone set 1", mark)});
-    chains += Chain("own_answers", "filter hook prerouting priority -300",
-                    {"iifname != \"lo\" udp sport 53 ct zone set 1"});
-  }
+  std::string chains = redirection.listeners.dns ? OwnQueryTracking(mark) : "";
   chains +=
       Chain("note_dials", "filter hook prerouting priority -150",
             {fmt::format("meta mark {} ct mark set ct mark & 0xfffff000 | {}", mark, kReplyMark)});

@@ -169,6 +169,7 @@ void ReadDns(Environment& env, Settings& settings) {
   env.Read("CULVERT_DNS_POD_RESOLVER", dns.pod_resolver);
   dns.ipv6 = settings.proxy.mesh.ipv6_enabled;
   dns.dedicated = settings.pods.dedicated.has_value();
+  if (dns.dedicated) dns.mark = settings.pods.mark;
 }
 
 }  // namespace

@@ -111,7 +111,8 @@ HostResolver::HostResolver(io::Loop& loop, const Options& options, SystemFiles& 
     : options_(options),
       files_(files),
       origin_{loop,
-              std::make_shared<inpod::Pod>(inpod::PodInfo{.name = "culvert", .ns = "self"}),
+              std::make_shared<inpod::Pod>(inpod::PodInfo{.name = "culvert", .ns = "self"},
+                                           UniqueFd(), options.mark),
               {loop, kHostCacheBytes}} {}
 
 HostResolver::~HostResolver() = default;

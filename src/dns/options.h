@@ -15,6 +15,8 @@ struct Options {
   bool ipv6 = true;                              // IPV6_ENABLED
   bool dedicated = false;                        // PROXY_MODE=dedicated
   bool pod_resolver = true;                      // CULVERT_DNS_POD_RESOLVER
+  // Of the proxy's own queries. A dedicated proxy lives under the rules that capture DNS.
+  std::uint32_t mark = 0;
 
   std::string resolv_conf_path = "/etc/resolv.conf";
   std::string hosts_path = "/etc/hosts";

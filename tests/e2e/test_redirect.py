@@ -5,8 +5,10 @@ import subprocess
 
 import pytest
 from common import ECHO_PORT, both_families, connected_pair, echoes
+from resolver import PORT, Resolver, resolve
 
 from lab import Lab, Pod, apps
+from lab.model import Workload
 from lab.proxy import Launch, Proxy
 
 pytestmark = [pytest.mark.culvert_only, pytest.mark.one_engine]
@@ -83,6 +85,36 @@ def test_a_name_in_the_mesh_resolves(lab: Lab, machine: Machine) -> None:
     machine.start_proxy()
     found = machine.host.run(["getent", "ahostsv4", "shop.default.svc.cluster.local"]).stdout
     assert found.split()[0] == service.at(80)[0]
+
+
+def test_the_proxys_own_lookup_is_not_captured(lab: Lab, machine: Machine) -> None:
+    site, resolver = lab.host("site"), lab.host("resolver")
+    site.serve(ECHO_PORT)
+    Resolver(resolver, {"db.example": site.addresses})
+    (machine.host.etc / "resolv.conf").write_text(f"nameserver {resolver.ipv4}\n")
+    # As for a ServiceEntry with `resolution: DNS`: the mesh has an answer for the same name.
+    service = lab.service("outside", {80: ECHO_PORT}, hostname="db.example")
+    lab.xds.apply(Workload("entry", hostname="db.example", tunnel_protocol="NONE").joining(service))
+    machine.install()
+    machine.start_proxy()
+    assert echoes(machine.host, service.at(80))
+
+
+def test_captured_and_excluded_dns_both_pass_a_stateful_firewall(
+    lab: Lab, machine: Machine
+) -> None:
+    captured = lab.host("resolver")
+    for server in (captured, lab.outer):
+        Resolver(server, {"www.example": ["192.0.2.1"]})
+    (machine.host.etc / "resolv.conf").write_text(f"nameserver {captured.ipv4}\n")
+    firewall = """table inet firewall {
+        chain input { type filter hook input priority 0; udp sport 53 ct state new drop; }
+    }"""
+    machine.host.run(["nft", firewall])
+    machine.install()
+    machine.start_proxy()
+    for server in (captured, lab.outer):
+        assert resolve(machine.host, "www.example", server=server.at(PORT)) == ["192.0.2.1"]
 
 
 def test_with_the_proxy_down_only_what_is_excluded_passes(lab: Lab, machine: Machine) -> None:
