@@ -23,7 +23,8 @@ ProxyConfig ReadProxyConfig(Environment& env, const std::string& mesh_config_pat
   }
   if (const Result<> read = OverlayProxyConfig(env.Raw("PROXY_CONFIG").value_or(""), config);
       !read) {
-    env.Reject("PROXY_CONFIG", read.error().message);
+    // Not Reject(), which quotes the value: proxyMetadata can hold credentials.
+    env.AddFault(fmt::format("PROXY_CONFIG: {}", read.error().message));
   }
   for (auto& [key, value] : env.WithPrefix("ISTIO_META_")) config.metadata[key] = std::move(value);
   return config;

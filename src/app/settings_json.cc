@@ -2,16 +2,34 @@
 
 #include <openssl/crypto.h>
 
+#include <algorithm>
+#include <array>
 #include <map>
 #include <optional>
 
 #include "app/json.h"
 #include "base/address.h"
+#include "base/text.h"
 
 namespace culvert::app {
 namespace {
 
 using SortedMembers = std::map<std::string, Json>;
+
+constexpr const char* kRedacted = "<redacted>";
+
+// Istio's own agent takes proxyMetadata for its environment, so meshes keep credentials there.
+Json MetadataJson(std::map<std::string, std::string> metadata) {
+  constexpr std::array kSecretWords = {"auth",     "credential", "header", "key",
+                                       "password", "secret",     "token"};
+  for (auto& [key, value] : metadata) {
+    const std::string name = ToLower(key);
+    if (std::ranges::any_of(kSecretWords, [&](const char* word) { return name.contains(word); })) {
+      value = kRedacted;
+    }
+  }
+  return metadata;
+}
 
 Json OrNull(const std::string& text) { return text.empty() ? Json() : Json(text); }
 
@@ -86,7 +104,7 @@ void AddChannel(SortedMembers& config, const std::string& prefix, const char* al
   if (const auto path = control::RootsPath(channel.roots)) roots = {{"File", *path}};
   Json& headers = config[prefix + "Headers"] = Json::array();
   for (const auto& header : channel.headers) {
-    headers.push_back(Json::array({header.first, "<redacted>"}));
+    headers.push_back(Json::array({header.first, kRedacted}));
   }
 }
 
@@ -96,7 +114,7 @@ void AddControlPlane(SortedMembers& config, const Settings& settings) {
   AddChannel(config, "ca", "altCaHostname", settings.certificates.ca);
   config["xdsOnDemand"] = source.on_demand;
   config["localNode"] = OrNull(source.node.node_name);
-  config["proxyMetadata"] = source.node.metadata;
+  config["proxyMetadata"] = MetadataJson(source.node.metadata);
   config["clusterId"] = settings.certificates.ca.cluster_id;
   config["secretTtl"] = DurationJson(settings.certificates.request.lifetime);
   config["crlPath"] = OrNull(settings.certificates.crl_path);

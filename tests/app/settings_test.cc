@@ -114,8 +114,7 @@ TEST(Settings, EachBadValueIsNamedWithItsVariable) {
                                              {"ZTUNNEL_RESOURCE_CPU_LIMIT", "nan"},
                                              {"TRUST_DOMAIN_ALIASES", "spiffe://a.org"},
                                              {"ISTIO_META_DNS_PROXY_ADDR", "dns:53"},
-                                             {"XDS_ON_DEMAND", "true"},
-                                             {"PROXY_CONFIG", "[1"}}) {
+                                             {"XDS_ON_DEMAND", "true"}}) {
     const std::string fault = OnlyFault({{name, value}});
     EXPECT_TRUE(fault.starts_with(fmt::format("{}=\"{}\": ", name, value)))
         << name << ": " << fault;
@@ -162,6 +161,24 @@ TEST(Settings, VariablesOverlayProxyConfigWhichOverlaysTheMeshFile) {
   EXPECT_EQ(settings.mesh_source.node.metadata,
             (std::map<std::string, std::string>{{"A", "json"}, {"B", "variable"}, {"C", "c"}}));
   EXPECT_TRUE(OnlyFault({{"PROXY_CONFIG", "a: 1\nstatsPort: x"}}).contains("line 2: statsPort"));
+}
+
+TEST(Settings, CredentialsInProxyConfigReachNeitherTheDumpNorAFault) {
+  const std::string unclosed =
+      "proxyMetadata: {XDS_HEADER_A: hush, CA_HEADER_B: hush, ISTIO_META_my_token: hush, C: shown";
+  const std::string dump = ConfigJson(Valid({{"PROXY_CONFIG", unclosed + "}"}}));
+  EXPECT_FALSE(dump.contains("hush")) << dump;
+  EXPECT_TRUE(dump.contains("XDS_HEADER_A") && dump.contains("shown")) << dump;
+  const std::string fault = OnlyFault({{"PROXY_CONFIG", unclosed}});
+  EXPECT_TRUE(fault.starts_with("PROXY_CONFIG: line ")) << fault;
+  EXPECT_FALSE(fault.contains("hush")) << fault;
+}
+
+TEST(Settings, OnlyADedicatedProxyMarksItsOwnLookups) {
+  Variables variables = {{"PACKET_MARK", "7"}};
+  EXPECT_EQ(Valid(variables).proxy.dns.mark, 0);
+  variables.insert({{"PROXY_MODE", "dedicated"}, {"PROXY_WORKLOAD_INFO", "ns/vm/sa"}});
+  EXPECT_EQ(Valid(variables).proxy.dns.mark, 7);
 }
 
 TEST(Settings, TheDrainEndsWithinTheGracePeriod) {
