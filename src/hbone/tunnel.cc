@@ -139,7 +139,14 @@ void Tunnel::OnFailed(const Error& error) {
   Schedule();
 }
 
+void Tunnel::Commit(std::size_t bytes) {
+  trailing_bytes_ = data_unflushed_ ? 1 : trailing_bytes_ + bytes;
+  transport_->Commit(bytes);
+}
+
 void Tunnel::Send(Bytes head, Bytes payload) {
+  // Only the end of a stream and an acknowledgement of settings are a bare header.
+  if (!payload.empty() || head.size() == Session::kFrameHeaderBytes) data_unflushed_ = true;
   // A full frame that begins a record is sealed where it lies. A failure repeats in Advance().
   if (payload.size() == Session::kMaxPayloadBytes) std::ignore = tls_.Flush();
   tls_.Write(head);
@@ -176,6 +183,7 @@ void Tunnel::RunTask() {
 void Tunnel::Advance() {
   session_.Advance();
   if (const Result<> flushed = tls_.Flush(); !flushed) return FailTls(flushed.error());
+  data_unflushed_ = false;
   if (session_.failure()) return Fail(*session_.failure());
   if (session_.Over()) Close();
 }
@@ -212,7 +220,8 @@ void Tunnel::Linger() {
   const std::size_t undelivered = transport_->Undelivered();
   const Instant now = context_.loop.now();
   if (undelivered != std::exchange(last_undelivered_, undelivered)) last_heard_ = now;
-  if (undelivered > 0 && !failure_ && now - last_heard_ < context_.settings.ping_timeout) {
+  if (undelivered > trailing_bytes_ && !failure_ &&
+      now - last_heard_ < context_.settings.ping_timeout) {
     return timer_.Start(LingerTime());
   }
   state_ = State::kClosed;

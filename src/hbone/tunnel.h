@@ -72,7 +72,7 @@ class Tunnel final : io::Channel::Listener, tls::Output, Session::Host, io::Task
 
   // From TLS.
   MutableBytes Reserve(std::size_t min_bytes) override { return transport_->Reserve(min_bytes); }
-  void Commit(std::size_t bytes) override { transport_->Commit(bytes); }
+  void Commit(std::size_t bytes) override;
 
   // From the session.
   void Send(Bytes head, Bytes payload) override;
@@ -107,9 +107,12 @@ class Tunnel final : io::Channel::Listener, tls::Output, Session::Host, io::Task
   io::Timer retirement_timer_;
   Instant last_heard_;
   std::size_t last_undelivered_ = 0;
+  // What has followed the last DATA frame, our FIN included. Nobody is the worse for losing it.
+  std::size_t trailing_bytes_ = 1;
   Carrier carrier_;
   State state_;
   bool ready_ = false;  // The peer's first SETTINGS has arrived.
+  bool data_unflushed_ = false;
   bool pinged_ = false;
   bool transport_ended_ = false;
 };

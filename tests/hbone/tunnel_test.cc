@@ -256,6 +256,15 @@ TEST_F(TunnelTest, AnIdleTunnelClosesOnlyAfterItsLastStream) {
   EXPECT_FALSE(tunnels_.servers.front().tunnel || tunnels_.servers.front().failure);
 }
 
+TEST_F(TunnelTest, AnIdleTunnelToAVanishedPeerDoesNotHoldUpItsRetirement) {
+  Connect().first.Abort();
+  world_.Run();
+  world_.engine.EndOf(tunnels_.wires[0]).silent = true;
+  tunnels_.pool->RetireAll();
+  world_.Run(1s);
+  EXPECT_EQ(tunnels_.open_tunnels, 0);
+}
+
 TEST_F(TunnelTest, ARetiringServerStillTakesTheRequestThatWasOnItsWay) {
   Connect();
   ServerTunnel().Retire();
