@@ -2,7 +2,6 @@
 
 #include <openssl/x509v3.h>
 
-#include <algorithm>
 #include <chrono>
 #include <string>
 
@@ -48,11 +47,20 @@ std::unexpected<Error> FailPath(X509_STORE_CTX* store) {
 
 std::vector<Der> PathWithoutRoot(X509_STORE_CTX* store) {
   const auto* path = X509_STORE_CTX_get0_chain(store);
-  const int count = std::max(sk_X509_num(path) - 1, 1);  // A leaf may be its own trust anchor.
+  int count = sk_X509_num(path);
+  // The trust anchor may be the leaf itself, or an intermediate that its issuer can revoke.
+  if (count > 1 && X509_self_signed(sk_X509_value(path, count - 1), 0) == 1) --count;
   std::vector<Der> chain;
   chain.reserve(static_cast<std::size_t>(count));
   for (int i = 0; i < count; ++i) chain.push_back(ToDer(*sk_X509_value(path, i)));
   return chain;
+}
+
+// OpenSSL's own check lets a leaf sign certificates, or lack the right to sign a handshake.
+bool HasWorkloadKeyUsage(X509* leaf) {
+  if ((X509_get_extension_flags(leaf) & EXFLAG_KUSAGE) == 0) return true;
+  return (X509_get_key_usage(leaf) & (KU_DIGITAL_SIGNATURE | KU_KEY_CERT_SIGN | KU_CRL_SIGN)) ==
+         KU_DIGITAL_SIGNATURE;
 }
 
 }  // namespace
@@ -68,6 +76,11 @@ Result<Peer> VerifyPeer(X509_STORE_CTX* store, const Role& role, const SpiffeId&
   if ((X509_get_extension_flags(leaf) & EXFLAG_CA) != 0) {
     X509_STORE_CTX_set_error(store, X509_V_ERR_INVALID_PURPOSE);
     return Fail("the peer's certificate \"{}\" is a CA's, not a workload's", DisplayName(*leaf));
+  }
+  if (!HasWorkloadKeyUsage(leaf)) {
+    X509_STORE_CTX_set_error(store, X509_V_ERR_INVALID_PURPOSE);
+    return Fail("the peer's certificate \"{}\" has a key usage that is not a workload's",
+                DisplayName(*leaf));
   }
   Result<SpiffeId> identity = AcceptIdentity(role, own, UriSans(*leaf));
   if (!identity) {

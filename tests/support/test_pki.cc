@@ -68,8 +68,8 @@ void Sign(X509* subject, const CertificateSpec& spec, X509* issuer, EVP_PKEY* is
   const bool is_leaf = X509_NAME_entry_count(X509_get_subject_name(subject)) == 0;
   X509_set_issuer_name(subject, X509_get_subject_name(issuer));
   add(NID_basic_constraints, is_leaf && !spec.ca ? "critical,CA:FALSE" : "critical,CA:TRUE");
-  add(NID_key_usage,
-      is_leaf ? "critical,digitalSignature,keyEncipherment" : "critical,keyCertSign,cRLSign");
+  const std::string usage = is_leaf ? spec.key_usage : "keyCertSign,cRLSign";
+  if (!usage.empty()) add(NID_key_usage, "critical," + usage);
   add(NID_subject_key_identifier, "hash");
   if (subject != issuer) add(NID_authority_key_identifier, "keyid:always");
   if (is_leaf && !spec.extended_key_usage.empty()) add(NID_ext_key_usage, spec.extended_key_usage);

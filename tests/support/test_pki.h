@@ -24,7 +24,8 @@ inline constexpr WallTime kNow{std::chrono::seconds(1'893'456'000)};
 
 struct CertificateSpec {
   std::vector<std::string> sans;  // As "URI:spiffe://...", "DNS:localhost" or "IP:127.0.0.1".
-  std::string extended_key_usage = "serverAuth,clientAuth";  // Empty for none. Leaves only.
+  std::string extended_key_usage = "serverAuth,clientAuth";    // Empty for none. Leaves only.
+  std::string key_usage = "digitalSignature,keyEncipherment";  // Likewise.
   WallTime not_before{std::chrono::seconds(1'577'836'800)};
   WallTime not_after{std::chrono::seconds(4'733'510'400)};
   bool rsa = false;                // RSA-2048, which is slow to make, in place of P-256.

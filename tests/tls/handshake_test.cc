@@ -6,6 +6,7 @@
 #include "tests/tls/expect.h"
 #include "tests/tls/libssl_peer.h"
 #include "tls/certificate.h"
+#include "tls/revocation.h"
 
 namespace culvert::test {
 namespace {
@@ -93,6 +94,27 @@ TEST_P(Judging, RefusesALeafMeantForTheOtherSideOrForACa) {
   EXPECT_TRUE(Refused("key usage"));
   Meet(ca_.MakeCredentials({.sans = spec_.sans, .ca = true}));
   EXPECT_TRUE(Refused("is a CA's"));
+}
+
+TEST_P(Judging, AKeyUsageMustBeAWorkloadsIfThereIsOne) {
+  for (const char* usage :
+       {"digitalSignature,keyCertSign", "digitalSignature,cRLSign", "keyAgreement"}) {
+    spec_.key_usage = usage;
+    Meet(ca_.MakeCredentials(spec_));
+    EXPECT_TRUE(Refused("key usage")) << usage;
+  }
+  spec_.key_usage = "";
+  Meet(ca_.MakeCredentials(spec_));
+  EXPECT_TRUE(judge_->session.established()) << judge_->failure();
+}
+
+TEST_P(Judging, AnIntermediateAmongTheRootsCanStillBeRevoked) {
+  const Authority signer = ca_.Intermediate();
+  own_ = ca_.MakeCredentials(SpecFor(Id("judge")), {}, ca_.root_pem() + signer.intermediates_pem());
+  Meet(signer.MakeCredentials(spec_));
+  ASSERT_TRUE(judge_->session.established()) << judge_->failure();
+  const auto list = tls::RevocationList::Parse(ca_.Revoke({signer.intermediates_pem()})).value();
+  EXPECT_TRUE(FailsWith(list->Check(judge_->session.peer_chain()), "is revoked"));
 }
 
 TEST_P(Judging, RefusesAnotherIdentityNamingBoth) {
