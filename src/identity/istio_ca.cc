@@ -21,7 +21,7 @@ class CaFetch final : public control::Pending {
         done_(std::move(done)),
         call_(channel.Start(
             kCreateCertificate,
-            {.on_message = [this](control::Message message) { answer_ = std::move(message); },
+            {.on_message = [this](control::Message message) { OnAnswer(std::move(message)); },
              .on_end =
                  [this](const control::CallEnd& end) {
                    std::exchange(done_, nullptr)(Conclude(end));
@@ -31,6 +31,15 @@ class CaFetch final : public control::Pending {
   }
 
  private:
+  void OnAnswer(control::Message message) {
+    if (!answer_) {
+      answer_ = std::move(message);
+      return;
+    }
+    call_.reset();
+    std::exchange(done_, nullptr)(Fail("the CA sent more than one answer"));
+  }
+
   [[nodiscard]] CredentialsResult Conclude(const control::CallEnd& end) const {
     if (end.kind != control::CallEnd::Kind::kOk) return Fail("the CA call failed: {}", end.cause);
     if (!answer_) return Fail("the CA sent no answer");

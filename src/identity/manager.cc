@@ -18,6 +18,8 @@ constexpr unsigned kRenewFromPercent = 40;
 constexpr unsigned kRenewByPercent = 60;
 // Far beyond any real certificate's life. Keeps the arithmetic on times from overflowing.
 constexpr Duration kLongestLife = std::chrono::years(10);
+// How far an issuer's clock may be ahead of ours.
+constexpr Duration kIssuerSkew = std::chrono::seconds(5);
 
 Duration LifeLeft(const tls::Credentials& credentials, WallTime now) {
   return std::clamp(credentials.not_after(), now, now + kLongestLife) - now;
@@ -186,6 +188,12 @@ Result<> Manager::Check(const Entry& entry, const tls::Credentials& credentials)
     return Fail("the certificate is for {}", credentials.identity().uri());
   }
   if (credentials.not_after() <= scheduler_.WallNow()) return Fail("the certificate has expired");
+  // With nothing better in hand, an early certificate is worth having: it becomes valid by itself.
+  const WallTime soon = scheduler_.WallNow() + kIssuerSkew;
+  if (credentials.not_before() > soon && HasValidCertificate(entry) &&
+      entry.credentials->not_before() <= soon) {
+    return Fail("the certificate is not valid yet");
+  }
   return {};
 }
 

@@ -26,9 +26,11 @@ Result<std::shared_ptr<const tls::RevocationList>> ReadRevocations(const std::st
 }  // namespace
 
 RevocationWatch::RevocationWatch(boost::asio::io_context& io, std::string path, OnLoad on_load,
-                                 Duration debounce)
+                                 Duration debounce, Duration retry)
     : path_(std::move(path)),
       on_load_(std::move(on_load)),
+      retry_(retry),
+      scheduler_(control::MakeScheduler(io)),
       watch_(control::WatchFile(io, path_, debounce, [this] { Load(); })) {
   Load();
 }
@@ -37,11 +39,14 @@ void RevocationWatch::Load() {
   const auto list = ReadRevocations(path_);
   // The chart mounts an optional volume, so having no file at all is ordinary.
   current_ = list.has_value() || (list.error().code == ENOENT && !ever_loaded_);
+  retry_timer_ = current_ ? nullptr : scheduler_->After(retry_, [this] { Load(); });
   if (list) {
+    logged_failure_.clear();
     ever_loaded_ = true;
     log::Info(log::kIdentity, "{} revokes {} certificates", path_, (*list)->size());
     on_load_(*list);
-  } else if (!current_) {
+  } else if (!current_ && logged_failure_ != list.error().message) {
+    logged_failure_ = list.error().message;
     log::Error(log::kIdentity, "revocations are not up to date: {}", list.error().message);
   }
 }

@@ -187,6 +187,22 @@ TEST_F(ManagerTest, RefusesACertificateThatIsExpiredOrForAnother) {
             (Events{"the certificate has expired", "the certificate is for " + Id("b").uri()}));
 }
 
+TEST_F(ManagerTest, ACertificateThatIsNotValidYetNeverReplacesAValidOne) {
+  const auto early = [this] {
+    test::CertificateSpec spec = test::SpecFor(a_);
+    spec.not_before = clock_.WallNow() + 1h;
+    spec.not_after = spec.not_before + 24h;
+    return authority_.MakeCredentials(spec);
+  };
+  manager_.Prefetch(a_);
+  Answer(early());
+  EXPECT_EQ(TakeEvents(), Events{"valid"});
+  AwaitRequest();
+  Answer(early());
+  EXPECT_EQ(TakeEvents(), Events{});
+  EXPECT_EQ(manager_.stats().renewals_failed, 1);
+}
+
 TEST_F(ManagerTest, RetriesASourceThatFailsAtOnce) {
   source_.fails_at_once = true;
   manager_.Demand(a_);

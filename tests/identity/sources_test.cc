@@ -112,6 +112,14 @@ TEST_F(IstioCaTest, NamesWhatIsWrongWithAnAnswer) {
   EXPECT_EQ(Got(), "the CA call failed: UNAUTHENTICATED");
 }
 
+TEST_F(IstioCaTest, ASecondAnswerEndsTheCall) {
+  Ask();
+  channel_.streams.back().Reply("");
+  channel_.streams.back().Reply("");
+  EXPECT_EQ(Got(), "the CA sent more than one answer");
+  EXPECT_FALSE(channel_.streams.back().open);
+}
+
 class PemFilesTest : public SourceTest {
  protected:
   Result<std::unique_ptr<Source>> Open() {
@@ -282,6 +290,15 @@ TEST_F(RevocationWatchTest, RecoversFromABadStartAndKeepsTheLastGoodList) {
   ASSERT_TRUE(loop_.RunUntil([&] { return !watch.current(); }));
   EXPECT_FALSE(CheckNotRevoked(*own, *list));
   EXPECT_TRUE(CheckNotRevoked(*root_.MakeCredentials(id_), *list));
+}
+
+TEST_F(RevocationWatchTest, RetriesAFailedReadWithoutNewsOfAChange) {
+  files_.Write("crl", "garbage");
+  const RevocationWatch watch(
+      loop_.io(), files_.Path("crl"), [](const auto&) {}, /*debounce=*/1h, /*retry=*/1ms);
+  EXPECT_FALSE(watch.current());
+  files_.Write("crl", root_.Revoke({}));
+  EXPECT_TRUE(loop_.RunUntil([&] { return watch.current(); }));
 }
 
 TEST_F(RevocationWatchTest, NoFileAtAllIsOrdinary) {
