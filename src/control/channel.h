@@ -41,6 +41,8 @@ class Call : public Pending {
   // From within `on_message`: no handler runs until Resume(), and the server is held back.
   virtual void Pause() = 0;
   virtual void Resume() = 0;
+  // Whether part of a message has arrived, for this call or for one that shares its connection.
+  [[nodiscard]] virtual bool receiving() const = 0;
 };
 
 // For the control thread only. It must outlive its calls.

@@ -54,7 +54,9 @@ struct ChannelOptions {
 
   // A whole mesh arrives as one xDS response. A channel to a CA needs far less.
   std::size_t max_message_bytes = 200 * kMiB;
-  // For the lookup, TCP and TLS together.
+  // The system's resolver waits 5 s on a dead nameserver for each of its search domains.
+  Duration lookup_timeout = std::chrono::seconds(40);
+  // For TCP and TLS together.
   Duration connect_timeout = std::chrono::seconds(5);
   // istiod drops a client that pings more often than every 15 s. Zero: no pings.
   Duration ping_interval = std::chrono::seconds(30);

@@ -83,7 +83,9 @@ CallEnd EndFor(grpc_status_code status, std::string_view text) {
     case GRPC_STATUS_UNAVAILABLE:
       return {CallEnd::Kind::kInterrupted, std::move(cause)};
     case GRPC_STATUS_RESOURCE_EXHAUSTED:
-      return {CallEnd::Kind::kTooLarge, std::move(cause)};
+      // istiod's rate limit has the same status. The words are those of gRPC, in Go and in C.
+      return {text.contains("larger than max") ? CallEnd::Kind::kTooLarge : CallEnd::Kind::kFailed,
+              std::move(cause)};
     default:
       return {CallEnd::Kind::kFailed, std::move(cause)};
   }
@@ -140,6 +142,8 @@ class Exchange : public std::enable_shared_from_this<Exchange>, Pinned {
   void Resume() {
     if (std::exchange(paused_, false) && !over()) Receive();
   }
+
+  [[nodiscard]] bool receiving() const { return !over() && connection_->receiving(); }
 
   void Abandon() {
     if (over()) return;
@@ -230,7 +234,7 @@ class Exchange : public std::enable_shared_from_this<Exchange>, Pinned {
     if (!ok || received_ == nullptr) return AwaitStatus();
     Message message = Drain(*received_);
     grpc_byte_buffer_destroy(std::exchange(received_, nullptr));
-    connection_->OnMessageDelivered();
+    connection_->OnMessageDelivered(message.bytes().size());
     handlers_.on_message(std::move(message));
     if (!over() && !paused_) Receive();
   }
@@ -285,6 +289,7 @@ class GrpcCall final : public Call {
   void EndSending() override { exchange_->EndSending(); }
   void Pause() override { exchange_->Pause(); }
   void Resume() override { exchange_->Resume(); }
+  [[nodiscard]] bool receiving() const override { return exchange_->receiving(); }
 
  private:
   std::shared_ptr<Exchange> exchange_;

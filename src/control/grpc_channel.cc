@@ -32,7 +32,7 @@ class GrpcChannel final : public Channel {
       : options_(std::move(options)),
         scheduler_(MakeScheduler(io)),
         trust_(options_),
-        context_{io, *scheduler_, options_, trust_, nullptr} {}
+        context_{io, *scheduler_, options_, trust_, next_address_, nullptr} {}
 
   ~GrpcChannel() override {
     if (context_.queue == nullptr) return;
@@ -72,6 +72,7 @@ class GrpcChannel final : public Channel {
   ChannelOptions options_;
   std::unique_ptr<Scheduler> scheduler_;
   ServerTrust trust_;
+  std::size_t next_address_ = 0;
   ChannelContext context_;
   std::weak_ptr<Connection> connection_;
   std::thread poller_;

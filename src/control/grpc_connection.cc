@@ -16,6 +16,10 @@ namespace {
 
 // How far the server may run ahead on each call. Fills a gigabit link at 30 ms.
 constexpr std::size_t kWindowBytes = 4 * kMiB;
+// The least that is sent with a message: an HTTP/2 frame header and gRPC's prefix.
+constexpr std::size_t kFramingBytes = 9 + 5;
+// More than the pings and window updates that come between two messages of a resend.
+constexpr std::size_t kChatterBytes = kKiB;
 
 // NOLINTBEGIN(*-const-cast, *-union-access): gRPC copies its arguments.
 grpc_arg NumberArg(const char* key, std::uint64_t value) {
@@ -67,18 +71,19 @@ grpc_channel* ChannelOver(UniqueFd socket, const ChannelOptions& options) {
 
 }  // namespace
 
-Connection::Connection(const ChannelContext& context) : context_(context) {
+Connection::Connection(const ChannelContext& context)
+    : context_(context), first_address_(context.next_address++) {
   Result<std::unique_ptr<Pending>> link = OpenLink();
   if (!link) {
     Settle(std::unexpected(link.error()));
     return;
   }
   link_ = *std::move(link);
-  deadline_ = context_.scheduler.After(context_.options.connect_timeout, [this] {
-    const std::shared_ptr<Connection> self = shared_from_this();
-    link_.reset();
-    Settle(Fail("timed out while connecting"));
-  });
+  if (context_.options.unix_socket.empty()) {
+    GiveUpAfter(context_.options.lookup_timeout, "looking up the name");
+  } else {
+    GiveUpAfter(context_.options.connect_timeout, "connecting");
+  }
 }
 
 Connection::~Connection() {
@@ -87,6 +92,7 @@ Connection::~Connection() {
 
 Result<std::unique_ptr<Pending>> Connection::OpenLink() {
   LinkHandlers handlers{
+      .on_found = [this] { GiveUpAfter(context_.options.connect_timeout, "connecting"); },
       .on_open = [this](Result<UniqueFd> socket) { shared_from_this()->Settle(std::move(socket)); },
       .admit = [this](std::size_t bytes) { return Admit(bytes); },
   };
@@ -96,13 +102,23 @@ Result<std::unique_ptr<Pending>> Connection::OpenLink() {
   }
   Result<SslPtr> session = context_.trust.NewSession();
   if (!session) return std::unexpected(session.error());
-  return OpenTlsLink(context_.io, options.server, *std::move(session), std::move(handlers));
+  return OpenTlsLink(context_.io, options.server, first_address_, *std::move(session),
+                     std::move(handlers));
+}
+
+void Connection::GiveUpAfter(Duration limit, std::string_view activity) {
+  deadline_ = context_.scheduler.After(limit, [this, activity] {
+    const std::shared_ptr<Connection> self = shared_from_this();
+    link_.reset();
+    Settle(Fail("timed out while {}", activity));
+  });
 }
 
 void Connection::Settle(Result<UniqueFd> socket) {
   deadline_.reset();
   const ChannelOptions& options = context_.options;
   if (socket) {
+    context_.next_address = first_address_;
     channel_ = ChannelOver(*std::move(socket), options);
   } else {
     const std::string server =
@@ -112,13 +128,25 @@ void Connection::Settle(Result<UniqueFd> socket) {
   for (auto& task : std::exchange(waiting_, {})) task();
 }
 
+std::size_t Connection::CallCount() const {
+  return static_cast<std::size_t>(weak_from_this().use_count());
+}
+
+void Connection::OnMessageDelivered(std::size_t bytes) {
+  // The rest may be another call's message. With no other call, starting afresh keeps pings and
+  // framing from adding up.
+  undelivered_bytes_ -=
+      CallCount() > 1 ? std::min(undelivered_bytes_, bytes + kFramingBytes) : undelivered_bytes_;
+}
+
+bool Connection::receiving() const { return undelivered_bytes_ > kChatterBytes; }
+
 // gRPC would gather up to 4 GiB before refusing a message, so the bytes are counted on their way.
 bool Connection::Admit(std::size_t bytes) {
   undelivered_bytes_ += bytes;
-  const auto calls = static_cast<std::size_t>(weak_from_this().use_count());
   const std::size_t limit = context_.options.max_message_bytes;
   // One window for what follows the message, and one for framing.
-  if (undelivered_bytes_ <= calls * (limit + (2 * kWindowBytes))) return true;
+  if (undelivered_bytes_ <= CallCount() * (limit + (2 * kWindowBytes))) return true;
   fault_ = {CallEnd::Kind::kTooLarge,
             fmt::format("the server sent a message larger than the limit of {} bytes", limit)};
   return false;

@@ -8,6 +8,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/pinned.h"
@@ -25,6 +26,8 @@ struct ChannelContext {
   Scheduler& scheduler;
   const ChannelOptions& options;
   ServerTrust& trust;
+  // Which of the server's addresses to try first. Each attempt that does not succeed moves it on.
+  std::size_t& next_address;
   // Each tag is a Completion on the heap, which the channel runs on the control thread and frees.
   grpc_completion_queue* queue;
 };
@@ -48,14 +51,19 @@ class Connection : public std::enable_shared_from_this<Connection>, Pinned {
   void Retire() { retired_ = true; }
   [[nodiscard]] bool usable() const { return !retired_ && !fault_; }
 
-  void OnMessageDelivered() { undelivered_bytes_ = 0; }
+  void OnMessageDelivered(std::size_t bytes);
+  // Whether part of a message has arrived.
+  [[nodiscard]] bool receiving() const;
 
  private:
   [[nodiscard]] Result<std::unique_ptr<Pending>> OpenLink();
+  void GiveUpAfter(Duration limit, std::string_view activity);
   void Settle(Result<UniqueFd> socket);
   [[nodiscard]] bool Admit(std::size_t bytes);
+  [[nodiscard]] std::size_t CallCount() const;
 
   const ChannelContext& context_;
+  std::size_t first_address_;
   std::unique_ptr<Pending> link_;
   std::unique_ptr<Pending> deadline_;
   std::vector<std::move_only_function<void()>> waiting_;

@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
+#include <algorithm>
 #include <array>
 #include <boost/asio/connect.hpp>
 #include <boost/asio/io_context.hpp>
@@ -13,6 +14,7 @@
 #include <boost/asio/write.hpp>
 #include <cerrno>
 #include <utility>
+#include <vector>
 
 #include "tls/stream.h"
 
@@ -24,16 +26,24 @@ using AsioError = boost::system::error_code;
 using Tcp = asio::ip::tcp;
 using Unix = asio::local::stream_protocol;
 
+std::vector<Tcp::endpoint> Rotated(const Tcp::resolver::results_type& found, std::size_t places) {
+  std::vector<Tcp::endpoint> ring(found.begin(), found.end());
+  if (ring.empty()) return ring;
+  std::ranges::rotate(ring, ring.begin() + static_cast<std::ptrdiff_t>(places % ring.size()));
+  return ring;
+}
+
 // Kept alive by its operations, which do nothing once it is closed.
 template <typename Stream>
 class Link : public std::enable_shared_from_this<Link<Stream>>, Pinned {
  public:
   template <typename... Args>
   Link(asio::io_context& io, LinkHandlers handlers, Args... stream_args)
-      : handlers_(std::move(handlers)), server_(io, stream_args...), local_(io) {}
+      : handlers_(std::move(handlers)), resolver_(io), server_(io, stream_args...), local_(io) {}
 
   void Close() {
     closed_ = true;
+    resolver_.cancel();
     AsioError ignored;
     std::ignore = server_.lowest_layer().close(ignored);
     std::ignore = local_.close(ignored);
@@ -43,12 +53,12 @@ class Link : public std::enable_shared_from_this<Link<Stream>>, Pinned {
     server_.async_connect(Unix::endpoint(path), Step("connect", [this] { Open(); }));
   }
 
-  void ConnectTls(const ServerAddress& address) {
-    auto resolver = std::make_shared<Tcp::resolver>(local_.get_executor());
-    resolver->async_resolve(
+  void ConnectTls(const ServerAddress& address, std::size_t first_address) {
+    resolver_.async_resolve(
         address.host, std::to_string(address.port),
-        Step("look up the name", [this, resolver](const Tcp::resolver::results_type& found) {
-          asio::async_connect(server_.lowest_layer(), found,
+        Step("look up the name", [this, first_address](const Tcp::resolver::results_type& found) {
+          handlers_.on_found();
+          asio::async_connect(server_.lowest_layer(), Rotated(found, first_address),
                               Step("connect", [this](const Tcp::endpoint&) { Handshake(); }));
         }));
   }
@@ -124,6 +134,7 @@ class Link : public std::enable_shared_from_this<Link<Stream>>, Pinned {
   // NOLINTEND(misc-no-recursion)
 
   LinkHandlers handlers_;
+  Tcp::resolver resolver_;
   Stream server_;
   Unix::socket local_;
   Buffer down_{};
@@ -144,10 +155,11 @@ class LinkHandle final : public Pending {
 }  // namespace
 
 std::unique_ptr<Pending> OpenTlsLink(asio::io_context& io, const ServerAddress& server,
-                                     SslPtr session, LinkHandlers handlers) {
+                                     std::size_t first_address, SslPtr session,
+                                     LinkHandlers handlers) {
   using Stream = asio::ssl::stream<Tcp::socket>;
   auto link = std::make_shared<Link<Stream>>(io, std::move(handlers), session.release());
-  link->ConnectTls(server);
+  link->ConnectTls(server, first_address);
   return std::make_unique<LinkHandle<Stream>>(std::move(link));
 }
 

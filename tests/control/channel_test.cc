@@ -187,7 +187,26 @@ TEST_F(ChannelTest, ReportsTheServersStatus) {
   });
   Exchange({"16"}, kFailed, "UNAUTHENTICATED: because");
   Exchange({"14"}, kInterrupted, "UNAVAILABLE: because");
-  Exchange({"8"}, kTooLarge, "RESOURCE_EXHAUSTED: because");
+}
+
+TEST_F(ChannelTest, TellsARateLimitFromASizeLimit) {
+  Serve([](ServerCall& call) {
+    call.Finish(GRPC_STATUS_RESOURCE_EXHAUSTED, call.Read().value_or("").c_str());
+  });
+  Exchange({"request rate limit exceeded"}, kFailed, "RESOURCE_EXHAUSTED");
+  Exchange({"grpc: received message larger than max (5 vs. 4)"}, kTooLarge, "RESOURCE_EXHAUSTED");
+}
+
+TEST_F(ChannelTest, KnowsWhileAMessageIsArriving) {
+  Serve(Echo);
+  Outcome outcome;
+  Start(outcome);
+  EXPECT_FALSE(outcome.call->receiving());
+  outcome.call->Send(std::string(kMiB, 'x'));
+  ASSERT_TRUE(loop_.RunUntil([&] { return outcome.call->receiving(); }));
+  EXPECT_TRUE(outcome.messages.empty());
+  ASSERT_TRUE(loop_.RunUntil([&] { return !outcome.messages.empty(); }));
+  EXPECT_FALSE(outcome.call->receiving());
 }
 
 TEST_F(ChannelTest, RefusesAMessageOneByteOverTheLimit) {

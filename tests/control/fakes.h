@@ -83,6 +83,7 @@ class FakeChannel final : public control::Channel {
     bool half_closed = false;
     bool paused = false;
     bool open = true;
+    bool mid_message = false;
   };
 
   std::unique_ptr<control::Call> Start(std::string_view method,
@@ -103,6 +104,7 @@ class FakeChannel final : public control::Channel {
     void EndSending() override { stream_.half_closed = true; }
     void Pause() override { stream_.paused = true; }
     void Resume() override { stream_.paused = false; }
+    [[nodiscard]] bool receiving() const override { return stream_.mid_message; }
 
    private:
     Stream& stream_;
