@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "workload.pb.h"
+#include "xds/entry_count.h"
 #include "xds/field_reader.h"
 
 namespace culvert::xds {
@@ -161,6 +162,9 @@ class AddressReader : public FieldReader {
 }  // namespace
 
 Result<AddressRecord> DecodeAddress(std::string_view body) {
+  if (Result<> few = CheckEntryCount(*wire::Address::descriptor(), body); !few) {
+    return std::unexpected(few.error());
+  }
   alignas(std::max_align_t) std::array<char, kArenaBytes> block;  // NOLINT(*-member-init)
   google::protobuf::Arena arena(block.data(), block.size());
   auto& address = *google::protobuf::Arena::CreateMessage<wire::Address>(&arena);

@@ -183,12 +183,11 @@ void Client::FinishResponse() {
   std::unique_ptr<Applying> applied = std::move(applying_);
   Feed& feed = applied->feed;
   const Response& response = applied->response;
-  if (feed.subscription.has_doubts()) {
-    if (response.resource_count() >= kResourcesPerTurn) {
-      RemoveDoubtedLater(feed);
-    } else if (!feed.answered) {
-      feed.subscription.RemoveDoubted();
-    }
+  // Nothing marks a resend's last part. Ordinary churn must not put the removal off for ever.
+  const bool resent_some = feed.subscription.TakeConfirmed();
+  if (feed.subscription.has_doubts() &&
+      (!feed.answered || resent_some || response.resource_count() >= kResourcesPerTurn)) {
+    RemoveDoubtedLater(feed);
   }
   applied->hold_back.reset();
   store_.Publish();
@@ -213,7 +212,7 @@ void Client::FinishResponse() {
 
 void Client::RemoveDoubtedLater(Feed& feed) {
   feed.doubt_timer = scheduler_.After(kResendQuiet, [this, &feed] {
-    if (applying_) return RemoveDoubtedLater(feed);
+    if (applying_ || call_->receiving()) return RemoveDoubtedLater(feed);
     feed.subscription.RemoveDoubted();
     store_.Publish();
   });

@@ -32,8 +32,8 @@ inline constexpr Duration kAnswerDeadline = std::chrono::minutes(2);
 
 // A response is applied this many resources at a time, with the thread's other work in between.
 inline constexpr std::size_t kResourcesPerTurn = 1000;
-// A full resend may come as several large responses. What it left out is removed this long after
-// the last of them.
+// A full resend may come as several responses. What it left out is removed this long after the
+// last of them, and never while another message is arriving.
 inline constexpr Duration kResendQuiet = std::chrono::seconds(10);
 
 enum class Mode : std::uint8_t {

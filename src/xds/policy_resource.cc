@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "authorization.pb.h"
+#include "xds/entry_count.h"
 #include "xds/field_reader.h"
 
 namespace culvert::xds {
@@ -110,19 +111,44 @@ class PolicyReader : public FieldReader {
   }
 };
 
+// For a policy that may reach workloads it was not meant for: there, an ALLOW must admit nobody.
+void GrantNothing(mesh::Policy& policy) {
+  if (policy.action == mesh::Policy::Action::kAllow) policy.rules.clear();
+}
+
 }  // namespace
 
 Result<DecodedPolicy> DecodePolicy(std::string_view body) {
+  if (Result<> few = CheckEntryCount(*security::Authorization::descriptor(), body); !few) {
+    return std::unexpected(few.error());
+  }
   security::Authorization authorization;
   if (!authorization.ParseFromArray(body.data(), static_cast<int>(body.size()))) {
     return Fail("its body cannot be decoded");
   }
-  if (!security::Scope_IsValid(authorization.scope())) {
-    return Fail("scope {} is unknown", static_cast<int>(authorization.scope()));
-  }
   PolicyReader reader;
   mesh::Policy policy = reader.Policy(authorization);
+  if (!security::Scope_IsValid(authorization.scope())) {
+    policy.scope = mesh::Policy::Scope::kNamespace;
+    GrantNothing(policy);
+  }
   return DecodedPolicy{std::move(policy), reader.first_fault()};
+}
+
+DecodedPolicy Unreadable(Error fault) {
+  return {{.scope = mesh::Policy::Scope::kNamespace,
+           .action = mesh::Policy::Action::kDeny,
+           .rules = {mesh::Rule{mesh::Clause{}}}},
+          std::move(fault)};
+}
+
+bool Rename(mesh::Policy& policy, std::string_view key) {
+  const std::size_t slash = key.find('/');
+  if (slash == std::string_view::npos) return false;
+  policy.ns = mesh::Name(key.substr(0, slash));
+  policy.name = mesh::Name(key.substr(slash + 1));
+  GrantNothing(policy);
+  return true;
 }
 
 }  // namespace culvert::xds

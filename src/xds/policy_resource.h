@@ -16,7 +16,13 @@ struct DecodedPolicy {
   std::optional<Error> fault;
 };
 
-// Fails if there is no telling whom the policy is for.
+// Fails if nothing of it can be read. An unknown scope is taken for the policy's namespace.
 [[nodiscard]] Result<DecodedPolicy> DecodePolicy(std::string_view body);
+
+// Stands in for a policy that cannot be read: once renamed, it denies everything in its namespace.
+[[nodiscard]] DecodedPolicy Unreadable(Error fault);
+
+// Files a stand-in under `key`. Returns false unless that is "namespace/name".
+[[nodiscard]] bool Rename(mesh::Policy& policy, std::string_view key);
 
 }  // namespace culvert::xds

@@ -52,12 +52,12 @@ void Subscription::RemoveDoubted() {
 Result<> Subscription::Apply(const Resource& resource) {
   const auto found = held_.find(resource.name);
   const Held* before = found == held_.end() ? nullptr : &*found;
-  if (before != nullptr) before->doubted = false;
-  if (!resource.body) return std::unexpected(resource.body.error());
+  if (before != nullptr && std::exchange(before->doubted, false)) confirmed_ = true;
   return type_ == Type::kAddress ? ApplyAddress(resource, before) : ApplyPolicy(resource, before);
 }
 
 Result<> Subscription::ApplyAddress(const Resource& resource, const Held* before) {
+  if (!resource.body) return std::unexpected(resource.body.error());
   Result<AddressRecord> record = DecodeAddress(*resource.body);
   if (!record) return std::unexpected(record.error());
   const auto* service = std::get_if<mesh::Service>(&*record);
@@ -75,14 +75,19 @@ Result<> Subscription::ApplyAddress(const Resource& resource, const Held* before
 }
 
 Result<> Subscription::ApplyPolicy(const Resource& resource, const Held* before) {
-  Result<DecodedPolicy> decoded = DecodePolicy(*resource.body);
-  if (!decoded) return std::unexpected(decoded.error());
-  if (Result<> named = CheckName(resource.name, decoded->policy.Key()); !named) return named;
+  Result<DecodedPolicy> decoded =
+      resource.body ? DecodePolicy(*resource.body) : std::unexpected(resource.body.error());
+  if (!decoded && before != nullptr) return std::unexpected(decoded.error());
+  auto [policy, fault] = decoded ? *std::move(decoded) : Unreadable(decoded.error());
+  if (Result<> named = CheckName(resource.name, policy.Key()); !named) {
+    if (!fault) fault = named.error();
+    // What is held is named in later requests.
+    if (!CanEcho(resource.name) || !Rename(policy, resource.name)) return std::unexpected(*fault);
+  }
 
-  const std::optional<Error>& fault = decoded->fault;
   if (fault && before != nullptr && before->kind == Kind::kPolicy) return std::unexpected(*fault);
   // With no predecessor to keep, leaving a faulty policy out would let in whom it keeps out.
-  store_.Upsert(std::move(decoded->policy));
+  store_.Upsert(std::move(policy));
   Hold(resource.name, fault ? "" : resource.version, fault ? Kind::kStandIn : Kind::kPolicy,
        before != nullptr);
   if (fault) return Fail("{} (its strictest reading is enforced)", fault->message);

@@ -7,6 +7,7 @@
 #include <functional>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "base/bytes.h"
 #include "base/error.h"
@@ -37,9 +38,11 @@ class Subscription : Pinned {
   // the server cannot say what has gone: each resource is then in doubt until it is sent again.
   [[nodiscard]] Request Open(bool may_list_versions);
   [[nodiscard]] bool has_doubts() const { return has_doubts_; }
+  // Whether a resource in doubt has been sent again since the last call.
+  [[nodiscard]] bool TakeConfirmed() { return std::exchange(confirmed_, false); }
   void RemoveDoubted();
 
-  // A resource that fails leaves its predecessor in place.
+  // A resource that fails leaves its predecessor in place. A policy without one gets a stand-in.
   [[nodiscard]] Result<> Apply(const Resource& resource);
   void Remove(std::string_view name);
 
@@ -84,6 +87,7 @@ class Subscription : Pinned {
   mesh::Store& store_;
   boost::unordered_flat_set<Held, ByName, ByName> held_;
   bool has_doubts_ = false;
+  bool confirmed_ = false;
 };
 
 }  // namespace culvert::xds

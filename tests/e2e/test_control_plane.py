@@ -123,7 +123,7 @@ def test_a_reconnect_works_when_the_names_alone_exceed_the_servers_limit(lab: La
     lab.xds.wait_for_proxies(1)
 
     assert offered_versions(lab) == 0
-    assert workload_count(node.proxy) == len(workloads) - 1
+    node.proxy.wait_for(lambda: workload_count(node.proxy) == len(workloads) - 1, "the removal")
 
 
 @pytest.mark.culvert_only

@@ -122,7 +122,9 @@ def address(name: str, **fields: object) -> RawResource:
 
 def malformed_resources() -> list[Resource]:
     no_scope = LoadBalancing(["UNSPECIFIED_SCOPE"], "FAILOVER")
-    strange_action = protos.encode("istio.security.Authorization", name="x", action=9)
+    strange_action = protos.encode(
+        "istio.security.Authorization", name="x", namespace="other", scope="NAMESPACE", action=9
+    )
     return [
         RawResource(ADDRESS_TYPE, "no-body", None),
         RawResource(ADDRESS_TYPE, "undecodable", b"\x0a\xff"),

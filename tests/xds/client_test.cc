@@ -192,6 +192,38 @@ TEST_F(XdsClientTest, AFaultyPolicyKeepsItsPredecessorOrElseIsEnforcedAtItsStric
   EXPECT_EQ(Mesh().policy_count(), 0);
 }
 
+TEST_F(XdsClientTest, ANewPolicyThatCannotBeReadDeniesEverythingInItsNamespace) {
+  const mesh::Policy deny_all{.name = "p",
+                              .ns = "ns",
+                              .scope = mesh::Policy::Scope::kNamespace,
+                              .action = mesh::Policy::Action::kDeny,
+                              .rules = {mesh::Rule{mesh::Clause{}}}};
+  Start();
+  for (const Offered& unreadable :
+       std::vector<Offered>{{"ns/p"}, {"ns/p", "\n\1\xff"}, {"ns/p", std::string(4 * kMiB, 'x')}}) {
+    EXPECT_TRUE(Policies({unreadable}).ends_with("(its strictest reading is enforced)"));
+    ASSERT_EQ(Mesh().policy_count(), 1);
+    EXPECT_TRUE(*Mesh().FindPolicy("ns/p") == deny_all);
+    Policies({PolicyOf("")});
+    Policies({unreadable});
+    EXPECT_TRUE(Mesh().FindPolicy("ns/p")->rules.empty());
+    Policies({}, {"ns/p"});
+  }
+  EXPECT_NE(Policies({{"ns/\xff"}, {"no-namespace"}}), "");
+  EXPECT_EQ(Mesh().policy_count(), 0);
+}
+
+TEST_F(XdsClientTest, AMisnamedPolicyStandsInUnderItsResourceNameAndGrantsNothing) {
+  Start();
+  Policies({{"ns/deny", test::EncodePolicy("action: DENY rules {} rules {}")},
+            {"ns/allow", test::EncodePolicy("rules {}")}});
+  ASSERT_EQ(Mesh().policy_count(), 2);
+  EXPECT_EQ(Mesh().FindPolicy("ns/deny")->rules.size(), 2);
+  EXPECT_TRUE(Mesh().FindPolicy("ns/allow")->rules.empty());
+  Policies({}, {"ns/deny", "ns/allow"});
+  EXPECT_EQ(Mesh().policy_count(), 0);
+}
+
 TEST_F(XdsClientTest, AcknowledgesAnUnknownType) {
   Start();
   EXPECT_EQ(Offer("type.example/Other", {{"x", "\xff"}}, {}), "");
@@ -278,7 +310,26 @@ TEST_F(XdsClientTest, AServerThatRefusesTheListIsAskedWithoutIt) {
   Reconnect(kTooLarge);
   EXPECT_TRUE(Sent(0).initial_resource_versions().empty());
   Addresses({PodNamed("kept"), {"faulty", "\xff"}});
+  clock_.Advance(kResendQuiet);
   EXPECT_EQ(Mesh().workload_count(), 2);
+  EXPECT_EQ(Mesh().FindWorkload("gone"), nullptr);
+}
+
+TEST_F(XdsClientTest, NothingIsRemovedWhileAResendInSmallOrSlowPartsGoesOn) {
+  Start();
+  Addresses({PodNamed("gone"), PodNamed("a"), PodNamed("b"), PodNamed("c")});
+  Reconnect(kTooLarge);
+  for (const char* part : {"a", "b"}) {
+    Addresses({PodNamed(part)});
+    clock_.Advance(kResendQuiet - 1s);
+  }
+  Stream().mid_message = true;
+  clock_.Advance(5 * kResendQuiet);
+  EXPECT_EQ(Mesh().workload_count(), 4);
+  Stream().mid_message = false;
+  Addresses({PodNamed("c")});
+  clock_.Advance(kResendQuiet);
+  EXPECT_EQ(Mesh().workload_count(), 3);
   EXPECT_EQ(Mesh().FindWorkload("gone"), nullptr);
 }
 

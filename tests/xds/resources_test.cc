@@ -6,6 +6,7 @@
 
 #include "tests/xds/wire_text.h"
 #include "xds/address_resource.h"
+#include "xds/entry_count.h"
 #include "xds/policy_resource.h"
 
 namespace culvert::xds {
@@ -181,8 +182,30 @@ TEST(PolicyResourceTest, AnUnknownActionDeniesEverythingInItsScope) {
   EXPECT_TRUE(decoded.policy.rules == std::vector(1, mesh::Rule{mesh::Clause{}}));
 }
 
-TEST(PolicyResourceTest, AnUnknownScopeCannotBeEnforced) {
-  EXPECT_EQ(DecodePolicy(EncodePolicy("scope: 3")).error().message, "scope 3 is unknown");
+TEST(PolicyResourceTest, AnUnknownScopeCoversTheNamespaceAndGrantsNothing) {
+  const DecodedPolicy deny = DecodePolicy(EncodePolicy("scope: 3 action: DENY rules {}")).value();
+  EXPECT_EQ(deny.fault.value_or(Error()).message, "scope 3 is unknown");
+  EXPECT_EQ(deny.policy.scope, mesh::Policy::Scope::kNamespace);
+  EXPECT_EQ(deny.policy.rules.size(), 1);
+  EXPECT_TRUE(DecodePolicy(EncodePolicy("scope: 3 rules {}")).value().policy.rules.empty());
+}
+
+TEST(EntryCountTest, AResourceWithTooManyListEntriesIsNotParsed) {
+  constexpr std::string_view kTooMany = "its lists have more than 100000 entries";
+  istio::security::Authorization policy;
+  policy.set_name("p");
+  auto& clause = *policy.add_rules()->add_clauses();
+  for (std::size_t i = 2; i < kMaxListEntries; ++i) clause.add_matches();
+  EXPECT_TRUE(CheckEntryCount(*policy.GetDescriptor(), policy.SerializeAsString()));
+  clause.add_matches();
+  EXPECT_EQ(DecodePolicy(policy.SerializeAsString()).error().message, kTooMany);
+  // The parser would step over an empty group, at which counting stops.
+  EXPECT_FALSE(DecodePolicy("\x7b\x7c" + policy.SerializeAsString()));
+
+  istio::workload::Address address;
+  for (std::size_t i = 0; i <= kMaxListEntries; ++i)
+    address.mutable_service()->add_weighted_waypoints();
+  EXPECT_EQ(DecodeAddress(address.SerializeAsString()).error().message, kTooMany);
 }
 
 }  // namespace
