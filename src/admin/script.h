@@ -23,7 +23,7 @@ class Script {
   template <typename Item, typename Visitor>
   void Each(std::vector<Item> items, Visitor visit) {
     const auto held = std::make_shared<const std::vector<Item>>(std::move(items));
-    Repeat(held->size(), [held, visit](std::size_t i) { visit((*held)[i]); });
+    Repeat(held->size(), [held, visit = std::move(visit)](std::size_t i) { visit((*held)[i]); });
   }
 
   // The same in the order of `key_of`. It is a heap sort, which has no long step.

@@ -25,8 +25,8 @@ void AppendTime(std::string& out, WallTime time) {
   const auto whole = std::chrono::floor<std::chrono::seconds>(time);
   if (const std::time_t second = whole.time_since_epoch().count(); second != cached_second) {
     std::tm calendar{};
-    ::gmtime_r(&second, &calendar);
-    if (std::strftime(cached_text.data(), cached_text.size(), "%FT%T.", &calendar) > 0) {
+    if (::gmtime_r(&second, &calendar) != nullptr &&
+        std::strftime(cached_text.data(), cached_text.size(), "%FT%T.", &calendar) > 0) {
       cached_second = second;
     }
   }

@@ -69,8 +69,8 @@ class Link : public std::enable_shared_from_this<Link<Stream>>, Pinned {
   // A completion handler that goes on to `next` only while all is well.
   template <typename Next>
   auto Step(std::string_view action, Next next) {
-    return [self = this->shared_from_this(), action, next](const AsioError& error,
-                                                           const auto&... results) -> void {
+    return [self = this->shared_from_this(), action, next = std::move(next)](
+               const AsioError& error, const auto&... results) -> void {
       if (self->closed_) return;
       if (error) return self->Abort(Fail("cannot {}: {}", action, error.message()));
       next(results...);

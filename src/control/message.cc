@@ -41,9 +41,10 @@ void Message::Discard(std::size_t count) {
 
 void ReturnFreeMemory() {
   if (mallctl == nullptr) {
-    ::malloc_trim(0);
+    static_cast<void>(::malloc_trim(0));
   } else {
-    mallctl("arena.4096.purge", nullptr, nullptr, nullptr, 0);  // 4096 stands for all arenas.
+    // 4096 stands for all arenas.
+    static_cast<void>(mallctl("arena.4096.purge", nullptr, nullptr, nullptr, 0));
   }
 }
 
