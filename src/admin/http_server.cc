@@ -145,6 +145,8 @@ class Session : public std::enable_shared_from_this<Session> {
       Write();
     } else if (keep_alive_) {
       ReadRequest();
+    } else {
+      Close();  // This ends an HTTP/1.0 body, and a slow page may still hold the session.
     }
   }
 
