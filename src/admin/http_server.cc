@@ -13,7 +13,6 @@
 #include <cerrno>
 #include <list>
 #include <optional>
-#include <tuple>
 #include <utility>
 
 #include "admin/gzip.h"
@@ -33,7 +32,7 @@ constexpr Duration kAcceptPause = std::chrono::milliseconds(50);
 
 Result<> Adopt(Descriptor& descriptor, UniqueFd fd) {
   error_code error;
-  std::ignore = descriptor.assign(fd.get(), error);
+  static_cast<void>(descriptor.assign(fd.get(), error));
   if (error) return Fail("watch socket: {}", error.message());
   static_cast<void>(fd.Release());
   return {};
@@ -77,7 +76,7 @@ class Session : public std::enable_shared_from_this<Session> {
   // The handler and the limits are not touched after this.
   void Close() {
     error_code ignored;
-    std::ignore = socket_.close(ignored);
+    static_cast<void>(socket_.close(ignored));
     source_ = nullptr;
   }
 

@@ -8,7 +8,7 @@
 #include "base/time.h"
 
 namespace boost::asio {
-class io_context;  // NOLINT(readability-identifier-naming)
+class io_context;
 }  // namespace boost::asio
 
 namespace culvert::control {

@@ -9,7 +9,6 @@
 #include <boost/asio/steady_timer.hpp>
 #include <cerrno>
 #include <iterator>
-#include <tuple>
 #include <utility>
 
 #include "base/log.h"
@@ -56,7 +55,7 @@ class ZdsClient::Connection : public std::enable_shared_from_this<Connection> {
     Result<UniqueFd> fd = DialAgent(path_);
     if (!fd) return Reconnect(fd.error().message);
     boost::system::error_code error;
-    std::ignore = socket_.assign(fd->get(), error);
+    static_cast<void>(socket_.assign(fd->get(), error));
     if (error) return Reconnect(error.message());
     static_cast<void>(fd->Release());
     log::Info(log::kInpod, "connected to the node agent at {}", path_);
@@ -75,7 +74,7 @@ class ZdsClient::Connection : public std::enable_shared_from_this<Connection> {
 
   void Reconnect(const std::string& cause) {
     boost::system::error_code ignored;
-    std::ignore = socket_.close(ignored);
+    static_cast<void>(socket_.close(ignored));
     if (std::exchange(last_failure_, cause) != cause) {
       // An agent's restart is routine. One that stays away is not.
       const bool routine = wait_ < kMaxReconnectWait;
