@@ -135,14 +135,16 @@ class Proxy:
                     self._lines.append(json.loads(line) if is_json else {"message": line.decode()})
         return list(self._lines)
 
-    def wait_log(self, *texts: str) -> LogLine:
+    def wait_log(self, *texts: str, timeout: float = PATIENCE) -> LogLine:
         """The first line whose values hold every one of `texts`."""
 
         def holds_all(line: LogLine) -> bool:
             values = " ".join(map(str, line.values()))
             return all(text in values for text in texts)
 
-        return self.wait_for(lambda: next(filter(holds_all, self.log()), None), f"a log of {texts}")
+        return self.wait_for(
+            lambda: next(filter(holds_all, self.log()), None), f"a log of {texts}", timeout
+        )
 
     def access_log(self, error: str | None = None, **fields: object) -> list[LogLine]:
         """Access lines with these fields, whose `error`, if given, holds that text.

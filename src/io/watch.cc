@@ -25,11 +25,13 @@ void Watch::OnCompletion(Op /*op*/, int result, MutableBytes /*received*/) {
   loop().Defer(*this);
   if (retired() || rest_.running()) return;
   if (result < 0) return Rest(kRetryDelay);
-  on_readable_();
+  readable_ = true;
 }
 
+// Called after the turn's messages, so that what arrives after a change of configuration meets it.
 void Watch::Advance() {
-  if (!AnyInFlight() && !rest_.running()) engine().AwaitReadable(*this);
+  if (std::exchange(readable_, false)) on_readable_();
+  if (!retired() && !AnyInFlight() && !rest_.running()) engine().AwaitReadable(*this);
 }
 
 }  // namespace culvert::io

@@ -31,6 +31,7 @@ class Watch final : public OwnedDescriptor {
 
   std::function<void()> on_readable_;
   Timer rest_;
+  bool readable_ = false;
 };
 
 }  // namespace culvert::io

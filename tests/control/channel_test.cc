@@ -257,6 +257,7 @@ TEST_F(ChannelTest, AServerThatStopsInterruptsItsCalls) {
   ASSERT_TRUE(loop_.RunUntil([&] { return !outcome.messages.empty(); }));
   const auto stopped = std::async(std::launch::async, [this] { server_.reset(); });
   EXPECT_EQ(AwaitEnd(outcome).kind, kInterrupted);
+  stopped.wait();
 }
 
 TEST_F(ChannelTest, ACallThatIsDestroyedIsNotHeardFromAgain) {

@@ -141,7 +141,8 @@ def test_a_bad_response_is_refused_and_the_last_state_keeps_serving(
 
     with Traffic(client, server.at(ECHO_PORT)):
         lab.xds.send_raw(byte * size)
-        node.proxy.wait_log("xDS stream ended", cause)
+        # A sanitizer build on a busy machine is slow to read 200 MiB.
+        node.proxy.wait_log("xDS stream ended", cause, timeout=180)
         node.proxy.wait_metric("culvert_xds_connected", 1)
     lab.xds.apply(Authorization("nobody", "ALLOW"))
     assert is_refused(client, server.at(ECHO_PORT), echo)

@@ -208,6 +208,17 @@ TEST_P(EngineTest, ReleasesEveryDescriptorWithOperationsInFlight) {
   EXPECT_TRUE(RunUntil([&] { return loop_->open_descriptors() == 0; }));
 }
 
+TEST_P(EngineTest, AMessageIsHandledBeforeAConnectionThatArrivedAfterIt) {
+  Connect();
+  std::size_t accepted_before_message = 0;
+  loop_->Post([&] { accepted_before_message = servers_.size(); });
+  const UniqueFd client(socket(AF_INET, SOCK_STREAM, 0));
+  const RawSocketAddress raw = address_.ToRaw();
+  ASSERT_EQ(connect(client.get(), raw.get(), raw.length), 0);
+  ASSERT_TRUE(RunUntil([&] { return servers_.size() == 2; }));
+  EXPECT_EQ(accepted_before_message, 1U);
+}
+
 TEST_P(EngineTest, AnotherThreadsMessagesWakeTheLoopAndRunInOrder) {
   std::vector<int> seen;
   const std::jthread sender([&] {
