@@ -138,6 +138,7 @@ TEST(StoreModelTest, AnotherThreadReadsSnapshotsWhileTheStoreChanges) {
   std::jthread reader([&](const std::stop_token& stop) {
     while (!stop.stop_requested()) {
       std::unique_lock lock(mutex);
+      // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): it outlives the lock.
       const std::shared_ptr<const Snapshot> mesh = latest;
       lock.unlock();
       EXPECT_EQ(Observe(*mesh), Observe(*mesh));
