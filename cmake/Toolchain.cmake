@@ -34,6 +34,10 @@ add_link_options(LINKER:-z,relro LINKER:-z,now LINKER:--as-needed LINKER:--build
 if(CULVERT_SANITIZE)
   add_compile_options(-fsanitize=${CULVERT_SANITIZE} -fno-sanitize-recover=all)
   add_link_options(-fsanitize=${CULVERT_SANITIZE})
+  if(CULVERT_SANITIZE STREQUAL "thread" AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+    # Asio has fences beside its locks. The sanitizer ignores them, which can hide no race.
+    list(APPEND CULVERT_WARNINGS -Wno-tsan)
+  endif()
 endif()
 
 find_program(CULVERT_MOLD mold)
