@@ -193,10 +193,10 @@ CounterTable::Series CounterTable::Shard::Open(std::span<const std::string_view>
 CounterTable::Series CounterTable::Shard::Attach(std::string_view key) {
   std::string printed = AsPrinted(key);
   auto& [stored_key, cell] = *cells_.try_emplace(std::string(key)).first;
-  cell.shard = this;
-  cell.key = stored_key;
 
   const std::scoped_lock lock(table_.mutex_);
+  cell.shard = this;
+  cell.key = stored_key;
   if (cell.holders != Cell::kDetached) {  // Expire() had claimed it, and thought better of it.
     ++cell.holders;
     return {cell, cell.counters.data()};
