@@ -11,7 +11,15 @@ check_pie_supported()
 
 # Line tables only: enough for a backtrace or a profile, at a fraction of the compile time.
 set(CMAKE_CXX_FLAGS_DEBUG "-O0 -g1")
-set(CMAKE_CXX_FLAGS_RELEASE "-O2 -g1 -DNDEBUG -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2")
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -g1 -DNDEBUG -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=3")
+# The optimiser may not drop a check because what it guards against is undefined.
+string(APPEND CMAKE_CXX_FLAGS_RELEASE " -fno-delete-null-pointer-checks -fno-strict-overflow")
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  string(APPEND CMAKE_CXX_FLAGS_RELEASE " -fcf-protection=full")
+elseif(CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
+  string(APPEND CMAKE_CXX_FLAGS_RELEASE " -mbranch-protection=standard")
+endif()
+set(CMAKE_EXE_LINKER_FLAGS_RELEASE "-Wl,-z,noexecstack,-z,separate-code")
 
 set(CULVERT_WARNINGS -Wall -Wextra -Wshadow -Wconversion -Wsign-conversion -Wnon-virtual-dtor
                      -Wimplicit-fallthrough -Wno-missing-field-initializers -Werror)
