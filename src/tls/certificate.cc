@@ -2,6 +2,7 @@
 
 #include <openssl/err.h>
 #include <openssl/pem.h>
+#include <openssl/provider.h>
 #include <openssl/x509v3.h>
 
 #include <algorithm>
@@ -20,6 +21,25 @@ void FreeOpenSslMemory(void* memory) { OPENSSL_free(memory); }
 
 template <typename T>
 using OpenSslMemory = Owned<T, FreeOpenSslMemory>;
+
+// A library context that has no algorithm, and so no decoder to try on a key.
+OSSL_LIB_CTX* EmptyLibrary() {
+  static OSSL_LIB_CTX* const kLibrary = [] {
+    OSSL_LIB_CTX* library = OSSL_LIB_CTX_new();
+    CULVERT_CHECK(library != nullptr && OSSL_PROVIDER_load(library, "null") != nullptr);
+    return library;
+  }();
+  return kLibrary;
+}
+
+Certificate DecodeCertificate(Bytes der, OSSL_LIB_CTX* library) {
+  if (der.empty()) return nullptr;
+  const unsigned char* next = der.data();
+  Certificate certificate(reinterpret_cast<X509*>(
+      ASN1_item_d2i_ex(nullptr, &next, std::ssize(der), X509_it(), library, nullptr)));
+  ERR_clear_error();
+  return next == std::to_address(der.end()) ? std::move(certificate) : nullptr;
+}
 
 }  // namespace
 
@@ -46,12 +66,9 @@ Result<std::vector<Der>> PemBlocks(std::string_view pem, std::string_view label)
   return blocks;
 }
 
-Certificate CertificateFromDer(Bytes der) {
-  const unsigned char* next = der.data();
-  Certificate certificate(d2i_X509(nullptr, &next, std::ssize(der)));
-  ERR_clear_error();
-  return next == std::to_address(der.end()) ? std::move(certificate) : nullptr;
-}
+Certificate CertificateFromDer(Bytes der) { return DecodeCertificate(der, nullptr); }
+
+Certificate KeylessCertificateFromDer(Bytes der) { return DecodeCertificate(der, EmptyLibrary()); }
 
 Result<std::vector<Certificate>> CertificatesFromPem(std::string_view pem) {
   const Result<std::vector<Der>> blocks = PemBlocks(pem, PEM_STRING_X509);

@@ -22,6 +22,9 @@ using Certificate = Owned<X509, X509_free>;
 
 // Null unless `der` is exactly one certificate.
 [[nodiscard]] Certificate CertificateFromDer(Bytes der);
+// Likewise, for reading names and extensions only. Its public key is left undecoded, which saves
+// nine tenths of the time on OpenSSL 3.0.
+[[nodiscard]] Certificate KeylessCertificateFromDer(Bytes der);
 // One or more.
 [[nodiscard]] Result<std::vector<Certificate>> CertificatesFromPem(std::string_view pem);
 

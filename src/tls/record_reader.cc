@@ -20,6 +20,56 @@ Span TakeUpTo(Span& bytes, std::size_t count) {
 
 }  // namespace
 
+Result<RecordReader> RecordReader::Import(const SessionState& state) {
+  Result<TrafficKey> key =
+      TrafficKey::Import(state.cipher_suite, state.read, TrafficKey::Use::kOpen);
+  if (!key) return std::unexpected(std::move(key).error());
+  RecordReader reader(*std::move(key), state.server ? Side::kServer : Side::kClient);
+  Result<> valid = reader.ImportUnopened(state.unopened);
+  if (valid) valid = reader.ImportMessage(state.message_header, state.message_bytes_left);
+  if (!valid) return std::unexpected(std::move(valid).error());
+  if (state.steps_without_data > kMaxStepsWithoutData) {
+    return Fail("the count of records without data is out of range");
+  }
+  reader.steps_without_data_ = state.steps_without_data;
+  return reader;
+}
+
+Result<> RecordReader::ImportUnopened(Bytes unopened) {
+  if (unopened.size() >= kHeaderBytes) {
+    const Result<std::size_t> size = RecordSize(unopened);
+    if (!size || unopened.size() >= *size) return Fail("the unopened bytes are no partial record");
+  }
+  split_.Append(unopened);
+  return {};
+}
+
+Result<> RecordReader::ImportMessage(Bytes header, std::uint32_t body_bytes_left) {
+  const auto malformed = [] { return Fail("the partial handshake message is malformed"); };
+  if (header.size() > message_.header.size()) return malformed();
+  std::ranges::copy(header, message_.header.begin());
+  message_.header_bytes = static_cast<std::uint8_t>(header.size());
+  if (header.size() == message_.header.size() && (!OnMessageHeader() || body_bytes_left == 0)) {
+    return malformed();
+  }
+  if (body_bytes_left > message_.body_bytes_left) return malformed();
+  message_.body_bytes_left = body_bytes_left;
+  return {};
+}
+
+void RecordReader::Export(SessionState& state) const {
+  state.cipher_suite = std::to_underlying(key_.state().suite);
+  state.server = side_ == Side::kServer;
+  state.read.secret = key_.state().secret;
+  state.read.sequence = key_.state().sequence;
+  const Bytes unopened = split_opened_ ? Bytes() : split_.bytes();
+  state.unopened.assign(unopened.begin(), unopened.end());
+  const Bytes header = Bytes(message_.header).first(message_.header_bytes);
+  state.message_header.assign(header.begin(), header.end());
+  state.message_bytes_left = message_.body_bytes_left;
+  state.steps_without_data = steps_without_data_;
+}
+
 Result<Event> RecordReader::Read(MutableBytes& input) {
   while (true) {  // Each turn consumes a record of the input.
     if (std::exchange(split_opened_, false)) split_.Release();

@@ -12,6 +12,7 @@
 #include "base/error.h"
 #include "tls/alert.h"
 #include "tls/record_buffer.h"
+#include "tls/session_state.h"
 #include "tls/stream.h"
 #include "tls/traffic_key.h"
 
@@ -30,6 +31,10 @@ class RecordReader {
 
   RecordReader(TrafficKey key, Side side) : key_(std::move(key)), side_(side) {}
 
+  // The reading half of a session's state, but for `read.closed`.
+  [[nodiscard]] static Result<RecordReader> Import(const SessionState& state);
+  void Export(SessionState& state) const;
+
   // As Session::Read.
   [[nodiscard]] Result<Event> Read(MutableBytes& input);
 
@@ -46,6 +51,8 @@ class RecordReader {
     std::uint32_t body_bytes_left = 0;
   };
 
+  [[nodiscard]] Result<> ImportUnopened(Bytes unopened);
+  [[nodiscard]] Result<> ImportMessage(Bytes header, std::uint32_t body_bytes_left);
   // The next whole record, or nothing if the input ran out.
   [[nodiscard]] Result<MutableBytes> TakeRecord(MutableBytes& input);
   [[nodiscard]] Result<MutableBytes> TakeSplitRecord(MutableBytes& input);

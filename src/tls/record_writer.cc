@@ -22,6 +22,21 @@ void WriteRecordHeader(MutableBytes record) {
 
 }  // namespace
 
+Result<RecordWriter> RecordWriter::Import(const SessionState& state, Output& output) {
+  Result<TrafficKey> key =
+      TrafficKey::Import(state.cipher_suite, state.write, TrafficKey::Use::kSeal);
+  if (!key) return std::unexpected(std::move(key).error());
+  RecordWriter writer(*std::move(key), output);
+  writer.key_update_owed_ = state.key_update_owed;
+  return writer;
+}
+
+void RecordWriter::Export(SessionState& state) const {
+  state.write.secret = key_.state().secret;
+  state.write.sequence = key_.state().sequence;
+  state.key_update_owed = key_update_owed_;
+}
+
 Result<> RecordWriter::WriteData(Bytes head, Bytes tail) {
   if (key_update_owed_ || key_.state().sequence >= kRecordsPerKey) [[unlikely]] {
     if (Result<> updated = WriteKeyUpdate(); !updated) return updated;

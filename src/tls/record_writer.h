@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "tls/alert.h"
 #include "tls/record.h"
+#include "tls/session_state.h"
 #include "tls/stream.h"
 #include "tls/traffic_key.h"
 
@@ -20,6 +21,10 @@ class RecordWriter {
   static constexpr std::uint64_t kRecordsPerKey = std::uint64_t{1} << 24U;
 
   RecordWriter(TrafficKey key, Output& output) : key_(std::move(key)), output_(&output) {}
+
+  // The key that seals, and whether a KeyUpdate is owed.
+  [[nodiscard]] static Result<RecordWriter> Import(const SessionState& state, Output& output);
+  void Export(SessionState& state) const;
 
   // One record of `head` and then `tail`, at most kMaxPlaintextBytes in all.
   [[nodiscard]] Result<> WriteData(Bytes head, Bytes tail);

@@ -1,5 +1,6 @@
 #include "tls/session.h"
 
+#include <bit>
 #include <tuple>
 #include <utility>
 
@@ -8,8 +9,37 @@
 #include "tls/record_buffer.h"
 #include "tls/record_reader.h"
 #include "tls/record_writer.h"
+#include "tls/verify.h"
 
 namespace culvert::tls {
+namespace {
+
+// The sizes that a handshake can agree on (RFC 6066, section 4).
+bool IsRecordLimit(std::size_t bytes) {
+  return bytes == kMaxPlaintextBytes ||
+         (std::has_single_bit(bytes) && bytes >= kKiB / 2 && bytes <= 4 * kKiB);
+}
+
+// What neither the reader nor the writer can judge alone.
+Result<> CheckConsistent(const SessionState& state) {
+  if (!IsRecordLimit(state.max_plaintext_bytes)) {
+    return Fail("{} bytes is no limit for a record", state.max_plaintext_bytes);
+  }
+  if (state.unsealed.size() >= state.max_plaintext_bytes) {
+    return Fail("the unsealed bytes fill a record");
+  }
+  if ((state.write.closed && !state.unsealed.empty()) ||
+      (state.read.closed && !(state.unopened.empty() && state.message_header.empty()))) {
+    return Fail("bytes follow close_notify");
+  }
+  if (CRYPTO_memcmp(state.read.secret.bytes.data(), state.write.secret.bytes.data(),
+                    kMaxSecretBytes) == 0) {
+    return Fail("both directions have the same traffic secret");
+  }
+  return {};
+}
+
+}  // namespace
 
 // libssl runs the handshake. After one in TLS 1.3 it is freed, and our own records take over.
 class Session::Impl {
@@ -19,9 +49,37 @@ class Session::Impl {
         libssl_(std::make_unique<LibsslConnection>(std::move(credentials), std::move(role), now,
                                                    output)) {}
 
+  explicit Impl(Output& output) : output_(&output) {}
+
   Result<> Start() {
+    CULVERT_CHECK(libssl_ != nullptr);
     Note(libssl_->Start());
     return Status();
+  }
+
+  Result<> Import(const SessionState& state) {
+    CULVERT_CHECK(!libssl_ && !records_ && !failure_);
+    if (const Result<> restored = Restore(state); !restored) {
+      Note(FailWith("bad TLS session state", restored.error()));
+    }
+    return Status();
+  }
+
+  [[nodiscard]] bool CanExport() const { return records_ && !failure_; }
+
+  [[nodiscard]] SessionState Export() const {
+    CULVERT_CHECK(records_ && !failure_);
+    SessionState state;
+    records_->reader.Export(state);
+    records_->writer.Export(state);
+    state.read.closed = read_closed_;
+    state.write.closed = write_closed_;
+    const Bytes unsealed = gathered_.bytes();
+    state.unsealed.assign(unsealed.begin(), unsealed.end());
+    state.max_plaintext_bytes = static_cast<std::uint32_t>(max_plaintext_bytes_);
+    state.peer_identity = peer().identity.uri();
+    state.peer_chain = peer().chain;
+    return state;
   }
 
   Result<Event> Read(MutableBytes& input) {
@@ -75,6 +133,23 @@ class Session::Impl {
     RecordReader reader;
     RecordWriter writer;
   };
+
+  Result<> Restore(const SessionState& state) {
+    if (Result<> consistent = CheckConsistent(state); !consistent) return consistent;
+    Result<RecordReader> reader = RecordReader::Import(state);
+    if (!reader) return std::unexpected(std::move(reader).error());
+    Result<RecordWriter> writer = RecordWriter::Import(state, *output_);
+    if (!writer) return std::unexpected(std::move(writer).error());
+    Result<Peer> peer = ImportPeer(state.peer_identity, state.peer_chain);
+    if (!peer) return std::unexpected(std::move(peer).error());
+    records_.emplace(Records{.reader = *std::move(reader), .writer = *std::move(writer)});
+    peer_ = *std::move(peer);
+    gathered_.Append(state.unsealed);
+    max_plaintext_bytes_ = state.max_plaintext_bytes;
+    read_closed_ = state.read.closed;
+    write_closed_ = state.write.closed;
+    return {};
+  }
 
   Result<Event> NextEvent(MutableBytes& input) {
     if (!records_) return established() ? libssl_->Read(input) : Handshake(input);
@@ -133,7 +208,7 @@ class Session::Impl {
   }
 
   Output* output_;
-  std::unique_ptr<LibsslConnection> libssl_;  // Exactly one of these two is set.
+  std::unique_ptr<LibsslConnection> libssl_;  // At most one of these two is set.
   std::optional<Records> records_;
   std::unique_ptr<Error> failure_;
   RecordBuffer gathered_;
@@ -151,9 +226,14 @@ Session::Session(std::shared_ptr<const Credentials> credentials, ServerRole role
                  Output& output)
     : impl_(std::make_unique<Impl>(std::move(credentials), std::move(role), now, output)) {}
 
+Session::Session(Output& output) : impl_(std::make_unique<Impl>(output)) {}
+
 Session::~Session() = default;
 
 Result<> Session::Start() { return impl_->Start(); }
+Result<> Session::Import(const SessionState& state) { return impl_->Import(state); }
+bool Session::CanExport() const { return impl_->CanExport(); }
+SessionState Session::Export() const { return impl_->Export(); }
 Result<Event> Session::Read(MutableBytes& input) { return impl_->Read(input); }
 void Session::Write(Bytes plaintext) { impl_->Write(plaintext); }
 Result<> Session::Flush() { return impl_->Flush(); }

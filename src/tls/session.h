@@ -14,6 +14,7 @@
 #include "base/time.h"
 #include "tls/credentials.h"
 #include "tls/peer.h"
+#include "tls/session_state.h"
 #include "tls/stream.h"
 
 namespace culvert::tls {
@@ -27,10 +28,22 @@ class Session : Pinned {
           Output& output);
   Session(std::shared_ptr<const Credentials> credentials, ServerRole role, WallTime now,
           Output& output);
+  // For Import.
+  explicit Session(Output& output);
   ~Session();
 
   // Call once, first, in both roles. A client writes its first flight.
   [[nodiscard]] Result<> Start();
+  // In place of Start, for a session made without credentials: carries on where Export left off,
+  // established, and with no kHandshakeDone to come. Writes nothing. Any state is safe to pass.
+  // The caller must check peer_chain() against its own revocation list.
+  [[nodiscard]] Result<> Import(const SessionState& state);
+
+  // False during the handshake, after a failure, and for TLS 1.2.
+  [[nodiscard]] bool CanExport() const;
+  // Only if CanExport. Changes nothing, so the session can carry on if nobody takes the state. Of
+  // this session and those made from the state, only one may ever write: a nonce would serve twice.
+  [[nodiscard]] SessionState Export() const;
 
   // Consumes from the front of `input`, which it overwrites, up to the next event. Call it until
   // kNeedInput, even with `input` empty: that call frees what was kept of a split record. It may

@@ -4,6 +4,8 @@
 #include <openssl/kdf.h>
 #include <openssl/params.h>
 
+#include <algorithm>
+#include <array>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -70,6 +72,24 @@ Result<TrafficKey> TrafficKey::Make(const KeyState& state, Use use) {
     return std::unexpected(installed.error());
   }
   return key;
+}
+
+Result<TrafficKey> TrafficKey::Import(std::uint16_t cipher_suite,
+                                      const SessionState::Direction& direction, Use use) {
+  // Centuries of records away from both zero and the wrap that would repeat a nonce.
+  constexpr std::uint64_t kMaxSequence = std::uint64_t{1} << 63U;
+  const Suite suite{cipher_suite};
+  if (suite != Suite::kAes128GcmSha256 && suite != Suite::kAes256GcmSha384) {
+    return Fail("cipher suite {:#06x} is not supported", cipher_suite);
+  }
+  const auto is_zero = [](std::uint8_t byte) { return byte == 0; };
+  const Bytes secret = direction.secret.bytes;
+  if (std::ranges::all_of(secret, is_zero)) return Fail("a traffic secret is missing");
+  if (!std::ranges::all_of(secret.subspan(SecretBytes(suite)), is_zero)) {
+    return Fail("a traffic secret is too long for its cipher suite");
+  }
+  if (direction.sequence > kMaxSequence) return Fail("a sequence number is out of range");
+  return Make({.suite = suite, .secret = direction.secret, .sequence = direction.sequence}, use);
 }
 
 Result<> TrafficKey::Install() {

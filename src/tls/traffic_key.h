@@ -3,7 +3,6 @@
 
 #include <openssl/evp.h>
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <initializer_list>
@@ -11,25 +10,12 @@
 #include "base/bytes.h"
 #include "base/error.h"
 #include "tls/openssl.h"
+#include "tls/secret.h"
+#include "tls/session_state.h"
 
 namespace culvert::tls {
 
 enum class Suite : std::uint16_t { kAes128GcmSha256 = 0x1301, kAes256GcmSha384 = 0x1302 };
-
-// Bytes that are wiped when they go.
-template <std::size_t Size>
-struct Secret {
-  Secret() = default;
-  Secret(const Secret&) = default;
-  Secret(Secret&&) noexcept = default;
-  Secret& operator=(const Secret&) = default;
-  Secret& operator=(Secret&&) noexcept = default;
-  ~Secret() { OPENSSL_cleanse(bytes.data(), Size); }
-
-  std::array<std::uint8_t, Size> bytes{};
-};
-
-inline constexpr std::size_t kMaxSecretBytes = 48;  // SHA-384's output.
 
 // All that it takes to carry on in one direction.
 struct KeyState {
@@ -45,6 +31,9 @@ class TrafficKey {
   enum class Use : std::uint8_t { kSeal, kOpen };
 
   [[nodiscard]] static Result<TrafficKey> Make(const KeyState& state, Use use);
+  // Fails for a suite, a secret or a sequence number that no session can have had.
+  [[nodiscard]] static Result<TrafficKey> Import(std::uint16_t cipher_suite,
+                                                 const SessionState::Direction& direction, Use use);
 
   // `record` has its header, and room for the encrypted `pieces` and the tag, which are put there.
   // A piece may already lie in its place. False if OpenSSL fails.

@@ -2,7 +2,9 @@
 
 #include <openssl/x509v3.h>
 
+#include <algorithm>
 #include <chrono>
+#include <optional>
 #include <string>
 
 #include "tls/certificate.h"
@@ -88,6 +90,27 @@ Result<Peer> VerifyPeer(X509_STORE_CTX* store, const Role& role, const SpiffeId&
     return std::unexpected(std::move(identity).error());
   }
   return Peer{.identity = *std::move(identity), .chain = PathWithoutRoot(store)};
+}
+
+Result<Peer> ImportPeer(std::string_view identity, const std::vector<Der>& chain) {
+  // What a peer may send, and as much again for the certificates that came from our own roots.
+  constexpr std::size_t kMaxChainBytes = 128 * kKiB;
+  std::optional<SpiffeId> id = SpiffeId::Parse(identity);
+  if (!id) return Fail("the peer's identity is not a SPIFFE identity");
+  if (chain.empty()) return Fail("the peer has no certificate");
+  std::size_t bytes = 0;
+  for (const Der& der : chain) {
+    bytes += der.size();
+    if (bytes > kMaxChainBytes) return Fail("the peer's chain is over {} bytes", kMaxChainBytes);
+    const Certificate certificate = KeylessCertificateFromDer(der);
+    if (certificate == nullptr) return Fail("a certificate of the peer is malformed");
+    if (&der != &chain.front()) continue;
+    const std::vector<std::string> uris = UriSans(*certificate);
+    if (std::ranges::find(uris, identity) == uris.end()) {
+      return Fail("the peer's certificate does not name its identity");
+    }
+  }
+  return Peer{.identity = *std::move(id), .chain = chain};
 }
 
 }  // namespace culvert::tls

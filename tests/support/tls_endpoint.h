@@ -45,6 +45,10 @@ struct TlsEndpoint {
       : session(std::move(credentials), std::move(role), now, output) {
     CULVERT_CHECK(session.Start().has_value());
   }
+  // Carries on from another's state. A refusal is left in `error`.
+  explicit TlsEndpoint(const tls::SessionState& state) : session(output) {
+    if (const Result<> imported = session.Import(state); !imported) error = imported.error();
+  }
 
   void Receive(Wire wire) {
     for (MutableBytes input = wire; !error && !closed;) {
