@@ -70,7 +70,9 @@ class Node:
         self.name = name
         self.program = program
         self.proxies: list[Proxy] = []
-        self.agent = Agent(lab.directory / f"{name}.sock")
+        self.directory = lab.directory / f"node-{name}"  # All that its proxies share.
+        self.directory.mkdir()
+        self.agent = Agent(self.directory / "ztunnel.sock")
         self.agent.start()
         self._lab = lab
 
