@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "io/watchdog.h"
+
 namespace culvert::io {
 
 void Timer::StartAt(Instant deadline) {
@@ -27,6 +29,7 @@ Loop::~Loop() {
 
 void Loop::RunOnce() {
   engine_->Wait(TimeToWait());
+  const Watchdog::Turn turn;
   now_ = engine_->Now();
   engine_->Dispatch();
   RunMessages();

@@ -6,6 +6,8 @@
 #include <utility>
 
 #include "base/check.h"
+#include "base/signal_stack.h"
+#include "io/watchdog.h"
 
 namespace culvert::proxy {
 namespace {
@@ -64,6 +66,8 @@ void WorkerThreads::Run(io::EngineKind engine, Shared& shared, std::size_t index
     started_.count_down();
     return;
   }
+  const SignalStack signal_stack;
+  const io::Watchdog watchdog;
   io::Loop loop(std::move(*made));
   Worker worker(loop, shared, crew_, index);
   crew_.workers[index] = &worker;
