@@ -29,6 +29,8 @@ class Pool::Entry final : public Tunnel::Owner {
   }
 
  private:
+  Account& account() override { return pool_.observer_.account(); }
+
   void OnClosed(const std::optional<Error>& failure) override {
     failure_ = failure;
     Groups& groups = pool_.groups_;

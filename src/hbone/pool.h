@@ -34,9 +34,11 @@ class Pool : Pinned {
  public:
   using Credentials = std::shared_ptr<const tls::Credentials>;
 
-  // Neither call may use the pool.
+  // No call may use the pool.
   class Observer {
    public:
+    // For all of the pool's tunnels. It must outlive the pool.
+    [[nodiscard]] virtual Account& account() { return Account::None(); }
     virtual void OnTunnelDialled() = 0;
     virtual void OnTunnelGone(const SocketAddress& peer, const std::optional<Error>& failure) = 0;
 

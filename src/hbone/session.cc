@@ -18,6 +18,11 @@ constexpr std::size_t kFloodedBytes = 2 * kMiB;
 // nghttp2's default, 33 a second, would cost their neighbours the tunnel.
 constexpr std::uint64_t kResetBurst = 100'000;
 constexpr std::uint64_t kResetsPerSecond = 50'000;
+// Other servers end a tunnel, with all its streams, at about 1,000 resets. A client moves on well
+// before that, which leaves room for the streams that are still open to be reset too.
+constexpr std::uint32_t kResetsBeforeRetiring = 500;
+// Out of the way of our own limits on PING and SETTINGS, which do not depend on the size of a read.
+constexpr std::size_t kMaxUnsentAcks = 10'000;
 
 const nghttp2_option* SessionOptions() {
   static const auto kOptions = [] {
@@ -28,6 +33,7 @@ const nghttp2_option* SessionOptions() {
     // With no header tables, a session has no compression state to hold or to hand over.
     nghttp2_option_set_max_deflate_dynamic_table_size(options, 0);
     nghttp2_option_set_stream_reset_rate_limit(options, kResetBurst, kResetsPerSecond);
+    nghttp2_option_set_max_outbound_ack(options, kMaxUnsentAcks);
     return std::shared_ptr<nghttp2_option>(options, nghttp2_option_del);
   }();
   return kOptions.get();
@@ -59,8 +65,8 @@ class FieldList {
 
 void Session::Deleter::operator()(nghttp2_session* session) const { nghttp2_session_del(session); }
 
-Session::Session(Context& context, Host& host, bool server)
-    : context_(context), host_(host), server_(server) {
+Session::Session(Context& context, Host& host, bool server, Account& account)
+    : context_(context), host_(host), account_(account), server_(server) {
   nghttp2_session* raw = nullptr;
   const auto make = server ? nghttp2_session_server_new2 : nghttp2_session_client_new2;
   CULVERT_CHECK(make(&raw, Callbacks::Table(), this, SessionOptions()) == 0);
@@ -70,6 +76,7 @@ Session::Session(Context& context, Host& host, bool server)
 
 Session::~Session() {
   if (stream_count_ > 0) FailStreams({"the tunnel was closed", ECONNABORTED}, /*replayable=*/false);
+  account_.OnQueued(queued_, 0);
 }
 
 void Session::SubmitSettings() {
@@ -110,7 +117,15 @@ void Session::Advance() {
     Check(nghttp2_session_terminate_session(session_.get(), NGHTTP2_NO_ERROR));
   }
   Pump();
-  if (host_.TransportBacklog() > kFloodedBytes) NoteFailure("the peer sends and does not read");
+  const std::size_t backlog = host_.TransportBacklog();
+  if (const std::size_t before = std::exchange(queued_, backlog + early_bytes_);
+      before != queued_) {
+    account_.OnQueued(before, queued_);
+  }
+  if (backlog > kFloodedBytes) {
+    NoteFatalLimit(Limit::kUnreadReplies);
+    NoteFailure("the peer sends and does not read");
+  }
   if (awaiting_room_.empty() || Congested()) return;
   while (!awaiting_room_.empty()) io::PopFront(awaiting_room_).NoteWritable();
 }
@@ -222,6 +237,7 @@ void Session::ResizeWindow(Stream& stream, std::uint32_t size) {
 void Session::Abandon(Stream& stream, std::uint32_t http2_error) {
   if (stream.id_ != 0) {
     Check(nghttp2_submit_rst_stream(session_.get(), NGHTTP2_FLAG_NONE, stream.id_, http2_error));
+    NoteReset();
     host_.Schedule();
   }
   Detach(stream);
@@ -289,12 +305,30 @@ void Session::Detach(Stream& stream) {
   stream.io::ListHook<Stream>::unlink();
   stream.io::ListHook<AwaitsRoom>::unlink();
   stream.session_ = nullptr;
+  early_bytes_ -= stream.early_.size();
   --stream_count_;
   if (retiring_) host_.Schedule();
 }
 
 void Session::Check(std::int64_t result) {
-  if (result < 0) NoteFailure(nghttp2_strerror(static_cast<int>(result)));
+  if (result >= 0) return;
+  if (result == NGHTTP2_ERR_TOO_MANY_CONTINUATIONS) NoteFatalLimit(Limit::kContinuations);
+  NoteFailure(nghttp2_strerror(static_cast<int>(result)));
+}
+
+bool Session::NoteFatalLimit(Limit limit) {
+  if (std::exchange(limit_noted_, true)) return false;
+  account_.OnLimit(limit);
+  return true;
+}
+
+void Session::RefuseFlood(Limit limit) {
+  if (!NoteFatalLimit(limit)) return;
+  Check(nghttp2_session_terminate_session(session_.get(), NGHTTP2_ENHANCE_YOUR_CALM));
+}
+
+void Session::NoteReset() {
+  if (!server_ && ++resets_ >= kResetsBeforeRetiring) retiring_ = true;
 }
 
 void Session::NoteFailure(std::string_view cause) {

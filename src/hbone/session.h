@@ -10,7 +10,9 @@
 #include "base/bytes.h"
 #include "base/error.h"
 #include "base/pinned.h"
+#include "hbone/account.h"
 #include "hbone/context.h"
+#include "hbone/rate_limit.h"
 #include "hbone/stream.h"
 #include "io/list.h"
 
@@ -45,7 +47,8 @@ class Session : Pinned {
     virtual ~Host() = default;
   };
 
-  Session(Context& context, Host& host, bool server);
+  // `account` must outlive it.
+  Session(Context& context, Host& host, bool server, Account& account = Account::None());
   ~Session();
 
   // Nothing is sent before this.
@@ -68,6 +71,9 @@ class Session : Pinned {
   [[nodiscard]] bool HasRoom(std::uint32_t assumed_limit) const;
   [[nodiscard]] std::optional<std::uint32_t> peer_stream_limit() const;
   [[nodiscard]] std::size_t stream_count() const { return stream_count_; }
+  // Bytes that wait for the transport or for a stream's first reader, as of the last Advance().
+  [[nodiscard]] std::size_t queued() const { return queued_; }
+  [[nodiscard]] Account& account() const { return account_; }
   [[nodiscard]] bool retiring() const { return retiring_; }
   // Whether nothing is left to send or to receive.
   [[nodiscard]] bool Over() const;
@@ -102,14 +108,26 @@ class Session : Pinned {
   // Takes what nghttp2 returns from a call that fails only if the session cannot go on.
   void Check(std::int64_t result);
   void NoteFailure(std::string_view cause);
+  // Tells the account of the first limit that ends the session. False for any later one.
+  bool NoteFatalLimit(Limit limit);
+  // Ends the session with ENHANCE_YOUR_CALM.
+  void RefuseFlood(Limit limit);
+  void NoteReset();
 
   Context& context_;
   Host& host_;
+  Account& account_;
   std::unique_ptr<nghttp2_session, Deleter> session_;
   io::List<Stream> streams_;
   io::List<Stream> unsubmitted_;
   io::List<Stream, AwaitsRoom> awaiting_room_;
   std::size_t stream_count_ = 0;
+  std::size_t early_bytes_ = 0;  // Of all streams together.
+  std::size_t queued_ = 0;
+  RateLimit<500, 500> pings_;
+  RateLimit<100, 10> settings_;
+  RateLimit<1000, 100> empty_frames_;
+  std::uint32_t resets_ = 0;
   std::optional<Error> failure_;
   bool server_;
   bool started_ = false;
@@ -117,6 +135,7 @@ class Session : Pinned {
   bool peer_settings_seen_ = false;
   bool retiring_ = false;
   bool goaway_submitted_ = false;
+  bool limit_noted_ = false;
 };
 
 }  // namespace culvert::hbone

@@ -35,6 +35,7 @@ const nghttp2_session_callbacks* Session::Callbacks::Table() {
     nghttp2_session_callbacks_set_on_header_callback(table, OnHeader);
     nghttp2_session_callbacks_set_on_data_chunk_recv_callback(table, OnPayload);
     nghttp2_session_callbacks_set_on_frame_recv_callback(table, OnFrame);
+    nghttp2_session_callbacks_set_on_invalid_frame_recv_callback(table, OnInvalidFrame);
     nghttp2_session_callbacks_set_on_stream_close_callback(table, OnStreamClosed);
     return std::shared_ptr<nghttp2_session_callbacks>(table, nghttp2_session_callbacks_del);
   }();
@@ -74,6 +75,12 @@ int Session::Callbacks::SendData(nghttp2_session* raw, nghttp2_frame* frame,
 
 int Session::Callbacks::OnFrameSent(nghttp2_session* raw, const nghttp2_frame* frame, void* self) {
   if (frame->hd.type == NGHTTP2_GOAWAY && frame->goaway.error_code != NGHTTP2_NO_ERROR) {
+    // These codes are the only sign of two limits that nghttp2 enforces.
+    if (frame->goaway.error_code == NGHTTP2_ENHANCE_YOUR_CALM) {
+      SessionOf(self).NoteFatalLimit(Limit::kSettings);
+    } else if (frame->goaway.error_code == NGHTTP2_INTERNAL_ERROR) {
+      SessionOf(self).NoteFatalLimit(Limit::kResets);
+    }
     const Bytes detail(frame->goaway.opaque_data, frame->goaway.opaque_data_len);
     SessionOf(self).NoteFailure(fmt::format("the peer broke the protocol: {} {}",
                                             nghttp2_http2_strerror(frame->goaway.error_code),
@@ -112,14 +119,16 @@ int Session::Callbacks::OnHeadersBegin(nghttp2_session* raw, const nghttp2_frame
 int Session::Callbacks::OnHeader(nghttp2_session* raw, const nghttp2_frame* frame,
                                  const std::uint8_t* name, std::size_t name_size,
                                  const std::uint8_t* value, std::size_t value_size,
-                                 std::uint8_t /*flags*/, void* /*self*/) {
+                                 std::uint8_t /*flags*/, void* self) {
   Stream* stream = FindStream(raw, frame->hd.stream_id);
   if (stream == nullptr || stream->headers_seen_) return 0;
   Stream::Opening& opening = *stream->opening_;
   opening.header_bytes += name_size + value_size + kFieldOverheadBytes;
   const std::size_t limit = stream->from_peer_ ? kMaxRequestHeaderBytes : kMaxResponseHeaderBytes;
-  // This resets the stream alone.
-  if (opening.header_bytes > limit) return NGHTTP2_ERR_TEMPORAL_CALLBACK_FAILURE;
+  if (opening.header_bytes > limit) {
+    SessionOf(self).account_.OnLimit(Limit::kHeaderBytes);
+    return NGHTTP2_ERR_TEMPORAL_CALLBACK_FAILURE;  // This resets the stream alone.
+  }
   if (stream->from_peer_) {
     opening.request.Add(AsText({name, name_size}), AsText({value, value_size}));
   } else {
@@ -144,7 +153,14 @@ int Session::Callbacks::OnFrame(nghttp2_session* raw, const nghttp2_frame* frame
     OnSessionFrame(SessionOf(self), *frame);
     return 0;
   }
-  if (frame->hd.type == NGHTTP2_DATA && !EndsStream(*frame)) return 0;
+  if (frame->hd.type == NGHTTP2_DATA && !EndsStream(*frame)) {
+    Session& session = SessionOf(self);
+    const bool empty = frame->hd.length == frame->data.padlen;
+    if (empty && !session.empty_frames_.Take(session.context_.loop.now())) {
+      session.RefuseFlood(Limit::kEmptyFrames);
+    }
+    return 0;
+  }
   Stream* stream = FindStream(raw, frame->hd.stream_id);
   if (stream == nullptr) return 0;
   if (frame->hd.type == NGHTTP2_HEADERS) stream->OnHeaders();
@@ -153,7 +169,27 @@ int Session::Callbacks::OnFrame(nghttp2_session* raw, const nghttp2_frame* frame
   return 0;
 }
 
+// nghttp2 refuses a stream too many, or ends the session if the peer had acknowledged the limit.
+int Session::Callbacks::OnInvalidFrame(nghttp2_session* /*raw*/, const nghttp2_frame* frame,
+                                       int error, void* self) {
+  Session& session = SessionOf(self);
+  if (!session.server_ || frame->hd.type != NGHTTP2_HEADERS) return 0;
+  if (error == NGHTTP2_ERR_REFUSED_STREAM) {
+    session.account_.OnLimit(Limit::kStreams);
+  } else if (error == NGHTTP2_ERR_PROTO && session.stream_count_ >= kMaxPeerStreams) {
+    session.NoteFatalLimit(Limit::kStreams);
+  }
+  return 0;
+}
+
 void Session::Callbacks::OnSessionFrame(Session& session, const nghttp2_frame& frame) {
+  const Instant now = session.context_.loop.now();
+  if (frame.hd.type == NGHTTP2_PING && !session.pings_.Take(now)) {
+    return session.RefuseFlood(Limit::kPings);
+  }
+  if (frame.hd.type == NGHTTP2_SETTINGS && !session.settings_.Take(now)) {
+    return session.RefuseFlood(Limit::kSettings);
+  }
   const bool is_ack = (frame.hd.flags & NGHTTP2_FLAG_ACK) != 0;
   if (frame.hd.type == NGHTTP2_SETTINGS && !is_ack) {
     session.peer_settings_seen_ = true;
@@ -178,6 +214,7 @@ int Session::Callbacks::OnStreamClosed(nghttp2_session* raw, std::int32_t id, st
   // Whatever made the peer refuse one stream, the replay is better off elsewhere.
   if (error == NGHTTP2_REFUSED_STREAM && !session.server_) session.retiring_ = true;
   if (Stream* stream = FindStream(raw, id)) {
+    if (error != NGHTTP2_NO_ERROR) session.NoteReset();
     session.Detach(*stream);
     stream->OnClosed(error);
   }

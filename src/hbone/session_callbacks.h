@@ -37,6 +37,8 @@ struct Session::Callbacks {
   static int OnPayload(nghttp2_session* raw, std::uint8_t flags, std::int32_t id,
                        const std::uint8_t* data, std::size_t size, void* self);
   static int OnFrame(nghttp2_session* raw, const nghttp2_frame* frame, void* self);
+  static int OnInvalidFrame(nghttp2_session* raw, const nghttp2_frame* frame, int error,
+                            void* self);
   static void OnSessionFrame(Session& session, const nghttp2_frame& frame);
   static int OnStreamClosed(nghttp2_session* raw, std::int32_t id, std::uint32_t error, void* self);
 };

@@ -60,7 +60,9 @@ void Stream::Pace(std::size_t /*room*/, std::size_t backlog) {
   if (credit == 0) return;
   session_->CreditConnection(window_.TakeWithheld(credit));
   session_->Credit(*this, credit);
-  if (window_.Grow(context_)) session_->ResizeWindow(*this, window_.size());
+  if (!session_->account().slowed() && window_.Grow(context_)) {
+    session_->ResizeWindow(*this, window_.size());
+  }
 }
 
 std::size_t Stream::Room() {
@@ -138,6 +140,10 @@ void Stream::Report() {
     const MutableBytes run = early_.Front();
     in_hand_ = static_cast<std::uint32_t>(run.size());
     listener()->OnData(run);
+    if (session_ != nullptr) {
+      session_->early_bytes_ -= in_hand_;
+      session_->host().Schedule();
+    }
     early_.Drop(std::exchange(in_hand_, 0));
   }
   if (reading_started_ && peer_ended_ && !end_reported_ && listener() != nullptr) {
@@ -189,6 +195,7 @@ void Stream::OnPayload(MutableBytes payload) {
   if (unwanted) return;
   if (reading_started_ && early_.empty()) return listener()->OnData(payload);
   early_.Append(payload);
+  session_->early_bytes_ += payload.size();
 }
 
 void Stream::OnPeerEnded() {

@@ -20,7 +20,7 @@ Tunnel::Tunnel(Context& context, Owner& owner, io::Handle<io::Channel> transport
       owner_(owner),
       transport_(std::move(transport)),
       tls_(std::move(credentials), std::move(role), context.loop.WallNow(), *this),
-      session_(context, *this, /*server=*/false),
+      session_(context, *this, /*server=*/false, owner.account()),
       timer_(context.loop, [this] { OnTimer(); }),
       retirement_timer_(context.loop, [this] { session_.StopListening(); }),
       carrier_(carrier),
@@ -35,7 +35,7 @@ Tunnel::Tunnel(Context& context, Owner& owner, io::Handle<io::Channel> transport
       owner_(owner),
       transport_(std::move(transport)),
       tls_(std::move(credentials), std::move(role), context.loop.WallNow(), *this),
-      session_(context, *this, /*server=*/true),
+      session_(context, *this, /*server=*/true, owner.account()),
       timer_(context.loop, [this] { OnTimer(); }),
       retirement_timer_(context.loop, [this] { session_.StopListening(); }),
       carrier_(Carrier::kSocket),
@@ -58,6 +58,12 @@ void Tunnel::CheckRevocation() {
   }
 }
 
+void Tunnel::Abort(Error error) {
+  Fail(std::move(error));
+  state_ = State::kClosed;
+  Schedule();
+}
+
 void Tunnel::OnOpened() {
   if (state_ != State::kDialling) return;
   state_ = State::kHandshaking;
@@ -73,6 +79,7 @@ void Tunnel::OnData(MutableBytes data) {
   Schedule();
   if (state_ != State::kOpen) return;
   const bool became_ready = !ready_ && session_.peer_stream_limit().has_value();
+  if (became_ready) owner_.OnReady();
   if (became_ready || pinged_) {
     ready_ = true;
     pinged_ = false;
@@ -191,9 +198,8 @@ void Tunnel::Advance() {
 void Tunnel::OnTimer() {
   if (state_ == State::kClosing) return Linger();
   if (ready_) return CheckLiveness();
-  Fail(DescribeTimeout());
-  state_ = State::kClosed;
-  Schedule();
+  if (state_ != State::kDialling) session_.account().OnLimit(Limit::kSetupTime);
+  Abort(DescribeTimeout());
 }
 
 // Any data proves that the peer lives, so a busy tunnel never pings, and is never dropped for an

@@ -25,6 +25,10 @@ class Tunnel final : io::Channel::Listener, tls::Output, Session::Host, io::Task
  public:
   class Owner {
    public:
+    // It must outlive the tunnel, whose constructor asks for it.
+    [[nodiscard]] virtual Account& account() { return Account::None(); }
+    // The handshake is done, and the peer's preface has come. It must not destroy the tunnel.
+    virtual void OnReady() {}
     // Only a server gets it. It must not destroy the tunnel.
     virtual void OnRequest(io::Handle<Stream> /*stream*/) {}
     // The last call, in which the owner destroys the tunnel.
@@ -53,6 +57,8 @@ class Tunnel final : io::Channel::Listener, tls::Output, Session::Host, io::Task
   void Retire();
   // Fails the tunnel if the context's list now revokes the peer.
   void CheckRevocation();
+  // Fails the streams and resets the transport, without waiting for what is queued.
+  void Abort(Error error);
 
   [[nodiscard]] const Session& session() const { return session_; }
   // Null until the handshake is done.

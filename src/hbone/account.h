@@ -1,0 +1,40 @@
+// Whoever pays for a tunnel: it hears what the tunnel holds, and which limits the peer oversteps.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace culvert::hbone {
+
+enum class Limit : std::uint8_t {
+  kSetupTime,
+  kStreams,
+  kHeaderBytes,
+  kResets,
+  kPings,
+  kSettings,
+  kContinuations,
+  kEmptyFrames,
+  kUnreadReplies,
+};
+
+// This base keeps no books and allows everything. No call may use a tunnel or a stream.
+class Account {
+ public:
+  [[nodiscard]] static Account& None() {
+    static Account none;
+    return none;
+  }
+
+  virtual void OnLimit(Limit /*limit*/) {}
+  // What one tunnel has queued has changed, in bytes.
+  virtual void OnQueued(std::size_t /*before*/, std::size_t /*after*/) {}
+  // Whether windows should stay as they are.
+  [[nodiscard]] virtual bool slowed() const { return false; }
+
+ protected:
+  Account() = default;
+  virtual ~Account() = default;
+};
+
+}  // namespace culvert::hbone
