@@ -32,10 +32,7 @@ def tls_context(credentials: Credentials, *, server: bool = False) -> ssl.SSLCon
 def dial(host: Host, address: Address, credentials: Credentials | ssl.SSLContext) -> Tunnel:
     """Opens a tunnel from `host`. TLS 1.3 reports a refused client only on the first stream."""
     context = tls_context(credentials) if isinstance(credentials, Credentials) else credentials
-    connection = host.connect(address)
-    tunnel = Tunnel(connection, context)
-    connection.settimeout(None)
-    return tunnel
+    return Tunnel(host.connect(address), context)
 
 
 def echo(stream: Stream) -> None:
@@ -89,12 +86,14 @@ class HboneServer:
     def serve(self, transport: Channel) -> None:
         """Runs one tunnel to its end. Given an accepted stream, it is double HBONE's inner one."""
         try:
-            tunnel = Tunnel(transport, self._context, self._on_stream, self._max_streams)
+            tunnel = Tunnel(
+                transport, self._context, self._on_stream, self._max_streams, self.tunnels.append
+            )
         except OSError as error:
             self.failures.append(error)
             return
-        self.tunnels.append(tunnel)
         tunnel.wait_for(lambda: tunnel.closed, timeout=None)
+        tunnel.close()  # Its writer must be done before the caller frees the descriptor.
 
     def wait_stream(self, index: int = 0) -> Stream:
         return wait_until(lambda: self.streams[index:], f"request {index} at the HBONE server")[0]

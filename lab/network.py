@@ -13,6 +13,7 @@ import os
 import select
 import socket
 import subprocess
+import threading
 import weakref
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
@@ -52,6 +53,7 @@ class Host:
         self._network = network
         self._servers: list[apps.Server] = []
         self._sockets: weakref.WeakSet[socket.socket] = weakref.WeakSet()
+        self._sockets_lock = threading.Lock()  # Handlers may still dial while the lab closes.
         self.link = f"link{len(network.hosts)}"  # Its port on the bridge.
         network.hosts.append(self)
 
@@ -81,8 +83,12 @@ class Host:
         """A socket inside this host. It has a timeout, and the lab closes it at the end."""
         with self.namespace.entered():
             made = socket.socket(family, kind, protocol)
+        return self._look_after(made)
+
+    def _look_after(self, made: socket.socket) -> socket.socket:
         made.settimeout(PATIENCE)
-        self._sockets.add(made)
+        with self._sockets_lock:
+            self._sockets.add(made)
         return made
 
     def connect(self, address: Address) -> socket.socket:
@@ -122,10 +128,8 @@ class Host:
     def accept(self, listener: socket.socket) -> socket.socket:
         """The next connection, looked after like those from open_socket."""
         connection, _ = listener.accept()
-        connection.settimeout(PATIENCE)
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self._sockets.add(connection)
-        return connection
+        return self._look_after(connection)
 
     def serve(
         self, port: int, handler: Callable[[socket.socket], object] = apps.echo, ip: str = "::"
@@ -203,7 +207,9 @@ class Host:
     def close_sockets(self) -> None:
         for server in self._servers:
             server.close()
-        for made in list(self._sockets):
+        with self._sockets_lock:
+            still_open = list(self._sockets)
+        for made in still_open:
             with made, contextlib.suppress(OSError):
                 made.shutdown(socket.SHUT_RDWR)  # Wakes any thread that is blocked on it.
 

@@ -106,7 +106,10 @@ class Stream:
 class Tunnel:
     """Either end of a connection, over a socket or over another tunnel's stream.
 
-    Given `on_stream` it is the server, and calls that on a new thread for each request.
+    Given `on_stream` it is the server, and calls that on a new thread for each request. `on_open`
+    is called after the handshake, before anything of HTTP/2 is sent or read.
+
+    Once a tunnel has ended, in whichever way, using it raises ConnectionResetError.
     """
 
     def __init__(
@@ -115,6 +118,7 @@ class Tunnel:
         context: ssl.SSLContext,
         on_stream: Callable[[Stream], object] | None = None,
         max_streams: int = 100,
+        on_open: Callable[["Tunnel"], object] = lambda _: None,
     ) -> None:
         self.changed = threading.Condition()  # Guards everything, and announces every change.
         self.streams: dict[int, Stream] = {}
@@ -128,11 +132,17 @@ class Tunnel:
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
         self.tls = context.wrap_bio(self._incoming, self._outgoing, on_stream is not None)
         self._handshake()
+        if isinstance(transport, socket.socket):
+            # Before any thread uses it. Python drops the timeout first and clears O_NONBLOCK
+            # afterwards, so a recv in between would fail with EAGAIN.
+            transport.settimeout(None)
         self._h2 = self._start_session(max_streams)
         # Writing has its own thread, so a full socket never stops us from reading.
         self._outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._writing = in_background(self._write)
-        self._flush()
+        with self.changed:
+            on_open(self)
+            self._flush()
         in_background(self._read)
 
     @property
@@ -164,9 +174,7 @@ class Tunnel:
 
     def send_raw(self, plaintext: bytes) -> None:
         """Sends bytes inside TLS, behind the HTTP/2 session's back."""
-        with self.changed:
-            self.tls.write(plaintext)
-            self._flush()
+        self.act(lambda _: self._seal(plaintext))
 
     def send_ciphertext(self, data: bytes) -> None:
         """Sends bytes between TLS records."""
@@ -207,11 +215,13 @@ class Tunnel:
         while True:
             try:
                 self.tls.do_handshake()
-                return
+                return  # Our last flight leaves with the HTTP/2 preface.
             except ssl.SSLWantReadError:
-                pass
-            finally:
-                self._transport.sendall(self._outgoing.read())  # After a failure, the alert.
+                self._transport.sendall(self._outgoing.read())
+            except ssl.SSLError:
+                with contextlib.suppress(OSError):  # The peer may not have waited for the alert.
+                    self._transport.sendall(self._outgoing.read())
+                raise
             if not (data := self._transport.recv(CHUNK_BYTES)):
                 raise ConnectionResetError("the peer hung up during the TLS handshake")
             self._incoming.write(data)
@@ -244,9 +254,15 @@ class Tunnel:
         self.goaways.append(frame.error_code)
         return [], []
 
+    def _seal(self, plaintext: bytes) -> None:
+        try:
+            self.tls.write(plaintext)
+        except ssl.SSLError as error:  # The reader has met an alert, and is about to say so.
+            raise ConnectionResetError(f"the tunnel has ended: {error!r}") from error
+
     def _flush(self) -> None:
         if plaintext := self._h2.data_to_send():
-            self.tls.write(plaintext)
+            self._seal(plaintext)
         if ciphertext := self._outgoing.read():
             self._outbox.put(ciphertext)
 

@@ -13,6 +13,10 @@ from lab.tunnel import Tunnel
 
 ECHO_PORT = 8080
 
+# For scenarios that count tunnels or lookups. Each worker has a pool and a cache of its own, and
+# which worker gets a connection depends on how busy each is.
+ONE_WORKER = {"ZTUNNEL_WORKER_THREADS": "1"}
+
 both_families = pytest.mark.parametrize("ipv6", [False, True], ids=["ipv4", "ipv6"])
 
 

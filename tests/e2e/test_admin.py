@@ -122,10 +122,10 @@ def test_the_descriptor_limit_is_raised(lab: Lab) -> None:
 
 @pytest.mark.culvert_only
 def test_a_cpu_profile_names_the_functions_that_carry_traffic(mesh: Mesh) -> None:
-    taking = apps.in_background(
-        lambda: fetch_profile(mesh.a.proxy, "/debug/pprof/profile?seconds=2&frequency=1000")
-    )
     with mesh.connect() as connection:
+        taking = apps.in_background(
+            lambda: fetch_profile(mesh.a.proxy, "/debug/pprof/profile?seconds=2&frequency=1000")
+        )
         while not taking.done():
             assert apps.round_trip(connection, bytes(32 * 1024))
 
@@ -288,6 +288,9 @@ def test_the_probe_is_answered_with_no_descriptor_left(lab: Lab, proxy: Proxy) -
     assert echoes(client, outside.at(ECHO_PORT))
     # UBSan needs a descriptor to check a type that is new to it, so let it meet them all first.
     proxy.wait_access()
+    proxy.wait_metric("culvert_certificates_issued_total", 1)
+    client.update(authorization_policies=["default/absent"])
+    proxy.wait_log("default/absent")  # From the review that follows an update by a second.
     proxy.wait_metric("istio_tcp_connections_closed_total", 1)
     proxy.host.connect(("127.0.0.1", METRICS_PORT)).close()
     assert admin_json(proxy, "/status")["openConnections"] == 0

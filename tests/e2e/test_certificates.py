@@ -60,11 +60,13 @@ def test_a_connection_waits_for_its_first_certificate(lab: Lab) -> None:
 
 @pytest.mark.culvert_only
 def test_an_issuer_that_returns_just_before_expiry_costs_no_connection(lab: Lab) -> None:
-    lab.ca.default = Issuance(lifetime=16)
+    # The second failure comes by 60% of this and 1.2 s, which leaves a slow machine 7 s to spare.
+    lab.ca.default = Issuance(lifetime=24)
     mesh = Mesh(lab, FRESH_TUNNELS)
     pairs = [(mesh.a.proxy, mesh.client), (mesh.b.proxy, mesh.server)]
     last_expiry = max(expiry(*pair) for pair in pairs)
     lab.ca.stop()
+    lab.ca.default = Issuance()
 
     with Traffic(mesh.client, mesh.server.at(ECHO_PORT)):
         for proxy, _ in pairs:

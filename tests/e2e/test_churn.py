@@ -83,9 +83,12 @@ def test_pods_may_be_removed_in_the_middle_of_transfers(lab: Lab) -> None:
     held = mesh.connect()
 
     def flood(connection: socket.socket) -> None:
-        apps.in_background(lambda: apps.send_checksummed(connection, 1 << 40))
+        sending = apps.in_background(lambda: apps.send_checksummed(connection, 1 << 40))
         with contextlib.suppress(ConnectionError):
             apps.receive_checksummed(connection)
+        with contextlib.suppress(OSError):
+            connection.shutdown(socket.SHUT_RDWR)
+        sending.exception(PATIENCE)  # It must be over before the descriptor is freed for reuse.
 
     for number, node in enumerate([mesh.a, mesh.b] * 2):
         pod = node.pod(f"brief{number}")

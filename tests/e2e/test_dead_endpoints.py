@@ -17,6 +17,8 @@ pytestmark = pytest.mark.culvert_only
 
 # An endpoint with this capacity is chosen before those with 1, all but once in a billion times.
 FIRST = 1 << 31
+# So that a slow handshake is never the reason for trying another endpoint.
+PATIENT = {"CULVERT_CONNECT_TIMEOUT": NEVER}
 
 
 def unavailable(stream: Stream) -> None:
@@ -64,7 +66,7 @@ def test_a_failed_endpoint_is_still_used_when_no_other_is_left(lab: Lab) -> None
 
 
 def test_three_endpoints_are_tried_and_none_gets_a_byte(lab: Lab) -> None:
-    client = lab.node("a").pod("client")
+    client = lab.node("a", PATIENT).pod("client")
     dead = [HbonePod(lab, f"dead{number}", unavailable) for number in range(5)]
     service = lab.service("web", {80: ECHO_PORT}, *(each.pod for each in dead))
 
@@ -88,7 +90,8 @@ def test_all_attempts_share_one_connect_timeout(lab: Lab) -> None:
     assert "timed out" in node.proxy.wait_access(dst_service=service.host)["error"]
 
 
-def test_a_policy_denial_is_not_retried(mesh: Mesh) -> None:
+def test_a_policy_denial_is_not_retried(lab: Lab) -> None:
+    mesh = Mesh(lab, PATIENT)
     policy = Authorization(
         "no", "DENY", [Match(principals=[mesh.client.principal])], scope="WORKLOAD_SELECTOR"
     )
@@ -103,7 +106,7 @@ def test_a_policy_denial_is_not_retried(mesh: Mesh) -> None:
 
 
 def test_a_connection_that_has_reached_an_endpoint_is_not_retried(lab: Lab) -> None:
-    client = lab.node("a").pod("client")
+    client = lab.node("a", PATIENT).pod("client")
 
     def crash(stream: Stream) -> None:
         stream.respond()

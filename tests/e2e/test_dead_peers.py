@@ -84,10 +84,14 @@ def test_keepalive_holds_a_forgetful_firewall_open(lab: Lab) -> None:
     time.sleep(FORGET_SECONDS + 0.5)
 
     assert str(unproxied.port) not in site.run(["nft", "list", "ruleset"]).stdout.split()
-    for pod in (mesh.client, mesh.server):
-        # All but the application's two. The dialling end of a tunnel probes for both ends.
+
+    def all_are_probed(pod: Host) -> bool:
+        """All but the application's two. The dialling end of a tunnel probes for both ends."""
         open_sockets = sockets(pod, "state", "established", f"sport != :{HBONE_PORT}")
-        assert sum("keepalive" not in line for line in open_sockets) == 2, open_sockets
+        return sum("keepalive" not in line for line in open_sockets) == 2
+
+    for pod in (mesh.client, mesh.server):  # A timer is not shown at the moment that it fires.
+        wait_until(functools.partial(all_are_probed, pod), f"keepalive timers in {pod.name}")
     for pair in pairs:
         for way in BOTH_WAYS:
             sender, receiver = pair[::way]

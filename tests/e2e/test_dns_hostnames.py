@@ -3,7 +3,7 @@
 import socket
 
 import pytest
-from common import ECHO_PORT, Mesh, echoes, has_ended
+from common import ECHO_PORT, ONE_WORKER, Mesh, echoes, has_ended
 from resolver import Resolver
 
 from lab import Host, Lab, apps
@@ -31,7 +31,7 @@ def through_socks5(client: Host, name: str, port: int) -> tuple[socket.socket, i
 
 @pytest.mark.one_proxy
 def test_a_hostname_workload_is_looked_up_by_the_proxy_for_each_connection(lab: Lab) -> None:
-    node, site = lab.node("a"), lab.host("site")
+    node, site = lab.node("a", ONE_WORKER), lab.host("site")
     client, server = node.pod("client"), site.serve(ECHO_PORT)
     resolver = Resolver(lab.outer, {"db.example": site.addresses})
     service = service_for(lab, "db.example")

@@ -5,7 +5,7 @@ import socket
 import ssl
 
 import pytest
-from common import ECHO_PORT, both_families, echoes, has_ended
+from common import ECHO_PORT, ONE_WORKER, both_families, echoes, has_ended
 
 from lab import Lab, Pod, apps, hbone
 from lab.model import Locality
@@ -17,15 +17,12 @@ pytestmark = pytest.mark.one_proxy
 
 
 class Outbound:
-    """A pod of the proxy's, and a workload that speaks HBONE by itself.
-
-    Each of culvert's workers has a pool of its own, so tunnels are counted with one worker.
-    """
+    """A pod of the proxy's, and a workload that speaks HBONE by itself."""
 
     def __init__(
         self, lab: Lab, env: Environment | None = None, handler: hbone.Handler = hbone.echo
     ) -> None:
-        self.node = lab.node("a", {"ZTUNNEL_WORKER_THREADS": "1", **(env or {})})
+        self.node = lab.node("a", {**ONE_WORKER, **(env or {})})
         self.client, self.peer = self.node.pod("client"), lab.pod("peer")
         self.server = hbone.HboneServer(self.peer, lab.authority.issue(self.peer.identity), handler)
 

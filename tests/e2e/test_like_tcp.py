@@ -206,5 +206,6 @@ def test_the_server_may_speak_first_and_small_writes_are_not_held(mesh: Mesh) ->
         for one, other in ((near, far), (far, near)):
             # A new connection is acknowledged at once. Later, load slows some exchanges, whereas
             # a delayed ACK would slow every one.
-            durations = [exchange(one, other) for _ in range(60)]
-            assert min(durations[30:]) < DELAYED_ACK_SECONDS, path.name
+            for _ in range(30):
+                exchange(one, other)
+            assert any(exchange(one, other) < DELAYED_ACK_SECONDS for _ in range(500)), path.name

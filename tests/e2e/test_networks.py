@@ -4,7 +4,7 @@ import dataclasses
 import socket
 
 import pytest
-from common import ECHO_PORT, echoes, greeting
+from common import ECHO_PORT, ONE_WORKER, echoes, greeting
 from paths import NO_PINGS, is_reset
 from stand_ins import HbonePod, plain_pod
 
@@ -21,7 +21,8 @@ class TwoNetworks:
     """A client in the east, and in the west a gateway and the one endpoint of a Service."""
 
     def __init__(self, lab: Lab) -> None:
-        self.east, self.west = (lab.node(name, {"NETWORK": name}) for name in ("east", "west"))
+        self.east = lab.node("east", ONE_WORKER | {"NETWORK": "east"})
+        self.west = lab.node("west", {"NETWORK": "west"})
         self.client = self.east.pod("client", network="east")
         self.gateway = HbonePod(lab, "gateway", self._relay, network="west", hostname="gate.west")
         self.reference = Gateway(NetworkAddress(self.gateway.pod.ipv4, "west"))

@@ -31,6 +31,8 @@ def carries_traffic(node: Node) -> bool:
 
 
 def engine_lines(proxy: Proxy) -> list[str]:
+    """Of the whole log, which is written by a thread of its own: so the proxy is ended first."""
+    proxy.stop()
     return [line for line in proxy.output().splitlines() if "io_uring" in line or "epoll" in line]
 
 

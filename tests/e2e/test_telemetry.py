@@ -296,8 +296,9 @@ def test_the_series_of_departed_workloads_expire_and_one_in_use_stays(lab: Lab) 
 
     for name in (f"job-{number}" for number in range(20)):
         fleeting.update(workload_name=name)
-        assert echoes(client, fleeting.at(ECHO_PORT))
-        node.proxy.wait_metric(CLOSED, 1, destination_workload=name)
+        with client.connect(fleeting.at(ECHO_PORT)) as job:  # While in use, it cannot expire.
+            assert apps.round_trip(job)
+            node.proxy.wait_metric(OPENED, 1, destination_workload=name)
     lab.xds.remove(fleeting.workload)
 
     node.proxy.wait_for(
