@@ -2,7 +2,9 @@
 
 import contextlib
 import dataclasses
+import itertools
 import resource
+import signal
 import tempfile
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -69,12 +71,13 @@ class Node:
     def __init__(self, lab: "Lab", name: str, program: Path) -> None:
         self.name = name
         self.program = program
-        self.proxies: list[Proxy] = []
+        self.proxies: list[Proxy] = []  # Oldest first, without those that were retired.
         self.directory = lab.directory / f"node-{name}"  # All that its proxies share.
         self.directory.mkdir()
         self.agent = Agent(self.directory / "ztunnel.sock")
         self.agent.start()
         self._lab = lab
+        self._numbers = itertools.count()
 
     @property
     def proxy(self) -> Proxy:
@@ -87,9 +90,38 @@ class Node:
         *,
         cpus: Collection[int] = (),
         wrapper: Sequence[str] = (),
+        sandboxed: bool = False,
     ) -> Proxy:
         """Starts a proxy in a namespace of its own, beside any other, and does not wait for it."""
-        name = f"proxy-{self.name}-{len(self.proxies)}"
+        self._settings = Launch(self.program, env or {}, cpus, wrapper, sandboxed)
+        return self._start(self._settings)
+
+    def start_successor(self, env: Environment | None = None, program: Path | None = None) -> Proxy:
+        """Repeats the last start_proxy with these changes, and does not wait either."""
+        settings = self._settings
+        program = program.resolve() if program else settings.program
+        return self._start(
+            dataclasses.replace(settings, program=program, env={**settings.env, **(env or {})})
+        )
+
+    def replace_proxy(self, env: Environment | None = None, program: Path | None = None) -> Proxy:
+        """A rolling update: once a successor is ready, the proxy is retired. Returns the old one."""
+        old = self.proxy
+        old.wait_ready()
+        self.start_successor(env, program).wait_ready()
+        self.retire(old)
+        return old
+
+    def retire(self, proxy: Proxy) -> None:
+        """Deletes a proxy's pod: SIGTERM, a clean exit, and then its network namespace goes."""
+        proxy.send_signal(signal.SIGTERM)
+        proxy.stop()
+        proxy.host.close_sockets()
+        proxy.host.namespace.close()
+        self.proxies.remove(proxy)
+
+    def _start(self, settings: Launch) -> Proxy:
+        name = f"proxy-{self.name}-{next(self._numbers)}"
         host = self._lab.host(name, self._lab.network.allocate("10.0.0.0", "fd00::"))
         own = {
             "POD_NAME": name,
@@ -99,7 +131,7 @@ class Node:
             "INPOD_ENABLED": "true",
             "INPOD_UDS": str(self.agent.path),
         }
-        launch = Launch(self.program, {**own, **(env or {})}, cpus, wrapper)
+        launch = dataclasses.replace(settings, env={**own, **settings.env})
         self.proxies.append(self._lab.launch(host, launch))
         return self.proxy
 
@@ -175,11 +207,12 @@ class Lab:
         program: Path | None = None,
         cpus: Collection[int] = (),
         wrapper: Sequence[str] = (),
+        sandboxed: bool = False,
     ) -> Node:
         """A node whose proxy is starting. Make all nodes before their pods, to overlap that."""
         program = program.resolve() if program else self._program(len(self.nodes))
         self.nodes.append(node := Node(self, name, program))
-        node.start_proxy(env, cpus=cpus, wrapper=wrapper)
+        node.start_proxy(env, cpus=cpus, wrapper=wrapper, sandboxed=sandboxed)
         return node
 
     def host(self, name: str, addresses: Sequence[str] = ()) -> Host:

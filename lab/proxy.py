@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
+from lab import sandbox
 from lab.metrics import Metrics
 from lab.network import Host
 from lab.waiting import PATIENCE, LabError, wait_until
@@ -25,6 +26,7 @@ READINESS_PORT = 15021
 LogLine = dict[str, Any]
 Environment = Mapping[str, str | None]  # None unsets a variable.
 
+_HANDOVER_SOCKET = r"culvert-[0-9a-f]{16}\.sock"
 _SANITIZER_REPORT = re.compile(r"\w+Sanitizer|runtime error:")
 _SANITIZER_SETTINGS = ("ASAN_OPTIONS", "LSAN_OPTIONS", "TSAN_OPTIONS", "UBSAN_OPTIONS")
 
@@ -37,6 +39,7 @@ class Launch:
     env: Environment = field(default_factory=dict)
     cpus: Collection[int] = ()
     wrapper: Sequence[str] = ()  # A command that ends by executing its arguments.
+    sandboxed: bool = False  # See lab.sandbox.
 
 
 class Proxy:
@@ -50,21 +53,21 @@ class Proxy:
         self._exit_was_expected = False
         inherited = {name: os.environ.get(name) for name in _SANITIZER_SETTINGS}
         settings = {**inherited, **launch.env}
-        env = {name: value for name, value in settings.items() if value is not None}
+        self.environment = {name: value for name, value in settings.items() if value is not None}
+        command = [*launch.wrapper, str(launch.program), "proxy", "ztunnel"]
         # Files, not pipes: a benchmark must not pay for a reader.
         with (directory / "stdout").open("w") as out, (directory / "stderr").open("w") as err:
             self._process = host.spawn(
-                [*launch.wrapper, launch.program, "proxy", "ztunnel"],
-                env=env,
+                sandbox.around(command) if launch.sandboxed else command,
+                env=self.environment,
                 cwd=directory,
                 cpus=launch.cpus,
                 stdout=out,
                 stderr=err,
             )
-
-    @property
-    def pid(self) -> int:
-        return self._process.pid
+        self.pid = self._process.pid
+        if launch.sandboxed:
+            self.pid = self.wait_for(lambda: sandbox.inmate(self._process.pid), "its sandbox")
 
     @property
     def running(self) -> bool:
@@ -82,6 +85,13 @@ class Proxy:
             with contextlib.suppress(FileNotFoundError):
                 targets.append(str(entry.readlink()))
         return targets
+
+    def handover_socket(self) -> str | None:
+        """The file name of the socket on which it awaits other proxies, if it has one."""
+        own = self.descriptors()
+        table = Path(f"/proc/{self.pid}/net/unix").read_text()
+        bound = re.findall(rf"(\d+) \S*/({_HANDOVER_SOCKET})$", table, re.MULTILINE)
+        return next((name for inode, name in bound if f"socket:[{inode}]" in own), None)
 
     def wait_for(self, probe: Callable[[], T | None], what: str, timeout: float = PATIENCE) -> T:
         """wait_until, giving up at once if the proxy exits."""
@@ -167,7 +177,9 @@ class Proxy:
 
     def send_signal(self, number: signal.Signals) -> None:
         self._signalled = True
-        self._process.send_signal(number)
+        if self.running:
+            with contextlib.suppress(ProcessLookupError):  # A sandbox outlasts its process.
+                os.kill(self.pid, number)
 
     def terminate(self) -> None:
         """Sends SIGTERM, unless it has had a signal, once it is far enough along to handle one."""
@@ -183,7 +195,7 @@ class Proxy:
         return code
 
     def kill(self) -> None:
-        self._process.kill()
+        self.send_signal(signal.SIGKILL)
         self.wait_exit()
 
     def stop(self) -> None:

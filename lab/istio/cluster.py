@@ -1,6 +1,7 @@
 """A cluster with the real istiod and CNI agent. The lab plays only the kubelet."""
 
 import functools
+import itertools
 import json
 import os
 from collections.abc import Callable, Mapping
@@ -13,7 +14,7 @@ from lab.istio.daemon import Daemon
 from lab.istio.kubernetes import Kubernetes, Object, resource
 from lab.metrics import Metrics
 from lab.network import Host
-from lab.proxy import ADMIN_PORT, Launch
+from lab.proxy import ADMIN_PORT, Launch, Proxy
 
 # `charts` is the folder manifests/charts of Istio's source.
 PROGRAMS = (
@@ -66,32 +67,53 @@ class KubeNode:
     """A CNI agent and a proxy, each with the environment that its chart renders."""
 
     def __init__(self, cluster: "Cluster", name: str, program: Path) -> None:
-        lab, api = cluster.lab, cluster.api
         self.name = name
         self._cluster = cluster
-        chart = cluster.proxy_chart
-        own = KubePod(cluster, name, f"{SYSTEM_NAMESPACE}/ztunnel-{name}", chart.pod_template)
+        self._numbers = itertools.count()
+        host = cluster.lab.host(name)
+        self.agent = CniAgent(
+            host,
+            cluster.lab.directory / f"cni-{name}",
+            cluster.programs,
+            cluster.api,
+            self._environment(cluster.cni_chart, f"istio-cni-node-{name}", host),
+        )
+        self.proxy = self.start_proxy(program)
+
+    def start_proxy(self, program: Path) -> Proxy:
+        """One more pod of the DaemonSet, beside any other."""
+        cluster, chart = self._cluster, self._cluster.proxy_chart
+        key = f"{SYSTEM_NAMESPACE}/ztunnel-{self.name}-{next(self._numbers)}"
+        own = KubePod(cluster, self.name, key, chart.pod_template)
         own.report_running()
+        env = {
+            **self._environment(chart, own.name, own),
+            **cluster.lab.env,
+            "INPOD_UDS": str(self.agent.zds_path),
+        }
+        launch = Launch(program, env, wrapper=chart.confinement())
+        token = cluster.api.pod_token(own.object, "istio-ca")
+        return cluster.lab.start(own, launch, cluster.root, token)
+
+    def replace_proxy(self, program: Path | None = None) -> Proxy:
+        """A rolling update. Returns the old proxy, which has exited."""
+        old, self.proxy = self.proxy, self.start_proxy(program or self.proxy.program)
+        self.proxy.wait_ready()
+        old.stop()
+        return old
+
+    def _environment(self, chart: Chart, name: str, host: Host) -> dict[str, str]:
         fields = {
-            "metadata.name": own.name,
+            "metadata.name": name,
             "metadata.namespace": SYSTEM_NAMESPACE,
-            "spec.nodeName": name,
-            "spec.serviceAccountName": own.object["spec"]["serviceAccountName"],
-            "status.podIP": own.ipv4,
+            "spec.nodeName": self.name,
+            "spec.serviceAccountName": chart.pod_template["spec"]["serviceAccountName"],
+            "status.podIP": host.ipv4,
             "limits.cpu": str(len(os.sched_getaffinity(0))),
             "limits.memory": str(1 << 30),
             "requests.cpu": "1",
         }
-        self.agent = CniAgent(
-            lab.host(name),
-            lab.directory / f"cni-{name}",
-            cluster.programs,
-            api,
-            cluster.cni_chart.environment(fields | {"metadata.name": f"istio-cni-node-{name}"}),
-        )
-        env = {**chart.environment(fields), **lab.env, "INPOD_UDS": str(self.agent.zds_path)}
-        launch = Launch(program, env, wrapper=chart.confinement())
-        self.proxy = lab.start(own, launch, cluster.root, api.pod_token(own.object, "istio-ca"))
+        return chart.environment(fields)
 
     def wait_ready(self) -> None:
         self.agent.wait_until_ready()
