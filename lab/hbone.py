@@ -139,3 +139,5 @@ class Waypoint(HboneServer):
                 relay(stream, onward)
             else:
                 stream.respond(status)
+            with contextlib.suppress(ConnectionError):
+                tunnel.ping()  # Or the close could overtake the stream's last frames as a reset.

@@ -28,7 +28,7 @@ _CONNECTION_WINDOW_BYTES = 1 << 30  # So large that stalled streams never hold u
 
 
 class Stream:
-    """One stream, used like a socket. A reset raises ConnectionResetError."""
+    """One stream, used like a socket. A reset, by either end, raises ConnectionResetError."""
 
     def __init__(self, tunnel: "Tunnel", stream_id: int) -> None:
         self.tunnel = tunnel
@@ -38,6 +38,7 @@ class Stream:
         self.ended = False  # Whether the peer has sent END_STREAM.
         self.timeout: float | None = PATIENCE
         self.unread = bytearray()
+        self._abandoned = False  # Whether we have reset it.
 
     @property
     def status(self) -> int:
@@ -80,7 +81,10 @@ class Stream:
         self.tunnel.act(lambda h: h.end_stream(self.id))
 
     def reset(self, code: int = ErrorCodes.CONNECT_ERROR) -> None:
-        self.tunnel.act(lambda h: h.reset_stream(self.id, code))
+        with self.tunnel.changed:
+            self._abandoned = True
+            self.tunnel.changed.notify_all()
+            self.tunnel.act(lambda h: h.reset_stream(self.id, code))
 
     def wait_reset(self) -> int | None:
         """The code of the peer's RST_STREAM; raises if the tunnel ends first."""
@@ -93,10 +97,11 @@ class Stream:
             self.shutdown()
 
     def _wait(self, ready: Callable[[], bool]) -> None:
+        def is_cut() -> bool:
+            return self._abandoned or self.reset_code is not None or self.tunnel.closed
+
         with self.tunnel.changed:
-            if not self.tunnel.changed.wait_for(
-                lambda: ready() or self.reset_code is not None or self.tunnel.closed, self.timeout
-            ):
+            if not self.tunnel.changed.wait_for(lambda: ready() or is_cut(), self.timeout):
                 raise TimeoutError(f"nothing happened on stream {self.id}")
             if not ready():
                 cause = self.tunnel.error if self.reset_code is None else self.reset_code
@@ -184,7 +189,9 @@ class Tunnel:
         """Returns once the peer has answered, and so has read all that was sent before."""
         answered = self._pings_answered
         self.act(lambda h: h.ping(bytes(8)))
-        self.wait_for(lambda: self._pings_answered > answered)
+        self.wait_for(lambda: self._pings_answered > answered or self.closed)
+        if self._pings_answered == answered:
+            raise ConnectionResetError(f"the tunnel has ended: {self.error!r}")
 
     def act(self, action: Callable[[Any], T]) -> T:
         """Calls `action` with the h2 session, and sends what it produced."""

@@ -43,8 +43,7 @@ class TwoNetworks:
             return self.client.connect((VIP, PAIR_PORT)), self.server.accept(listener)
 
     def _relay(self, stream: Stream) -> None:
-        self.onward = self.gateway.pod.connect(self.behind_gateway.at(HBONE_PORT))
-        hbone.relay(stream, self.onward)
+        hbone.relay(stream, self.gateway.pod.connect(self.behind_gateway.at(HBONE_PORT)))
 
 
 @pytest.fixture
@@ -134,5 +133,4 @@ def test_resets_cross_both_tunnels(networks: TwoNetworks) -> None:
     assert near.recv(1) == b"x"
     networks.gateway.server.streams[-1].reset()  # The outer stream, under a healthy inner one.
     assert is_reset(near)
-    networks.onward.shutdown(socket.SHUT_RDWR)
-    assert is_reset(far)
+    assert is_reset(far)  # The gateway has hung up on the inner tunnel.
