@@ -18,7 +18,10 @@ make_deb() {
   need_packages build deb
   build release
   rm -f $OUTPUT/*.deb
-  cpack --config build/CPackConfig.cmake -B $OUTPUT
+  mkdir -p $OUTPUT/materials
+  scripts/sbom.sh build/culvert >$OUTPUT/materials/culvert.cdx.json
+  cpack --config build/CPackConfig.cmake -B $OUTPUT \
+    -D "CPACK_INSTALLED_DIRECTORIES=$PWD/$OUTPUT/materials;share/doc/culvert"
 }
 
 # qemu-user has no io_uring, so only that engine's own tests are left out.
