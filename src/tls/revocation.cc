@@ -1,11 +1,13 @@
 #include "tls/revocation.h"
 
+#include <openssl/err.h>
 #include <openssl/pem.h>
 #include <openssl/x509v3.h>
 
 #include <algorithm>
 #include <cerrno>
 #include <optional>
+#include <utility>
 
 #include "base/cursor.h"
 #include "base/text.h"
@@ -13,20 +15,22 @@
 
 namespace culvert::tls {
 
-struct RevocationList::Issuer {
+struct RevocationList::SignedList {
   // A CA that is replaced keeps its name, so the keys decide where both sides give theirs.
-  [[nodiscard]] bool Issued(X509* certificate) const {
-    if (X509_NAME_cmp(name.get(), X509_get_issuer_name(certificate)) != 0) return false;
-    const ASN1_OCTET_STRING* key_id = X509_get0_authority_key_id(certificate);
+  [[nodiscard]] bool IsFrom(const X509_NAME* name, const ASN1_OCTET_STRING* key_id) const {
+    if (X509_NAME_cmp(X509_CRL_get_issuer(list.get()), name) != 0) return false;
     return key == nullptr || key->keyid == nullptr || key_id == nullptr ||
            ASN1_OCTET_STRING_cmp(key->keyid, key_id) == 0;
   }
 
-  Owned<X509_NAME, X509_NAME_free> name;
+  Owned<X509_CRL, X509_CRL_free> list;               // Without its decoded entries.
   Owned<AUTHORITY_KEYID, AUTHORITY_KEYID_free> key;  // Null if the list does not say.
 };
 
 namespace {
+
+// Far more CAs than a mesh has at one time.
+constexpr std::size_t kMaxVerdicts = 256;
 
 std::unexpected<Error> Revoked(std::string message) {
   return std::unexpected(Error{std::move(message), EKEYREVOKED});
@@ -95,50 +99,89 @@ Result<std::shared_ptr<const RevocationList>> RevocationList::Parse(std::string_
 
 Result<> RevocationList::Add(const Der& der) {
   const unsigned char* next = der.data();
-  const Owned<X509_CRL, X509_CRL_free> list(d2i_X509_CRL(nullptr, &next, std::ssize(der)));
+  Owned<X509_CRL, X509_CRL_free> list(d2i_X509_CRL(nullptr, &next, std::ssize(der)));
   if (list == nullptr) return FailOpenSsl("malformed");
   if (next != std::to_address(der.end())) return Fail("other bytes follow it");
   if (X509_CRL_get_ext_by_NID(list.get(), NID_delta_crl, -1) >= 0) {
     return Fail("delta lists are not supported");
   }
-  const auto issuer = std::make_shared<Issuer>();
-  issuer->name.reset(X509_NAME_dup(X509_CRL_get_issuer(list.get())));
-  if (issuer->name == nullptr) return FailOpenSsl("malformed issuer");
-  issuer->key.reset(static_cast<AUTHORITY_KEYID*>(
+  const auto kept = std::make_shared<SignedList>();
+  lists_.push_back(kept);
+  kept->key.reset(static_cast<AUTHORITY_KEYID*>(
       X509_CRL_get_ext_d2i(list.get(), NID_authority_key_identifier, nullptr, nullptr)));
-  const auto* entries = X509_CRL_get_REVOKED(list.get());
+  auto* entries = X509_CRL_get_REVOKED(list.get());
   for (int i = 0; i < sk_X509_REVOKED_num(entries); ++i) {
     const X509_REVOKED* entry = sk_X509_REVOKED_value(entries, i);
     if (X509_REVOKED_get_ext_by_NID(entry, NID_certificate_issuer, -1) >= 0) {
       return Fail("indirect lists are not supported");
     }
-    revoked_.emplace(SerialKey(X509_REVOKED_get0_serialNumber(entry)), issuer);
+    revoked_.emplace(SerialKey(X509_REVOKED_get0_serialNumber(entry)), kept.get());
   }
+  // OpenSSL checks a signature against the bytes that it read, which take far less memory.
+  while (X509_REVOKED* entry = sk_X509_REVOKED_pop(entries)) X509_REVOKED_free(entry);
+  kept->list = std::move(list);
   return {};
 }
 
 Result<> RevocationList::Check(std::span<const Der> chain) const {
   if (revoked_.empty()) return {};
   for (const Der& der : chain) {
-    if (Result<> checked = CheckOne(der); !checked) return checked;
+    const bool may_be_root = chain.size() > 1 && &der == &chain.back();
+    if (Result<> checked = CheckOne(der, may_be_root); !checked) return checked;
   }
   return {};
 }
 
-Result<> RevocationList::CheckOne(const Der& der) const {
+Result<> RevocationList::CheckOne(const Der& der, bool may_be_root) const {
   if (const std::optional<Der> serial = PeekSerial(der); serial && !revoked_.contains(*serial)) {
     return {};
   }
   const Certificate certificate = CertificateFromDer(der);
   if (certificate == nullptr) return Revoked("the peer's certificate cannot be read");
+  if (may_be_root && X509_self_signed(certificate.get(), 0) == 1) return {};
   const auto [first, last] =
       revoked_.equal_range(SerialKey(X509_get0_serialNumber(certificate.get())));
   for (auto entry = first; entry != last; ++entry) {
-    if (!entry->second->Issued(certificate.get())) continue;
+    if (!entry->second->IsFrom(X509_get_issuer_name(certificate.get()),
+                               X509_get0_authority_key_id(certificate.get()))) {
+      continue;
+    }
     return Revoked(fmt::format("the peer's certificate \"{}\", serial number {}, is revoked",
                                DisplayName(*certificate), SerialNumber(*certificate)));
   }
   return {};
+}
+
+Result<> RevocationList::CheckSignatures(std::span<const Der> path) const {
+  if (lists_.empty() || path.empty()) return {};
+  const std::scoped_lock lock(verdicts_mutex_);
+  for (const Der& authority : path.subspan(1)) {
+    auto verdict = verdicts_.find(authority);
+    if (verdict == verdicts_.end()) {
+      if (verdicts_.size() == kMaxVerdicts) verdicts_.clear();
+      verdict = verdicts_.emplace(authority, CheckSignedBy(authority)).first;
+    }
+    if (!verdict->second) return verdict->second;
+  }
+  return {};
+}
+
+// One good list is enough: others that give no key identifier may be a namesake's.
+Result<> RevocationList::CheckSignedBy(const Der& authority) const {
+  const Certificate ca = CertificateFromDer(authority);
+  if (ca == nullptr) return Fail("the certificate of the peer's CA cannot be read");
+  bool named = false;
+  for (const std::shared_ptr<const SignedList>& candidate : lists_) {
+    if (!candidate->IsFrom(X509_get_subject_name(ca.get()), X509_get0_subject_key_id(ca.get()))) {
+      continue;
+    }
+    if (X509_CRL_verify(candidate->list.get(), X509_get0_pubkey(ca.get())) == 1) return {};
+    ERR_clear_error();
+    named = true;
+  }
+  if (!named) return {};
+  return Fail("the revocation list for the peer's CA \"{}\" does not bear that CA's signature",
+              NameText(X509_get_subject_name(ca.get())));
 }
 
 }  // namespace culvert::tls

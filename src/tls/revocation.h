@@ -4,18 +4,20 @@
 #include <cstddef>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <span>
 #include <string_view>
+#include <vector>
 
 #include "base/error.h"
 #include "tls/peer.h"
 
 namespace culvert::tls {
 
-// Immutable: built once, then shared between threads.
+// Built once, then shared between threads.
 //
-// The lists come from the operator and can only take trust away, so neither their signatures nor
-// their dates are judged. A certificate whose issuer has no list passes.
+// A list can only take trust away, so its entries count whatever its dates and its signature. A
+// certificate whose issuer has no list passes.
 class RevocationList {
  public:
   // Any number of PEM lists, or one in DER. Empty input revokes nothing.
@@ -23,20 +25,31 @@ class RevocationList {
       std::string_view pem_or_der);
 
   // Fails with EKEYREVOKED, naming the certificate, if any in `chain` is revoked or unreadable.
+  // A self-signed root at its end is exempt.
   [[nodiscard]] Result<> Check(std::span<const Der> chain) const;
+
+  // For a new peer's verified path, which is where the lists' issuers become known. Fails if there
+  // are lists in the name of one of its CAs and that CA signed none of them: then nothing says that
+  // the certificate below is still good.
+  [[nodiscard]] Result<> CheckSignatures(std::span<const Der> path) const;
 
   // The number of revoked certificates.
   [[nodiscard]] std::size_t size() const { return revoked_.size(); }
 
  private:
-  struct Issuer;
+  struct SignedList;
 
   RevocationList() = default;
   [[nodiscard]] Result<> Add(const Der& der);
-  [[nodiscard]] Result<> CheckOne(const Der& der) const;
+  [[nodiscard]] Result<> CheckOne(const Der& der, bool may_be_root) const;
+  [[nodiscard]] Result<> CheckSignedBy(const Der& authority) const;
 
-  // By the DER of the serial number.
-  std::multimap<Der, std::shared_ptr<const Issuer>> revoked_;
+  std::vector<std::shared_ptr<const SignedList>> lists_;
+  std::multimap<Der, const SignedList*> revoked_;  // By the DER of the serial number.
+
+  // What CheckSignedBy said of each CA, so that a list is hashed once and not at every handshake.
+  mutable std::mutex verdicts_mutex_;
+  mutable std::map<Der, Result<>> verdicts_;
 };
 
 }  // namespace culvert::tls

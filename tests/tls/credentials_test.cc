@@ -93,6 +93,33 @@ class Revocation : public testing::Test {
         tls::PemBlocks(chain_pem, "CERTIFICATE").value());
   }
 
+  // Twice, since the second answer is a remembered one.
+  [[nodiscard]] Result<> CheckSignatures(std::string_view lists) const {
+    const auto list = RevocationList::Parse(lists).value();
+    const auto path = tls::PemBlocks(chain_ + root_.root_pem(), "CERTIFICATE").value();
+    const bool first = list->CheckSignatures(path).has_value();
+    Result<> second = list->CheckSignatures(path);
+    EXPECT_EQ(second.has_value(), first);
+    return second;
+  }
+
+  // The list, changed after it was signed.
+  static std::string Edited(const std::string& pem, void (*edit)(X509_CRL*)) {
+    const tls::Owned<X509_CRL, X509_CRL_free> list(
+        PEM_read_bio_X509_CRL(tls::ReadingBio(pem).get(), nullptr, nullptr, nullptr));
+    edit(list.get());
+    i2d_re_X509_CRL_tbs(list.get(), nullptr);
+    const tls::OwnedBio edited = tls::WritingBio();
+    PEM_write_bio_X509_CRL(edited.get(), list.get());
+    return tls::BioText(edited.get());
+  }
+  static void DropAnEntry(X509_CRL* list) {
+    X509_REVOKED_free(sk_X509_REVOKED_pop(X509_CRL_get_REVOKED(list)));
+  }
+  static void DropTheKeyIdentifier(X509_CRL* list) {
+    X509_EXTENSION_free(X509_CRL_delete_ext(list, 0));
+  }
+
   Authority root_ = Authority::Root();
   Authority ca_ = root_.Intermediate();
   CertificateSpec spec_{.sans = {"URI:" + Id("a").uri()}, .serial_number = 200};
@@ -121,6 +148,35 @@ TEST_F(Revocation, EveryListOfAnIssuerCounts) {
 TEST_F(Revocation, TheSameSerialNumberFromAnotherIssuerPasses) {
   EXPECT_TRUE(Check(list_, root_.Issue(spec_).chain_pem));
   EXPECT_TRUE(Check(list_, root_.Intermediate().Issue(spec_).chain_pem));  // Same name, new key.
+}
+
+TEST_F(Revocation, ARootCannotRevokeItself) {
+  EXPECT_TRUE(Check(root_.Revoke({root_.root_pem()}), chain_ + root_.root_pem()));
+}
+
+TEST_F(Revocation, ListsThatTheirCasSignedAndListsOfOtherCasPass) {
+  EXPECT_TRUE(CheckSignatures(list_ + root_.Revoke({})));
+  EXPECT_TRUE(CheckSignatures(Edited(list_, [](X509_CRL*) {})));
+  EXPECT_TRUE(CheckSignatures(root_.Intermediate().Revoke({})));  // Same name, new key.
+  EXPECT_TRUE(CheckSignatures(Edited(Authority::Root("other").Revoke({chain_}), DropAnEntry)));
+}
+
+TEST_F(Revocation, AListThatLostAnEntryAfterItWasSignedRefusesAllUnderItsCa) {
+  const std::string emptied = Edited(list_, DropAnEntry);
+  EXPECT_TRUE(FailsWith(CheckSignatures(emptied), "CA \"O=intermediate\" does not bear"));
+  EXPECT_TRUE(Check(emptied, chain_));  // Open tunnels stay.
+  const std::string of_root = Edited(root_.Revoke({ca_.intermediates_pem()}), DropAnEntry);
+  EXPECT_TRUE(FailsWith(CheckSignatures(list_ + of_root), "CA \"O=root\" does not bear"));
+}
+
+TEST_F(Revocation, ANamesakesListWithNoKeyIdentifierNeedsOurCasOwnBesideIt) {
+  const std::string namesakes = Edited(root_.Intermediate().Revoke({}), DropTheKeyIdentifier);
+  EXPECT_TRUE(FailsWith(CheckSignatures(namesakes), "does not bear"));
+  EXPECT_TRUE(CheckSignatures(namesakes + ca_.Revoke({})));
+}
+
+TEST_F(Revocation, AListWithABadSignatureStillRevokes) {
+  EXPECT_TRUE(FailsWith(Check(Edited(list_, DropTheKeyIdentifier), chain_), "is revoked"));
 }
 
 TEST_F(Revocation, EmptyInputRevokesNothing) {
