@@ -8,6 +8,7 @@
 #include "base/check.h"
 #include "tests/support/test_pki.h"
 #include "tls/session.h"
+#include "tls/signature_memo.h"
 
 namespace culvert::tls {
 namespace {
@@ -76,11 +77,27 @@ void SealAndOpen(benchmark::State& state) {
 }
 BENCHMARK(SealAndOpen)->Arg(128)->Arg(1024)->Arg(kMaxPlaintextBytes - 9)->Arg(kLargestWriteBytes);
 
-void MutualHandshake(benchmark::State& state) {
+void MutualHandshake(benchmark::State& state, bool met_before) {
   TlsLink link;
-  while (state.KeepRunning()) link.Connect([](Session& /*client*/, Session& /*server*/) {});
+  while (state.KeepRunning()) {
+    if (!met_before) ClearSignatureMemo();
+    link.Connect([](Session& /*client*/, Session& /*server*/) {});
+  }
 }
-BENCHMARK(MutualHandshake)->Unit(benchmark::kMicrosecond);
+BENCHMARK_CAPTURE(MutualHandshake, first_meeting, false)->Unit(benchmark::kMicrosecond);
+BENCHMARK_CAPTURE(MutualHandshake, met_before, true)->Unit(benchmark::kMicrosecond);
+
+// One end's share of a handover, in both processes.
+void ExportAndImport(benchmark::State& state) {
+  TlsLink link;
+  link.Connect([&](Session& client, Session& /*server*/) {
+    while (state.KeepRunning()) {
+      Session successor(link.upstream);
+      CULVERT_CHECK(successor.Import(client.Export()).has_value());
+    }
+  });
+}
+BENCHMARK(ExportAndImport)->Unit(benchmark::kMicrosecond);
 
 }  // namespace
 }  // namespace culvert::tls

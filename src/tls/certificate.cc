@@ -91,6 +91,13 @@ Der ToDer(const X509& certificate) {
   return {bytes.begin(), bytes.end()};
 }
 
+std::vector<Der> PathOf(const X509_STORE_CTX& store) {
+  const auto* certificates = X509_STORE_CTX_get0_chain(&store);
+  std::vector<Der> path(static_cast<std::size_t>(std::max(sk_X509_num(certificates), 0)));
+  for (int i = 0; Der & der : path) der = ToDer(*sk_X509_value(certificates, i++));
+  return path;
+}
+
 std::string ToPem(const X509& certificate) {
   const OwnedBio bio = WritingBio();
   CULVERT_CHECK(PEM_write_bio_X509(bio.get(), &certificate) == 1);

@@ -29,6 +29,8 @@ using Certificate = Owned<X509, X509_free>;
 [[nodiscard]] Result<std::vector<Certificate>> CertificatesFromPem(std::string_view pem);
 
 [[nodiscard]] Der ToDer(const X509& certificate);
+// The path that `store` has built, from the leaf to the trust anchor.
+[[nodiscard]] std::vector<Der> PathOf(const X509_STORE_CTX& store);
 [[nodiscard]] std::string ToPem(const X509& certificate);
 
 [[nodiscard]] std::vector<std::string> UriSans(const X509& certificate);

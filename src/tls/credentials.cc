@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "tls/certificate.h"
+#include "tls/handshake_library.h"
 #include "tls/libssl_connection.h"
 
 namespace culvert::tls {
@@ -86,7 +87,8 @@ Result<std::shared_ptr<const Credentials>> Credentials::Make(const PrivateKey& k
   std::optional<SpiffeId> identity = FirstIdentity(*chain->certificates.front());
   if (!identity) return Fail("the certificate has no SPIFFE identity among its URI SANs");
 
-  std::shared_ptr<SSL_CTX> context(SSL_CTX_new(TLS_method()), SSL_CTX_free);
+  std::shared_ptr<SSL_CTX> context(SSL_CTX_new_ex(HandshakeLibrary(), nullptr, TLS_method()),
+                                   SSL_CTX_free);
   if (context == nullptr) return FailOpenSsl("cannot make a TLS context");
   Result<> ready = ApplyPolicy(policy, context.get());
   if (ready) ready = Install(context.get(), key, chain->certificates, roots->certificates);

@@ -62,7 +62,7 @@ class Session : Pinned {
   [[nodiscard]] bool established() const;
   // Only after kHandshakeDone. The SAN that passed the role's check.
   [[nodiscard]] const SpiffeId& peer_identity() const;
-  // Only after kHandshakeDone. The verified path without its root, leaf first.
+  // Only after kHandshakeDone. The verified path, from the leaf to the trust anchor.
   [[nodiscard]] const std::vector<Der>& peer_chain() const;
 
  private:

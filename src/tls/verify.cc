@@ -8,6 +8,7 @@
 #include <string>
 
 #include "tls/certificate.h"
+#include "tls/signature_memo.h"
 
 namespace culvert::tls {
 namespace {
@@ -47,17 +48,6 @@ std::unexpected<Error> FailPath(X509_STORE_CTX* store) {
               DisplayName(*culprit), PathProblem(X509_STORE_CTX_get_error(store), *culprit));
 }
 
-std::vector<Der> PathWithoutRoot(X509_STORE_CTX* store) {
-  const auto* path = X509_STORE_CTX_get0_chain(store);
-  int count = sk_X509_num(path);
-  // The trust anchor may be the leaf itself, or an intermediate that its issuer can revoke.
-  if (count > 1 && X509_self_signed(sk_X509_value(path, count - 1), 0) == 1) --count;
-  std::vector<Der> chain;
-  chain.reserve(static_cast<std::size_t>(count));
-  for (int i = 0; i < count; ++i) chain.push_back(ToDer(*sk_X509_value(path, i)));
-  return chain;
-}
-
 // OpenSSL's own check lets a leaf sign certificates, or lack the right to sign a handshake.
 bool HasWorkloadKeyUsage(X509* leaf) {
   if ((X509_get_extension_flags(leaf) & EXFLAG_KUSAGE) == 0) return true;
@@ -72,6 +62,7 @@ Result<Peer> VerifyPeer(X509_STORE_CTX* store, const Role& role, const SpiffeId&
   X509_STORE_CTX_set_time(store, 0, std::chrono::system_clock::to_time_t(now));
   // Whatever was delivered as a root is a trust anchor, self-signed or not.
   X509_STORE_CTX_set_flags(store, X509_V_FLAG_PARTIAL_CHAIN);
+  UseSignatureMemo(store);
   if (X509_verify_cert(store) != 1) return FailPath(store);
 
   X509* leaf = X509_STORE_CTX_get0_cert(store);
@@ -89,7 +80,7 @@ Result<Peer> VerifyPeer(X509_STORE_CTX* store, const Role& role, const SpiffeId&
     X509_STORE_CTX_set_error(store, X509_V_ERR_CERT_REJECTED);
     return std::unexpected(std::move(identity).error());
   }
-  return Peer{.identity = *std::move(identity), .chain = PathWithoutRoot(store)};
+  return Peer{.identity = *std::move(identity), .chain = PathOf(*store)};
 }
 
 Result<Peer> ImportPeer(std::string_view identity, const std::vector<Der>& chain) {

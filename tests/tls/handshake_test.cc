@@ -40,13 +40,13 @@ class Judging : public testing::TestWithParam<bool> {
   std::optional<TlsEndpoint> other_;
 };
 
-TEST_P(Judging, GivesTheIdentityAndThePathWithoutItsRootAndLetsTheCredentialsGo) {
+TEST_P(Judging, GivesTheIdentityAndTheWholePathAndLetsTheCredentialsGo) {
   const auto other = ca_.Intermediate().MakeCredentials(spec_);
   Meet(other);
   ASSERT_TRUE(judge_->session.established()) << judge_->failure();
   EXPECT_EQ(judge_->session.peer_identity(), Id("other"));
-  const std::string sent = other->chain()[0].pem + other->chain()[1].pem;
-  EXPECT_EQ(judge_->session.peer_chain(), tls::PemBlocks(sent, "CERTIFICATE").value());
+  const std::string path = other->chain()[0].pem + other->chain()[1].pem + ca_.root_pem();
+  EXPECT_EQ(judge_->session.peer_chain(), tls::PemBlocks(path, "CERTIFICATE").value());
   EXPECT_EQ(own_.use_count(), 1);
 }
 
@@ -81,6 +81,48 @@ TEST_P(Judging, JudgesDatesAsOfTheGivenTime) {
   EXPECT_TRUE(Refused("sa/other\" expired at 2030-01-01 00:00:10Z"));
   Meet(other, kNow - seconds(1));
   EXPECT_TRUE(Refused("is not valid until 2030-01-01 00:00:00Z"));
+}
+
+TEST_P(Judging, APeerMetBeforeIsRefusedOnceItsCaHasExpired) {
+  const CertificateSpec brief{.not_after = kNow + seconds(10)};
+  const auto other = ca_.Intermediate("brief", brief).MakeCredentials(spec_);
+  Meet(other);
+  ASSERT_TRUE(judge_->session.established());
+  Meet(other, brief.not_after);
+  EXPECT_TRUE(Refused("CA certificate \"O=brief\" expired"));
+
+  ca_ = Authority::Root("brief root", brief);
+  own_ = ca_.MakeCredentials(Id("judge"));
+  const auto under_root = ca_.MakeCredentials(spec_);
+  Meet(under_root);
+  ASSERT_TRUE(judge_->session.established());
+  Meet(under_root, brief.not_after);
+  EXPECT_TRUE(Refused("CA certificate \"O=brief root\" expired"));
+}
+
+TEST_P(Judging, APeerMetBeforeIsRefusedOnceItsRootIsNoLongerTrusted) {
+  const auto other = ca_.MakeCredentials(spec_);
+  Meet(other);
+  ASSERT_TRUE(judge_->session.established());
+  own_ = ca_.MakeCredentials(SpecFor(Id("judge")), {}, Authority::Root().root_pem());
+  Meet(other);
+  EXPECT_TRUE(Refused("does not lead to a trusted root"));
+}
+
+TEST_P(Judging, ASpoiledSignatureIsRefusedEveryTimeThoughTheTrueOneWasMet) {
+  const Leaf leaf = ca_.Issue(spec_);
+  const auto presenting = [&](const std::string& chain_pem) {
+    const tls::PrivateKey key = tls::PrivateKey::FromPem(leaf.key_pem).value();
+    return tls::Credentials::Make(key, chain_pem, ca_.root_pem(), {}).value();
+  };
+  Meet(presenting(leaf.chain_pem));
+  ASSERT_TRUE(judge_->session.established());
+  tls::Der der = judge_->session.peer_chain().front();
+  der.back() ^= 1U;
+  for (int attempt = 0; attempt < 2; ++attempt) {
+    Meet(presenting(tls::ToPem(*tls::CertificateFromDer(der))));
+    EXPECT_TRUE(Refused("does not lead to a trusted root"));
+  }
 }
 
 TEST_P(Judging, RefusesAnExpiredIntermediate) {
