@@ -66,7 +66,7 @@ class Session : public std::enable_shared_from_this<Session> {
     parser_.emplace();
     parser_->header_limit(static_cast<std::uint32_t>(limits_.request_bytes));
     parser_->body_limit(limits_.request_bytes);
-    CloseAfter(limits_.request_time);
+    CloseAfter(limits_.request_time, "request_time");
     http::async_read(socket_, input_, *parser_,
                      [self = shared_from_this()](const error_code& error, std::size_t /*size*/) {
                        self->OnRequest(error);
@@ -81,14 +81,21 @@ class Session : public std::enable_shared_from_this<Session> {
   }
 
  private:
-  void CloseAfter(Duration patience) {
+  void CloseAfter(Duration patience, std::string_view limit) {
     deadline_.expires_after(patience);
-    deadline_.async_wait([weak = weak_from_this()](const error_code& error) {
+    deadline_.async_wait([weak = weak_from_this(), limit](const error_code& error) {
       const std::shared_ptr<Session> self = weak.lock();
       if (!error && self && self->deadline_.expiry() <= std::chrono::steady_clock::now()) {
-        self->Close();
+        self->OnLate(limit);
       }
     });
+  }
+
+  // A client that is kept alive, and has begun no further request, oversteps nothing.
+  void OnLate(std::string_view limit) {
+    const bool idle = keep_alive_ && !parser_->got_some();
+    if (socket_.is_open() && !idle) limits_.on_reached(limit);
+    Close();
   }
 
   void OnRequest(const error_code& error) {
@@ -97,6 +104,9 @@ class Session : public std::enable_shared_from_this<Session> {
     const Message& message = parser_->get();
     keep_alive_ = !error && message.version() >= 11 && message.keep_alive();
     head_only_ = !error && message.method() == http::verb::head;
+    if (error == http::error::header_limit || error == http::error::body_limit) {
+      limits_.on_reached("request_size");
+    }
     if (error) return Respond({error == http::error::header_limit ? kHeadTooLarge : kBadRequest});
     const Request request = ToRequest(message);
     chunked_ = message.version() >= 11;
@@ -130,7 +140,7 @@ class Session : public std::enable_shared_from_this<Session> {
 
   // An empty write completes from the queue too, so other work runs between any two pieces.
   void Write() {
-    CloseAfter(limits_.write_time);
+    CloseAfter(limits_.write_time, "write_time");
     asio::async_write(socket_, asio::buffer(output_),
                       [self = shared_from_this()](const error_code& error, std::size_t /*size*/) {
                         if (!error && self->socket_.is_open()) self->OnWritten();
@@ -172,15 +182,23 @@ class Session : public std::enable_shared_from_this<Session> {
 
 class Server final : public HttpServer {
  public:
-  Server(Descriptor listener, Handler handler, const ServerLimits& limits)
+  Server(Descriptor listener, Handler handler, ServerLimits limits)
       : listener_(std::move(listener)),
         pause_(listener_.get_executor()),
         handler_(std::move(handler)),
-        limits_(limits) {
+        limits_(std::move(limits)) {
     AwaitClient();
   }
   ~Server() override {
     while (!sessions_.empty()) CloseOldest();
+  }
+
+  void StopListening() override {
+    alive_.reset();
+    pause_.cancel();
+    spare_.Reset();
+    error_code ignored;
+    static_cast<void>(listener_.close(ignored));
   }
 
  private:
@@ -214,7 +232,10 @@ class Server final : public HttpServer {
     }
     Descriptor socket(listener_.get_executor());
     if (fd && Adopt(socket, std::move(fd))) {
-      if (sessions_.size() >= limits_.connections) CloseOldest();
+      if (sessions_.size() >= limits_.connections) {
+        limits_.on_reached("connections");
+        CloseOldest();
+      }
       const auto session = std::make_shared<Session>(std::move(socket), handler_, limits_);
       sessions_.push_back(session);
       session->ReadRequest();

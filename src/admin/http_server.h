@@ -3,7 +3,9 @@
 
 #include <chrono>
 #include <cstddef>
+#include <functional>
 #include <memory>
+#include <string_view>
 
 #include "admin/http.h"
 #include "base/bytes.h"
@@ -24,6 +26,8 @@ struct ServerLimits {
   Duration write_time = std::chrono::seconds(30);  // For each piece of a response.
   // One more closes the oldest, so that idle clients cannot lock a probe out.
   std::size_t connections = 64;
+  // Told the name of a limit each time that a client reaches it.
+  std::function<void(std::string_view limit)> on_reached = [](std::string_view /*limit*/) {};
 };
 
 // Serves one listening socket from `io`'s thread. Destroying it closes its connections.
@@ -34,6 +38,9 @@ class HttpServer : Pinned {
                                                                  UniqueFd listener, Handler handler,
                                                                  const ServerLimits& limits = {});
   virtual ~HttpServer() = default;
+
+  // Closes the listener. Clients that were accepted are still served.
+  virtual void StopListening() = 0;
 };
 
 }  // namespace culvert::admin

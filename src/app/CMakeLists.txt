@@ -1,5 +1,5 @@
 culvert_library(settings
-  SOURCES environment.cc proxy_config.cc settings.cc settings_control_plane.cc
+  SOURCES environment.cc memory_budget.cc proxy_config.cc settings.cc settings_control_plane.cc
           settings_data_plane.cc values.cc worker_count.cc
   PUBLIC culvert_base
   PRIVATE culvert_control culvert_tls yaml-cpp)

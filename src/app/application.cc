@@ -34,7 +34,8 @@ Result<> Application::Start() {
       StartServers(thread_, settings_,
                    {.readiness = admin::ReadinessSite([this] { return PendingForReadiness(); }),
                     .metrics = admin::MetricsSite(registry_),
-                    .admin = admin::AdminSite(AdminPages())});
+                    .admin = admin::AdminSite(AdminPages())},
+                   registry_);
   if (!servers) return std::unexpected(servers.error());
   servers_ = std::move(*servers);
 

@@ -9,6 +9,7 @@
 #include "app/control_thread.h"
 #include "app/settings.h"
 #include "base/error.h"
+#include "telemetry/registry.h"
 
 namespace culvert::app {
 
@@ -22,6 +23,6 @@ using Servers = std::vector<std::unique_ptr<admin::HttpServer>>;
 
 // The admin port has no authentication, and so listens on loopback only.
 [[nodiscard]] Result<Servers> StartServers(ControlThread& thread, const Settings& settings,
-                                           const Sites& sites);
+                                           const Sites& sites, telemetry::Registry& registry);
 
 }  // namespace culvert::app

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <filesystem>
 
 #include "app/settings_parts.h"
 #include "base/bytes.h"
@@ -60,6 +61,19 @@ void ReadLifeCycle(Environment& env, Settings& settings) {
   env.Read("CONNECTION_TERMINATION_DEADLINE", settings.drain_deadline, Duration::zero());
 }
 
+// After the mode. The node agent's directory is the one that two proxies are known to share.
+void ReadHandover(Environment& env, Settings& settings) {
+  if (!settings.pods.dedicated) {
+    const std::filesystem::path directory =
+        std::filesystem::path(settings.pods.agent_socket).parent_path();
+    settings.handover_directory = directory.empty() ? "." : directory.string();
+  }
+  env.Read("CULVERT_HANDOVER_DIR", settings.handover_directory);
+  if (env.Choice("CULVERT_HANDOVER", {"on", "true", "off", "false"}) >= 2U) {
+    settings.handover_directory.clear();
+  }
+}
+
 }  // namespace
 
 Settings ReadSettings(Environment& env, std::string_view mesh_config_path) {
@@ -71,6 +85,7 @@ Settings ReadSettings(Environment& env, std::string_view mesh_config_path) {
   env.Read("TRUST_DOMAIN", settings.trust_domain);
   env.Read("ISTIO_META_ISTIO_VERSION", settings.istio_version);
   ReadDataPlaneSettings(env, config, settings);
+  ReadHandover(env, settings);
   ReadControlPlaneSettings(env, config, settings);
   return settings;
 }

@@ -61,6 +61,7 @@ struct Settings {
   std::uint16_t stats_port = 0;
   telemetry::TableLimits metrics;
   Duration drain_deadline = std::chrono::seconds(5);
+  std::string handover_directory;  // Where a successor finds this process. Empty: no handover.
   std::string istio_version = "unknown";
   std::string trust_domain = "cluster.local";  // Only shown: certificates use each workload's.
 

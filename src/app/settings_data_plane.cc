@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "app/memory_budget.h"
 #include "app/settings_parts.h"
 #include "app/worker_count.h"
 #include "base/spiffe_id.h"
@@ -177,6 +178,7 @@ void ReadDns(Environment& env, Settings& settings) {
 void ReadDataPlaneSettings(Environment& env, const ProxyConfig& config, Settings& settings) {
   proxy::Options& proxy = settings.proxy;
   proxy.worker_count = ReadWorkerCount(env, config.concurrency, DetectCpus());
+  proxy.memory_budget = ReadMemoryBudget(env, DetectMemory());
   proxy.socket = ReadSocketOptions(env);
   ReadTunnels(env, proxy.hbone);
   ReadConnections(env, proxy);

@@ -34,11 +34,13 @@ Route Route::Configured(const ResolvConf& conf, std::uint16_t port) {
   return route;
 }
 
-FlightSlot TakeFlightSlot(Origin& origin) {
+FlightSlot TakeFlightSlot(Origin& origin, std::size_t sockets) {
   if (origin.in_flight < kMaxQueriesInFlight) {
+    if (!origin.allowance.TakeSockets(sockets)) return nullptr;
     ++origin.in_flight;
-    return FlightSlot(&origin);
+    return {&origin, LeaveFlight{sockets}};
   }
+  origin.allowance.OnLimit(Limit::kQueriesInFlight);
   if (!std::exchange(origin.warned_full, true)) {
     log::Warn(log::kDns, "{}/{} has {} DNS queries in flight; further ones fail until some end",
               origin.pod->ns(), origin.pod->name(), kMaxQueriesInFlight);
@@ -64,7 +66,7 @@ void Forward::RunTask() {
       return Complete(std::move(*kept));
     }
   }
-  slot_ = TakeFlightSlot(origin_);
+  slot_ = TakeFlightSlot(origin_, route_.servers.size());
   if (!slot_) return Complete(Fail("too many queries in flight"));
   attempts_.resize(route_.servers.size());
   AskNext();

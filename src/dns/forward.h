@@ -10,6 +10,7 @@
 #include "base/address.h"
 #include "base/error.h"
 #include "base/pinned.h"
+#include "dns/allowance.h"
 #include "dns/cache.h"
 #include "dns/exchange.h"
 #include "dns/message.h"
@@ -42,17 +43,23 @@ struct Origin {
   io::Loop& loop;
   inpod::PodPtr pod;
   Cache cache;
+  Allowance& allowance = Allowance::Unlimited();
   std::size_t in_flight = 0;
   bool warned_full = false;
 };
 
 // One of an origin's kMaxQueriesInFlight places, held until it is destroyed.
 struct LeaveFlight {
-  void operator()(Origin* origin) const { --origin->in_flight; }
+  void operator()(Origin* origin) const {
+    --origin->in_flight;
+    origin->allowance.ReturnSockets(sockets);
+  }
+
+  std::size_t sockets;
 };
 using FlightSlot = std::unique_ptr<Origin, LeaveFlight>;
-// Null if none is free.
-[[nodiscard]] FlightSlot TakeFlightSlot(Origin& origin);
+// Null if none is free, or if the origin cannot have that many sockets.
+[[nodiscard]] FlightSlot TakeFlightSlot(Origin& origin, std::size_t sockets);
 
 // Destroying it cancels it. The origin and the query must outlive it.
 class Forward final : Pinned, io::Task {

@@ -39,7 +39,7 @@ void Request::RunTask() {
 // Without the record, a name of the mesh cannot be told from an outside one.
 void Request::AwaitWorkload() {
   if (waiting_slot_) return;
-  waiting_slot_ = TakeFlightSlot(origin_);
+  waiting_slot_ = TakeFlightSlot(origin_, /*sockets=*/0);
   if (!waiting_slot_) return FailWithoutWorkload();
   context_.awaiting_mesh.push_back(*this);
   waiting_timer_.StartAt(

@@ -45,9 +45,9 @@ class PodLookup final : public PendingLookup, public io::ListHook<PodLookup> {
 class ListeningPodServer final : public PodServer {
  public:
   ListeningPodServer(Context& context, inpod::PodPtr pod, std::vector<UniqueFd> udp,
-                     std::vector<UniqueFd> tcp)
+                     std::vector<UniqueFd> tcp, Allowance& allowance)
       : context_(context),
-        origin_{context.loop, std::move(pod), {context.loop, kPodCacheBytes}},
+        origin_{context.loop, std::move(pod), {context.loop, kPodCacheBytes}, allowance},
         conntrack_(*origin_.pod),
         tcp_(context, origin_, std::move(tcp)) {
     for (UniqueFd& fd : udp) udp_.emplace_back(context, origin_, conntrack_, std::move(fd));
@@ -55,6 +55,11 @@ class ListeningPodServer final : public PodServer {
 
   ~ListeningPodServer() override {
     for (PodLookup& lookup : lookups_) lookup.End(Fail("the pod's DNS proxy has stopped"));
+  }
+
+  void StopListening() override {
+    tcp_.StopListening();
+    for (UdpServer& server : udp_) server.StopListening();
   }
 
   std::unique_ptr<Lookup> Resolve(std::string_view name, Family family,
@@ -105,9 +110,9 @@ void Service::SetMesh(std::shared_ptr<const mesh::Snapshot> mesh) {
 }
 
 std::unique_ptr<PodServer> Service::Serve(inpod::PodPtr pod, std::vector<UniqueFd> udp,
-                                          std::vector<UniqueFd> tcp) {
+                                          std::vector<UniqueFd> tcp, Allowance& allowance) {
   return std::make_unique<ListeningPodServer>(state_->context, std::move(pod), std::move(udp),
-                                              std::move(tcp));
+                                              std::move(tcp), allowance);
 }
 
 std::unique_ptr<Lookup> Service::Resolve(std::string_view hostname, Lookup::Callback callback) {

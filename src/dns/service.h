@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "base/pinned.h"
 #include "base/unique_fd.h"
+#include "dns/allowance.h"
 #include "dns/lookup.h"
 #include "dns/metrics.h"
 #include "dns/options.h"
@@ -24,6 +25,10 @@ namespace culvert::dns {
 class PodServer : Pinned {
  public:
   virtual ~PodServer() = default;
+
+  // Reads no further datagram and accepts no further connection. Queries that were read, and
+  // connections that were accepted, are still served.
+  virtual void StopListening() = 0;
 
   // One query, as if the pod had sent it to us. The lookup fails if the server goes first.
   [[nodiscard]] virtual std::unique_ptr<Lookup> Resolve(std::string_view name, Family family,
@@ -40,8 +45,10 @@ class Service : Pinned {
   void SetMesh(std::shared_ptr<const mesh::Snapshot> mesh);
 
   // Takes the pod's bound UDP sockets and listening TCP sockets, all non-blocking.
+  // `allowance` must outlive the server.
   [[nodiscard]] std::unique_ptr<PodServer> Serve(inpod::PodPtr pod, std::vector<UniqueFd> udp,
-                                                 std::vector<UniqueFd> tcp);
+                                                 std::vector<UniqueFd> tcp,
+                                                 Allowance& allowance = Allowance::Unlimited());
 
   // As the proxy's own system resolver would: hosts file, search domains, both families.
   [[nodiscard]] std::unique_ptr<Lookup> Resolve(std::string_view hostname,

@@ -31,12 +31,15 @@ class TcpServer::Connection final : Pinned, io::Channel::Listener {
         resolver_(RedirectedFrom(fd.get(), family)),
         socket_(io::Socket::Adopt(loop(), std::move(fd))),
         requests_(server.context_, server.origin_),
-        timer_(loop(), [this] { Close(); }),
+        timer_(loop(), [this] { OnTimeout(); }),
         idle_since_(loop().now()) {
     socket_->Listen(*this);
     Pace();
   }
-  ~Connection() override { socket_->Finish(); }
+  ~Connection() override {
+    socket_->Finish();
+    server_.origin_.allowance.ReturnSockets(1);
+  }
 
   [[nodiscard]] bool owed_reply() const { return requests_.size() > 0; }
 
@@ -86,6 +89,11 @@ class TcpServer::Connection final : Pinned, io::Channel::Listener {
                                      : query_began_ + options.query_timeout);
   }
 
+  void OnTimeout() {
+    if (!received_.empty()) server_.origin_.allowance.OnLimit(Limit::kTcpQueryTime);
+    Close();
+  }
+
   void Close() { server_.connections_.erase(place_); }
 
   TcpServer& server_;
@@ -113,6 +121,7 @@ TcpServer::~TcpServer() = default;
 
 void TcpServer::OnAccept(UniqueFd socket, const SocketAddress& peer) {
   if (connections_.size() >= kMaxTcpConnections) {
+    origin_.allowance.OnLimit(Limit::kTcpConnections);
     if (!std::exchange(warned_full_, true)) {
       log::Warn(log::kDns, "{}/{} has {} DNS connections open; idle ones now make way for new ones",
                 origin_.pod->ns(), origin_.pod->name(), kMaxTcpConnections);
@@ -121,6 +130,7 @@ void TcpServer::OnAccept(UniqueFd socket, const SocketAddress& peer) {
     if (idle == connections_.end()) return;
     connections_.erase(idle);
   }
+  if (!origin_.allowance.TakeSockets(1)) return;
   const auto place = connections_.emplace(connections_.end());
   *place = std::make_unique<Connection>(*this, place, std::move(socket), peer.ip.family());
 }

@@ -24,6 +24,8 @@ class TcpServer : Pinned {
   TcpServer(Context& context, Origin& origin, std::vector<UniqueFd> listeners);
   ~TcpServer();
 
+  void StopListening() { acceptors_.clear(); }
+
  private:
   class Connection;
   using Connections = std::list<std::unique_ptr<Connection>>;

@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 
 #include <array>
+#include <chrono>
 #include <cstdint>
 #include <cstring>
 #include <utility>
@@ -70,7 +71,14 @@ UdpServer::UdpServer(Context& context, Origin& origin, Conntrack& conntrack, Uni
   AskForArrivalAddresses(watch_->fd());
 }
 
+void UdpServer::StopListening() {
+  constexpr Duration kForGood = std::chrono::years(10);
+  listening_ = false;
+  watch_->Rest(kForGood);
+}
+
 bool UdpServer::ReceiveOne() {
+  if (!listening_) return false;  // The watch may have fired in the turn that stopped it.
   // One byte more than a query may have, so that a longer one is seen to be too long.
   std::array<std::uint8_t, kMaxQueryBytes + 1> buffer{};
   RawSocketAddress sender;

@@ -14,6 +14,9 @@ class UdpServer : Pinned {
  public:
   UdpServer(Context& context, Origin& origin, Conntrack& conntrack, UniqueFd socket);
 
+  // Keeps the socket, for the replies that are still owed.
+  void StopListening();
+
  private:
   // False once there is nothing to read.
   [[nodiscard]] bool ReceiveOne();
@@ -24,6 +27,7 @@ class UdpServer : Pinned {
   SocketAddress bound_;
   Requests requests_;
   io::Handle<io::Watch> watch_;
+  bool listening_ = true;
 };
 
 }  // namespace culvert::dns

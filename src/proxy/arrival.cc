@@ -3,7 +3,8 @@
 namespace culvert::proxy {
 
 Arrival::Arrival(ServedPod& pod, const Ends& ends, bool holds_socket)
-    : Flow(pod, holds_socket ? std::optional(ends.direction) : std::nullopt),
+    : Flow(pod, holds_socket ? std::optional(ends.direction) : std::nullopt,
+           holds_socket ? kSetupCost : kStreamSetupCost),
       Waiter(pod.services().loop),
       ends_(ends) {}
 

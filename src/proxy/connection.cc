@@ -10,7 +10,8 @@ namespace culvert::proxy {
 Connection::Connection(ServedPod& pod, std::optional<Direction> accepted,
                        const telemetry::ConnectionInfo& info, Instant started, Path path,
                        io::Handle<io::Channel> client, io::Handle<io::Channel> server)
-    : Flow(pod, accepted),
+    : Flow(pod, accepted,
+           path.protocol == Protocol::kTcp ? kPlainConnectionCost : kTunnelledConnectionCost),
       record_(services().recorder, info, started),
       path_(std::move(path)),
       relay_(services().loop, *this, std::move(client), std::move(server),
@@ -54,6 +55,11 @@ void Connection::Describe(Inspection& inspection) const {
 void Connection::OnRelayed(Relay::End from, std::size_t bytes) {
   if (from == Relay::End::kClient) return record_.AddClientBytes(bytes);
   record_.AddServerBytes(bytes);
+}
+
+bool Connection::OnQueued(std::size_t bytes) {
+  charge().SetQueued(bytes);
+  return pod().account().slowed();
 }
 
 void Connection::OnRelayOver(const std::optional<Relay::Failure>& failure) {

@@ -38,6 +38,7 @@ class Connection final : public Flow, Relay::Owner {
   ~Connection() override = default;
 
   void OnRelayed(Relay::End from, std::size_t bytes) override;
+  [[nodiscard]] bool OnQueued(std::size_t bytes) override;
   void OnRelayOver(const std::optional<Relay::Failure>& failure) override;
 
   telemetry::ConnectionRecord record_;

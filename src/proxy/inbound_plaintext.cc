@@ -42,6 +42,7 @@ void AcceptPlaintext(ServedPod& pod, UniqueFd socket, const SocketAddress& peer)
     return telemetry::LogConnectionFailed(Direction::kInbound, peer, {}, target.error().message);
   }
   io::Handle<io::Socket> client = io::Socket::Adopt(pod.services().loop, std::move(socket));
+  if (!pod.Admit(kSetupCost, Direction::kInbound, peer)) return;
   client->MonitorWith(pod.services().stall_monitor);
   (new PlaintextInbound(pod, {Direction::kInbound, peer, *target}, std::move(client)))->Begin();
 }

@@ -40,6 +40,7 @@ class StreamInbound final : public Inbound {
       : Inbound(pod, ends, std::move(handle), stream.opening().peer),
         stream_(stream),
         request_(stream.TakeRequest()) {
+    charge().SetQueued(stream.opening().header_bytes);
     if (services().options.response_baggage) baggage_ = telemetry::ParseBaggage(request_.baggage);
   }
 
@@ -100,6 +101,9 @@ class StreamInbound final : public Inbound {
 }  // namespace
 
 void AcceptStream(ServedPod& pod, const Ends& ends, io::Handle<hbone::Stream> stream) {
+  if (!pod.Admit(kStreamSetupCost, Direction::kInbound, ends.source)) {
+    return stream->Refuse(503, hbone::FormatProxyStatus("connection_limit_reached"));
+  }
   hbone::Stream& borrowed = *stream;
   log::Debug(log::kProxy, "CONNECT {} from {}, traceparent {}",
              borrowed.opening().request.authority, ends.source,

@@ -17,7 +17,9 @@ class InboundTunnel final : public Arrival, hbone::Tunnel::Owner {
   InboundTunnel(ServedPod& pod, const Ends& ends, io::Handle<io::Socket> socket)
       : Arrival(pod, ends, /*holds_socket=*/true),
         socket_(std::move(socket)),
+        handshake_(std::in_place, pod.MakeRoomForHandshake(), *this, ends.source.ip),
         retired_(pod.draining()) {
+    charge().SetCost(kHandshakeCost);
     services().metrics.TunnelOpened(Direction::kInbound);
   }
 
@@ -36,6 +38,10 @@ class InboundTunnel final : public Arrival, hbone::Tunnel::Owner {
         DescribeTunnel(pod(), Direction::kInbound, ends().source, *tunnel_));
   }
 
+  [[nodiscard]] std::size_t Queued() const override {
+    return tunnel_ ? tunnel_->session().queued() : 0;
+  }
+
  private:
   ~InboundTunnel() override { services().metrics.TunnelClosed(Direction::kInbound); }
 
@@ -50,6 +56,13 @@ class InboundTunnel final : public Arrival, hbone::Tunnel::Owner {
     tunnel_.emplace(services().tunnels, static_cast<Owner&>(*this), std::move(socket_),
                     *credentials, tls::ServerRole{services().options.trust_domain_aliases});
     if (retired_) tunnel_->Retire();
+  }
+
+  hbone::Account& account() override { return pod().account(); }
+
+  void OnReady() override {
+    handshake_.reset();
+    charge().SetCost(kTunnelCost);
   }
 
   void OnRequest(io::Handle<hbone::Stream> stream) override {
@@ -77,6 +90,7 @@ class InboundTunnel final : public Arrival, hbone::Tunnel::Owner {
   }
 
   io::Handle<io::Socket> socket_;  // Until there is a certificate.
+  std::optional<Handshakes::Entry> handshake_;
   std::optional<hbone::Tunnel> tunnel_;
   bool retired_;
 };
@@ -88,9 +102,9 @@ void AcceptTunnel(ServedPod& pod, UniqueFd socket, const SocketAddress& peer) {
   if (!local) {
     return telemetry::LogConnectionFailed(Direction::kInbound, peer, {}, local.error().message);
   }
-  (new InboundTunnel(pod, {Direction::kInbound, peer, *local},
-                     io::Socket::Adopt(pod.services().loop, std::move(socket))))
-      ->Begin();
+  io::Handle<io::Socket> client = io::Socket::Adopt(pod.services().loop, std::move(socket));
+  if (!pod.Admit(kHandshakeCost, Direction::kInbound, peer)) return;
+  (new InboundTunnel(pod, {Direction::kInbound, peer, *local}, std::move(client)))->Begin();
 }
 
 }  // namespace culvert::proxy

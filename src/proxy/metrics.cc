@@ -12,7 +12,7 @@ constexpr std::size_t kRememberedErrorBytes = 1024;  // A peer chooses part of t
 constexpr auto kReasonNames = std::to_array<std::string_view>(
     {"policy_deny", "policy_no_allow", "plaintext_to_strict", "policy_missing", "peer_identity",
      "peer_denied", "revoked", "tls", "no_route", "no_workload", "no_certificate", "bad_request",
-     "unreachable"});
+     "overloaded", "unreachable"});
 static_assert(kReasonNames.size() == static_cast<std::size_t>(Reason::kUnreachable) + 1);
 
 constexpr std::size_t kTunnelsOpenColumn = 0;
@@ -51,7 +51,8 @@ Metrics::Metrics(telemetry::Registry& registry)
       directions_(
           registry.AddTable({"direction"}, kConnectHistogram.first + kConnectHistogram.width())),
       revocations_(registry.AddTable({"reporter"}, 1)),
-      retries_(registry.AddTable({"reason"}, 1)) {
+      retries_(registry.AddTable({"reason"}, 1)),
+      limits_(registry.AddTable({"limit", "pod_namespace", "pod_name"}, 1)) {
   using telemetry::MetricType;
   registry.AddColumn({"culvert_connections_refused_total",
                       "Connections and tunnels that were not let through, by cause."},
@@ -70,6 +71,9 @@ Metrics::Metrics(telemetry::Registry& registry)
   registry.AddColumn({"culvert_endpoint_retries_total",
                       "Times that a connection went on to another of a service's endpoints."},
                      retries_, 0);
+  registry.AddColumn({"culvert_limits_reached_total",
+                      "Times that a pod, or a peer of it, was slowed, refused or cut at a limit."},
+                     limits_, 0);
 }
 
 WorkerMetrics::WorkerMetrics(Metrics& metrics)
@@ -77,6 +81,7 @@ WorkerMetrics::WorkerMetrics(Metrics& metrics)
       directions_(metrics.directions_),
       revocations_(metrics.revocations_),
       retries_(metrics.retries_),
+      limits_(metrics.limits_),
       direction_series_{directions_.Open(std::array{DirectionLabel(Direction::kOutbound)}),
                         directions_.Open(std::array{DirectionLabel(Direction::kInbound)})} {}
 
@@ -108,6 +113,11 @@ void WorkerMetrics::TunnelClosed(Direction direction) {
 
 void WorkerMetrics::EndpointRetried(Reason reason) {
   retries_.Open(std::array{ToString(reason)})[0].Add();
+}
+
+void WorkerMetrics::LimitReached(std::string_view limit, std::string_view ns,
+                                 std::string_view pod) {
+  limits_.Open(std::array{limit, ns, pod})[0].Add();
 }
 
 void WorkerMetrics::PeerRevoked(Direction direction) {

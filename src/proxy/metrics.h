@@ -33,6 +33,7 @@ enum class Reason : std::uint8_t {
   kNoWorkload,
   kNoCertificate,
   kBadRequest,
+  kOverloaded,
   kUnreachable,
 };
 
@@ -52,6 +53,7 @@ class Metrics : Pinned {
   telemetry::CounterTable& directions_;
   telemetry::CounterTable& revocations_;
   telemetry::CounterTable& retries_;
+  telemetry::CounterTable& limits_;
 };
 
 // One worker's share of them, and its latest refusals.
@@ -66,6 +68,7 @@ class WorkerMetrics : Pinned {
   void TunnelClosed(Direction direction);
   void PeerRevoked(Direction direction);
   void EndpointRetried(Reason reason);
+  void LimitReached(std::string_view limit, std::string_view ns, std::string_view pod);
 
   [[nodiscard]] const std::deque<RefusalStatus>& latest_refusals() const { return latest_; }
 
@@ -78,6 +81,7 @@ class WorkerMetrics : Pinned {
   telemetry::CounterTable::Shard directions_;
   telemetry::CounterTable::Shard revocations_;
   telemetry::CounterTable::Shard retries_;
+  telemetry::CounterTable::Shard limits_;
   std::array<telemetry::CounterTable::Series, 2> direction_series_;
   std::deque<RefusalStatus> latest_;
 };

@@ -18,7 +18,8 @@ namespace culvert::proxy {
 
 struct Options {
   std::size_t worker_count = 1;
-  std::optional<io::EngineKind> engine;  // Unset: io_uring if it works, else epoll.
+  std::optional<io::EngineKind> engine;     // Unset: io_uring if it works, else epoll.
+  std::size_t memory_budget = 1024 * kMiB;  // For the connections and tunnels of all pods.
 
   mesh::Settings mesh;
   hbone::Settings hbone;

@@ -15,6 +15,8 @@ constexpr Duration kFirstPoll = std::chrono::milliseconds(2);
 constexpr Duration kLongestPoll = std::chrono::seconds(1);
 // For an application that writes to a side that has gone, and reads nothing of what is left for it.
 constexpr Duration kDeafWriterPatience = std::chrono::seconds(60);
+// One read of a relay that is slowed. The next waits until this one has been passed on.
+constexpr std::size_t kSlowedReadBytes = 16 * kKiB;
 
 }  // namespace
 
@@ -44,10 +46,13 @@ io::Channel* Relay::Side::Sink() const {
 }
 
 void Relay::Side::Pace() {
+  const bool slowed = relay_.owner_.OnQueued(Backlog() + other().Backlog());
   if (ended_ || !channel_) return;
   io::Channel* sink = Sink();
   if (sink == nullptr) return channel_->Pace(io::Channel::kAnyAmount, 0);
-  channel_->Pace(sink->Room(), sink->Backlog());
+  std::size_t room = sink->Room();
+  if (slowed) room = sink->Backlog() > 0 ? 0 : std::min(room, kSlowedReadBytes);
+  channel_->Pace(room, sink->Backlog());
 }
 
 void Relay::Side::OnData(MutableBytes data) {

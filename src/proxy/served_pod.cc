@@ -7,7 +7,8 @@
 
 namespace culvert::proxy {
 
-Flow::Flow(ServedPod& pod, std::optional<Direction> accepted) : pod_(pod), accepted_(accepted) {
+Flow::Flow(ServedPod& pod, std::optional<Direction> accepted, Cost cost)
+    : pod_(pod), charge_(pod.account(), cost), accepted_(accepted) {
   pod_.flows_.push_back(*this);
   services().supervisor.OnFlowBegun();
   if (accepted_) services().recorder.SocketOpened(*accepted_);
@@ -18,10 +19,13 @@ Flow::~Flow() {
   services().supervisor.OnFlowEnded();
 }
 
-ServedPod::ServedPod(Services& services, inpod::PodPtr pod, bool transparent)
+ServedPod::ServedPod(Services& services, inpod::PodPtr pod, bool transparent,
+                     std::shared_ptr<Usage> usage)
     : services_(services),
       pod_(std::move(pod)),
       transparent_(transparent),
+      account_(services.loop, services.budget, std::move(usage), services.metrics, *pod_,
+               [this](std::size_t bytes) { Shed(bytes); }),
       pool_(services.tunnels, *this) {
   OnMeshChanged();
 }
@@ -92,6 +96,7 @@ void ServedPod::CutAll(std::string_view cause, log::Level level) {
 }
 
 void ServedPod::OnTunnelDialled() {
+  dialled_tunnels_.emplace_back(account_, kTunnelCost);
   services_.metrics.TunnelOpened(Direction::kOutbound);
   services_.supervisor.OnFlowBegun();
 }
@@ -102,6 +107,7 @@ void ServedPod::OnTunnelGone(const SocketAddress& peer, const std::optional<Erro
     log::Debug(log::kProxy, "the tunnel to {} failed: {}", peer, failure->message);
     if (failure->code == EKEYREVOKED) services_.metrics.PeerRevoked(Direction::kOutbound);
   }
+  dialled_tunnels_.pop_back();
   services_.metrics.TunnelClosed(Direction::kOutbound);
   services_.supervisor.OnFlowEnded();
 }

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstdint>
+#include <list>
+#include <memory>
 #include <optional>
 #include <string_view>
 
@@ -11,7 +13,9 @@
 #include "inpod/pod.h"
 #include "io/list.h"
 #include "io/socket.h"
+#include "proxy/handshakes.h"
 #include "proxy/inspection.h"
+#include "proxy/pod_account.h"
 #include "proxy/services.h"
 
 namespace culvert::proxy {
@@ -31,12 +35,15 @@ class Flow : public io::ListHook<Flow>, Pinned {
   // The pod or the proxy is going away: peers should send nothing new.
   virtual void Retire() {}
   virtual void Describe(Inspection& /*inspection*/) const {}
+  // The bytes that cutting it would free.
+  [[nodiscard]] virtual std::size_t Queued() const { return charge_.queued(); }
 
  protected:
   friend ServedPod;
 
   // `accepted` is the direction of the accepted socket that it holds, if it holds one.
-  Flow(ServedPod& pod, std::optional<Direction> accepted);
+  // The pod is charged `cost` whether or not it has room: see ServedPod::Admit().
+  Flow(ServedPod& pod, std::optional<Direction> accepted, Cost cost);
   virtual ~Flow();
 
   void End() { delete this; }
@@ -44,22 +51,25 @@ class Flow : public io::ListHook<Flow>, Pinned {
   [[nodiscard]] ServedPod& pod() const { return pod_; }
   [[nodiscard]] Services& services() const;
   [[nodiscard]] std::optional<Direction> accepted() const { return accepted_; }
+  [[nodiscard]] Charge& charge() { return charge_; }
 
  private:
   ServedPod& pod_;
+  Charge charge_;
   std::optional<Direction> accepted_;
 };
 
 class ServedPod final : hbone::Pool::Observer, Pinned {
  public:
-  // `transparent`: whether inbound dials keep the client's address.
-  ServedPod(Services& services, inpod::PodPtr pod, bool transparent);
+  // `transparent`: whether inbound dials keep the client's address. All workers share `usage`.
+  ServedPod(Services& services, inpod::PodPtr pod, bool transparent, std::shared_ptr<Usage> usage);
   ~ServedPod() override;
 
   [[nodiscard]] Services& services() const { return services_; }
   [[nodiscard]] const inpod::PodPtr& pod() const { return pod_; }
   [[nodiscard]] bool transparent() const { return transparent_; }
   [[nodiscard]] hbone::Pool& pool() { return pool_; }
+  [[nodiscard]] PodAccount& account() override { return account_; }
   // Set only on the worker that has the pod's listeners, and only if DNS is on.
   [[nodiscard]] std::unique_ptr<dns::PodServer>& dns() { return dns_; }
   // In the worker's present snapshot, or null.
@@ -70,6 +80,13 @@ class ServedPod final : hbone::Pool::Observer, Pinned {
   // Starts one to the pod's own application; see inpod::DialSocket for `original_source`.
   [[nodiscard]] Result<io::Handle<io::Socket>> DialApplication(
       const SocketAddress& destination, const std::optional<SocketAddress>& original_source) const;
+
+  // Whether the budgets have room for something new. A refusal is counted. Both of these may end
+  // unfinished handshakes.
+  [[nodiscard]] bool Admit(Cost cost, Direction direction, const SocketAddress& source);
+  [[nodiscard]] Handshakes& MakeRoomForHandshake();
+  // Retires each dialled tunnel that is idle, and has an older one to stand in for it.
+  void CloseSpareTunnels();
 
   void OnMeshChanged();
   void CheckRevocations();
@@ -85,6 +102,9 @@ class ServedPod final : hbone::Pool::Observer, Pinned {
 
   void OnTunnelDialled() override;
   void OnTunnelGone(const SocketAddress& peer, const std::optional<Error>& failure) override;
+  void DropHandshake();
+  // Cuts whatever has the longest queues, until they add up to `bytes`.
+  void Shed(std::size_t bytes);
 
   Services& services_;
   inpod::PodPtr pod_;
@@ -93,6 +113,9 @@ class ServedPod final : hbone::Pool::Observer, Pinned {
   bool draining_ = false;
   std::uint64_t record_revision_ = 0;
   std::uint64_t policy_revision_ = 0;
+  PodAccount account_;
+  Handshakes handshakes_;
+  std::list<Charge> dialled_tunnels_;
   std::unique_ptr<dns::PodServer> dns_;
   hbone::Pool pool_;
   io::List<Flow> flows_;

@@ -12,6 +12,7 @@
 #include "io/stall_monitor.h"
 #include "mesh/snapshot.h"
 #include "proxy/avoid_list.h"
+#include "proxy/budget.h"
 #include "proxy/credential_cache.h"
 #include "proxy/metrics.h"
 #include "proxy/options.h"
@@ -20,13 +21,14 @@
 
 namespace culvert::proxy {
 
-// What all workers share. It is fixed before the first starts.
+// What all workers share. Apart from the budget, it is fixed before the first starts.
 struct Shared {
   Options options;
   telemetry::TrafficMetrics traffic_metrics;
   Metrics metrics;
   dns::Metrics dns_metrics;
   std::function<void(const SpiffeId&)> demand_credentials;
+  NodeBudget budget{{static_cast<std::int64_t>(options.memory_budget), DescriptorBudget()}};
 };
 
 // What a connection can ask of its worker.
@@ -51,6 +53,7 @@ struct Services : Pinned {
       : loop(own_loop),
         options(shared.options),
         supervisor(own_supervisor),
+        budget(shared.budget),
         credentials(shared.demand_credentials),
         tunnels{own_loop, options.hbone, options.hbone.window_budget / options.worker_count},
         stall_monitor(own_loop, options.dead_peer_timeout),
@@ -61,6 +64,7 @@ struct Services : Pinned {
   io::Loop& loop;
   const Options& options;
   Supervisor& supervisor;
+  NodeBudget& budget;
   std::shared_ptr<const mesh::Snapshot> mesh = std::make_shared<const mesh::Snapshot>();
   WaitList mesh_waiters;  // Woken when a local workload or a policy changes.
   CredentialCache credentials;

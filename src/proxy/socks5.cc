@@ -35,10 +35,10 @@ class Socks5Outbound final : public Outbound {
 class Socks5Client final : public Flow, io::Channel::Listener {
  public:
   Socks5Client(ServedPod& pod, io::Handle<io::Socket> socket, const SocketAddress& peer)
-      : Flow(pod, Direction::kOutbound),
+      : Flow(pod, Direction::kOutbound, kSetupCost),
         socket_(std::move(socket)),
         peer_(peer),
-        timer_(services().loop, [this] { OnFailed({"the handshake took too long"}); }) {
+        timer_(services().loop, [this] { OnTimeout(); }) {
     socket_->Listen(*this);
     socket_->Pace(handshake_.wanted(), 0);
     timer_.Start(services().options.connect_timeout);
@@ -65,6 +65,11 @@ class Socks5Client final : public Flow, io::Channel::Listener {
     if (!rejected_) Log(Reason::kBadRequest, error.message);
     socket_->Finish();
     End();
+  }
+
+  void OnTimeout() {
+    if (!rejected_) pod().account().Reached("handshake_time");
+    OnFailed({"the handshake took too long"});
   }
 
   void Resolve(const std::string& name, std::uint16_t port) {
@@ -112,7 +117,9 @@ class Socks5Client final : public Flow, io::Channel::Listener {
 }  // namespace
 
 void AcceptSocks5(ServedPod& pod, UniqueFd socket, const SocketAddress& peer) {
-  new Socks5Client(pod, io::Socket::Adopt(pod.services().loop, std::move(socket)), peer);
+  io::Handle<io::Socket> client = io::Socket::Adopt(pod.services().loop, std::move(socket));
+  if (!pod.Admit(kSetupCost, Direction::kOutbound, peer)) return;
+  new Socks5Client(pod, std::move(client), peer);
 }
 
 }  // namespace culvert::proxy

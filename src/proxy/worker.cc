@@ -8,6 +8,17 @@
 #include "proxy/socks5.h"
 
 namespace culvert::proxy {
+namespace {
+
+Cost CostOf(const inpod::Listeners& listeners) {
+  // The namespace, the three listeners for TCP, and DNS's socket for connection tracking.
+  constexpr std::size_t kFixedDescriptors = 5;
+  return {.descriptors =
+              static_cast<std::uint16_t>(kFixedDescriptors + listeners.socks5.size() +
+                                         listeners.dns_udp.size() + listeners.dns_tcp.size())};
+}
+
+}  // namespace
 
 Worker::Worker(io::Loop& loop, Shared& shared, Crew& crew, std::size_t index)
     : crew_(crew), index_(index), placement_(crew.loads, index), services_(loop, shared, *this) {}
@@ -47,9 +58,10 @@ void Worker::OnResourceAnswered(const std::string& name) {
   if (auto demand = demands_.extract(name)) Waiter::WakeAll(demand.mapped());
 }
 
-void Worker::AddPod(const inpod::PodPtr& pod, bool transparent) {
+void Worker::AddPod(const inpod::PodPtr& pod, bool transparent, std::shared_ptr<Usage> usage) {
   pods_.erase(pod->uid());
-  Tenant& tenant = pods_.try_emplace(pod->uid(), services_, pod, transparent).first->second;
+  Tenant& tenant =
+      pods_.try_emplace(pod->uid(), services_, pod, transparent, std::move(usage)).first->second;
   if (draining_) tenant.served.Drain();
 }
 
@@ -64,6 +76,7 @@ void Worker::Listen(const inpod::PodPtr& pod, inpod::Listeners listeners) {
   Tenant* tenant = Find(pod);
   if (tenant == nullptr || draining_) return;
   ServedPod& served = tenant->served;
+  tenant->listening.SetCost(CostOf(listeners));
   const auto place_from = [&](UniqueFd listener, Accept accept, std::uint32_t slack) {
     if (!listener) return;
     tenant->acceptors.emplace_back(
@@ -80,8 +93,8 @@ void Worker::Listen(const inpod::PodPtr& pod, inpod::Listeners listeners) {
                                    std::bind_front(AcceptSocks5, std::ref(served)));
   }
   if (!listeners.dns_udp.empty() || !listeners.dns_tcp.empty()) {
-    served.dns() =
-        services_.dns.Serve(pod, std::move(listeners.dns_udp), std::move(listeners.dns_tcp));
+    served.dns() = services_.dns.Serve(pod, std::move(listeners.dns_udp),
+                                       std::move(listeners.dns_tcp), served.account());
   }
 }
 
@@ -142,8 +155,12 @@ void Worker::Stop() {
 void Worker::OnFlowBegun() { load().flows.fetch_add(1, std::memory_order_relaxed); }
 
 void Worker::OnFlowEnded() {
-  load().flows.fetch_sub(1, std::memory_order_relaxed);
+  ebb_.Note(load().flows.fetch_sub(1, std::memory_order_relaxed) - 1);
   if (when_idle_) services_.loop.Defer(*this);
+}
+
+void Worker::CloseSpareTunnels() {
+  for (auto& [uid, tenant] : pods_) tenant.served.CloseSpareTunnels();
 }
 
 void Worker::RunTask() {

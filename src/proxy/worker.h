@@ -12,6 +12,7 @@
 
 #include "inpod/listeners.h"
 #include "io/acceptor.h"
+#include "proxy/ebb.h"
 #include "proxy/placement.h"
 #include "proxy/served_pod.h"
 #include "proxy/services.h"
@@ -43,7 +44,7 @@ class Worker final : Supervisor, io::Task, Pinned {
   void OnResourceAnswered(const std::string& name);
 
   // Every worker is told of every pod, and then one of them is given its listeners.
-  void AddPod(const inpod::PodPtr& pod, bool transparent);
+  void AddPod(const inpod::PodPtr& pod, bool transparent, std::shared_ptr<Usage> usage);
   void Listen(const inpod::PodPtr& pod, inpod::Listeners listeners);
   // Calls `done` when its sockets have closed.
   void RemovePod(const std::string& uid, std::move_only_function<void()> done);
@@ -61,10 +62,12 @@ class Worker final : Supervisor, io::Task, Pinned {
   using Accept = void (*)(ServedPod&, UniqueFd, const SocketAddress&);
 
   struct Tenant {
-    Tenant(Services& services, const inpod::PodPtr& pod, bool transparent)
-        : served(services, pod, transparent) {}
+    Tenant(Services& services, const inpod::PodPtr& pod, bool transparent,
+           std::shared_ptr<Usage> usage)
+        : served(services, pod, transparent, std::move(usage)) {}
 
     ServedPod served;
+    Charge listening{served.account(), {}};
     std::list<io::Acceptor> acceptors;
   };
 
@@ -78,12 +81,14 @@ class Worker final : Supervisor, io::Task, Pinned {
   [[nodiscard]] Tenant* Find(const inpod::PodPtr& pod);
   void Place(ServedPod& pod, Accept accept, std::uint32_t slack, UniqueFd socket,
              const SocketAddress& peer);
+  void CloseSpareTunnels();
   [[nodiscard]] Load& load() { return crew_.loads[index_]; }
 
   Crew& crew_;
   std::size_t index_;
   Placement placement_;
   Services services_;
+  Ebb ebb_{services_.loop, [this] { CloseSpareTunnels(); }};
   std::map<std::string, WaitList> demands_;
   std::move_only_function<void()> when_idle_;
   bool draining_ = false;

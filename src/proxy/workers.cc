@@ -61,6 +61,23 @@ void AddLoadMetrics(telemetry::Registry& registry, const std::weak_ptr<const Cre
       [](const Load& load) { return static_cast<double>(load.flows.load()); });
 }
 
+void AddBudgetMetrics(telemetry::Registry& registry, const std::weak_ptr<NodeBudget>& weak_budget) {
+  const auto add = [&](const char* name, const char* help, std::int64_t (*read)(NodeBudget&)) {
+    registry.AddValue({name, help, telemetry::MetricType::kGauge}, [weak_budget, read] {
+      const std::shared_ptr<NodeBudget> budget = weak_budget.lock();
+      return budget ? static_cast<double>(read(*budget)) : 0.0;
+    });
+  };
+  add("culvert_memory_budget_bytes", "Memory that all pods together may hold.",
+      [](NodeBudget& budget) { return budget.capacity().bytes; });
+  add("culvert_memory_budget_used_bytes", "Memory that is charged to pods.",
+      [](NodeBudget& budget) { return budget.used().Read().bytes; });
+  add("culvert_descriptor_budget", "File descriptors that all pods together may hold.",
+      [](NodeBudget& budget) { return budget.capacity().descriptors; });
+  add("culvert_descriptor_budget_used", "File descriptors that are charged to pods.",
+      [](NodeBudget& budget) { return budget.used().Read().descriptors; });
+}
+
 }  // namespace
 
 struct Workers::State {
@@ -131,6 +148,7 @@ Result<std::unique_ptr<Workers>> Workers::Start(Options options, telemetry::Regi
       {"culvert_io_engine", "1 for the I/O engine in use.", telemetry::MetricType::kGauge},
       [] { return 1.0; }, {{"engine", std::string(io::EngineName(state->engine))}});
   AddLoadMetrics(registry, crew);
+  AddBudgetMetrics(registry, std::shared_ptr<NodeBudget>(state, &state->shared.budget));
   return std::unique_ptr<Workers>(new Workers(std::move(state)));
 }
 
@@ -155,9 +173,9 @@ void Workers::SetRevocations(std::shared_ptr<const tls::RevocationList> revocati
 
 void Workers::AddPod(inpod::PodPtr pod, inpod::Listeners listeners) {
   // First, so that every worker knows the pod before one can pass it a socket.
-  Broadcast(state_->crew, [pod, transparent = listeners.transparent](Worker& worker) {
-    worker.AddPod(pod, transparent);
-  });
+  Broadcast(state_->crew,
+            [pod, transparent = listeners.transparent, usage = std::make_shared<Usage>()](
+                Worker& worker) { worker.AddPod(pod, transparent, usage); });
   const std::size_t home = state_->ChooseHome();
   state_->homes[pod->uid()] = home;
   state_->crew.workers[home]->Post(

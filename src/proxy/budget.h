@@ -1,0 +1,57 @@
+// The node's budgets of memory and descriptors, and the rule by which pods share them.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+#include "base/pinned.h"
+
+namespace culvert::proxy {
+
+struct Amount {
+  std::int64_t bytes = 0;
+  std::int64_t descriptors = 0;
+};
+
+// What one pod, or the whole node, holds on all workers. It has a cache line to itself.
+class alignas(64) Usage {
+ public:
+  void Add(const Amount& change);
+  [[nodiscard]] Amount Read() const;
+
+ private:
+  std::atomic<std::int64_t> bytes_ = 0;
+  std::atomic<std::int64_t> descriptors_ = 0;
+};
+
+// A pod is judged by what it holds against what is still free. So one pod may take most of a
+// budget, never all of it, and the more a pod holds the sooner it is stopped.
+enum class Pressure : std::uint8_t {
+  kNone,
+  kSlowed,     // It holds more than is free: alone, a half.
+  kRefused,    // More than three times that: alone, three quarters.
+  kExhausted,  // More than seven times: alone, seven eighths.
+};
+
+[[nodiscard]] Pressure PressureOn(std::int64_t held, std::int64_t free);
+// How much a pod must give back to be exhausted no longer.
+[[nodiscard]] std::int64_t Excess(std::int64_t held, std::int64_t free);
+
+// The process's limit on open files, less what the proxy keeps for itself.
+[[nodiscard]] std::int64_t DescriptorBudget();
+
+// Safe from any thread.
+class NodeBudget : Pinned {
+ public:
+  explicit NodeBudget(const Amount& capacity) : capacity_(capacity) {}
+
+  [[nodiscard]] const Amount& capacity() const { return capacity_; }
+  [[nodiscard]] Usage& used() { return used_; }
+  [[nodiscard]] Amount Free() const;
+
+ private:
+  Usage used_;
+  Amount capacity_;
+};
+
+}  // namespace culvert::proxy

@@ -1,0 +1,154 @@
+#include "proxy/pod_account.h"
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <utility>
+
+#include "base/bytes.h"
+#include "base/log.h"
+#include "io/byte_queue.h"
+
+namespace culvert::proxy {
+namespace {
+
+constexpr Duration kPeakPeriod = std::chrono::milliseconds(500);
+constexpr Duration kWarningPeriod = std::chrono::minutes(1);
+// Published on top of a new peak, with a sixteenth of it, so that a growing queue seldom publishes.
+constexpr std::int64_t kHeadroomBytes = 16 * kKiB;
+constexpr std::int64_t kSocketBytes = 2 * kKiB;  // A DNS query or connection.
+
+constexpr auto kTunnelLimitNames = std::to_array<std::string_view>(
+    {"handshake_time", "streams", "header_size", "resets", "pings", "settings", "continuations",
+     "empty_frames", "unread_replies"});
+static_assert(kTunnelLimitNames.size() ==
+              static_cast<std::size_t>(hbone::Limit::kUnreadReplies) + 1);
+constexpr auto kDnsLimitNames =
+    std::to_array<std::string_view>({"dns_queries", "dns_connections", "dns_query_time"});
+static_assert(kDnsLimitNames.size() == static_cast<std::size_t>(dns::Limit::kTcpQueryTime) + 1);
+
+// A queue takes one small block, or else whole large ones.
+std::int64_t Footprint(std::size_t queued) {
+  constexpr std::size_t kSmall = 2 * kKiB;
+  constexpr std::size_t kLarge = io::ByteQueue::kMaxReserveBytes;
+  if (queued == 0) return 0;
+  return static_cast<std::int64_t>(queued <= kSmall ? kSmall
+                                                    : (queued + kLarge - 1) / kLarge * kLarge);
+}
+
+Amount AmountOf(Cost cost) {
+  return {cost.kib * static_cast<std::int64_t>(kKiB), cost.descriptors};
+}
+
+}  // namespace
+
+PodAccount::PodAccount(io::Loop& loop, NodeBudget& budget, std::shared_ptr<Usage> usage,
+                       WorkerMetrics& metrics, const inpod::Pod& pod, Shed shed)
+    : loop_(loop),
+      budget_(budget),
+      usage_(std::move(usage)),
+      metrics_(metrics),
+      pod_(pod),
+      shed_(std::move(shed)),
+      period_(loop, [this] { OnPeriodOver(); }) {}
+
+PodAccount::~PodAccount() { budget_.used().Add({.bytes = -published_bytes_}); }
+
+std::string_view PodAccount::Shortage(Cost cost) {
+  Settle();
+  const Amount more = AmountOf(cost);
+  const Amount held = usage_->Read();
+  const Amount free = budget_.Free();
+  const auto lacks = [&](std::int64_t Amount::* kind) {
+    return PressureOn(held.*kind + more.*kind, free.*kind - more.*kind) >= Pressure::kRefused;
+  };
+  if (lacks(&Amount::descriptors)) return "descriptors";
+  return lacks(&Amount::bytes) ? "memory" : "";
+}
+
+void PodAccount::Reached(std::string_view limit) {
+  metrics_.LimitReached(limit, pod_.ns(), pod_.name());
+  if (loop_.now() < quiet_until_) return;
+  quiet_until_ = loop_.now() + kWarningPeriod;
+  log::Warn(log::kProxy, "{}/{} has reached the limit {}; see culvert_limits_reached_total",
+            pod_.ns(), pod_.name(), limit);
+}
+
+void PodAccount::OnQueued(std::size_t before, std::size_t after) {
+  bytes_ += Footprint(after) - Footprint(before);
+  if (!period_.running()) period_.Start(kPeakPeriod);
+  peak_bytes_ = std::max(peak_bytes_, bytes_);
+  if (bytes_ <= published_bytes_) return;
+  Publish(bytes_ + kHeadroomBytes + (bytes_ / 16), 0);
+  if (pressure_ == Pressure::kExhausted) loop_.Defer(*this);
+}
+
+void PodAccount::OnLimit(hbone::Limit limit) {
+  Reached(kTunnelLimitNames.at(static_cast<std::size_t>(limit)));
+}
+
+// The DNS proxy gives its own warnings.
+void PodAccount::OnLimit(dns::Limit limit) {
+  metrics_.LimitReached(kDnsLimitNames.at(static_cast<std::size_t>(limit)), pod_.ns(), pod_.name());
+}
+
+bool PodAccount::TakeSockets(std::size_t count) {
+  const std::string_view shortage = Shortage({.descriptors = static_cast<std::uint16_t>(count)});
+  if (!shortage.empty()) {
+    Reached(shortage);
+    return false;
+  }
+  Settle({kSocketBytes, static_cast<std::int64_t>(count)});
+  return true;
+}
+
+void PodAccount::ReturnSockets(std::size_t count) {
+  Settle({-kSocketBytes, -static_cast<std::int64_t>(count)});
+}
+
+// Finding what to shed takes a look at every connection, so it is worth shedding a little more.
+void PodAccount::RunTask() {
+  Settle();
+  const std::int64_t excess = Excess(usage_->Read().bytes, budget_.Free().bytes);
+  if (excess > 0) shed_(static_cast<std::size_t>(excess + (bytes_ / 32)));
+}
+
+void PodAccount::Settle(const Amount& change) {
+  bytes_ += change.bytes;
+  peak_bytes_ = bytes_;
+  Publish(bytes_, change.descriptors);
+}
+
+void PodAccount::Publish(std::int64_t bytes, std::int64_t more_descriptors) {
+  const Amount change{bytes - std::exchange(published_bytes_, bytes), more_descriptors};
+  usage_->Add(change);
+  budget_.used().Add(change);
+  const bool was_slowed = slowed();
+  pressure_ = PressureOn(usage_->Read().bytes, budget_.Free().bytes);
+  if (slowed() && !was_slowed) Reached("memory_slowed");
+}
+
+void PodAccount::OnPeriodOver() {
+  Publish(std::exchange(peak_bytes_, bytes_), 0);
+  if (published_bytes_ != bytes_) period_.Start(kPeakPeriod);
+}
+
+Charge::Charge(PodAccount& account, Cost cost) : account_(account) { SetCost(cost); }
+
+Charge::~Charge() {
+  account_.bytes_ -= Footprint(queued_);
+  SetCost({});
+}
+
+void Charge::SetCost(Cost cost) {
+  const Amount before = AmountOf(std::exchange(cost_, cost));
+  const Amount after = AmountOf(cost);
+  account_.Settle({after.bytes - before.bytes, after.descriptors - before.descriptors});
+}
+
+void Charge::SetQueued(std::size_t bytes) {
+  const auto queued = static_cast<std::uint32_t>(std::min<std::size_t>(bytes, UINT32_MAX));
+  if (queued != queued_) account_.OnQueued(std::exchange(queued_, queued), queued);
+}
+
+}  // namespace culvert::proxy

@@ -1,0 +1,99 @@
+// What one worker holds for one pod, and the limits that the pod or its peers reach there.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string_view>
+
+#include "base/pinned.h"
+#include "dns/allowance.h"
+#include "hbone/account.h"
+#include "inpod/pod.h"
+#include "io/loop.h"
+#include "proxy/budget.h"
+#include "proxy/metrics.h"
+
+namespace culvert::proxy {
+
+// What something holds for as long as it lives, apart from its queues.
+struct Cost {
+  std::uint16_t kib = 0;
+  std::uint16_t descriptors = 0;
+};
+
+// The memory is an estimate, rounded up. A set-up pays ahead for the socket that it may dial.
+inline constexpr Cost kSetupCost{.kib = 4, .descriptors = 2};
+inline constexpr Cost kStreamSetupCost{.kib = 4, .descriptors = 1};
+inline constexpr Cost kPlainConnectionCost{.kib = 2, .descriptors = 2};
+inline constexpr Cost kTunnelledConnectionCost{.kib = 2, .descriptors = 1};
+inline constexpr Cost kHandshakeCost{.kib = 96, .descriptors = 1};
+inline constexpr Cost kTunnelCost{.kib = 48, .descriptors = 1};
+
+// Other workers learn at once of a connection that begins or ends. Queues change with every read,
+// so of them they learn only a recent peak, which moves a few times a second under steady traffic.
+class PodAccount final : public hbone::Account, public dns::Allowance, io::Task, Pinned {
+ public:
+  // Runs from the loop, and should free that many bytes.
+  using Shed = std::function<void(std::size_t bytes)>;
+
+  // `usage` is the pod's, which its accounts on all workers share.
+  PodAccount(io::Loop& loop, NodeBudget& budget, std::shared_ptr<Usage> usage,
+             WorkerMetrics& metrics, const inpod::Pod& pod, Shed shed);
+  ~PodAccount() override;
+
+  // The name of the budget that has no room for `cost`, or nothing if both have.
+  [[nodiscard]] std::string_view Shortage(Cost cost);
+  // Counts a limit under the pod's name, and warns of it at most once a minute.
+  void Reached(std::string_view limit);
+
+  void OnQueued(std::size_t before, std::size_t after) override;
+  [[nodiscard]] bool slowed() const override { return pressure_ != Pressure::kNone; }
+
+ private:
+  friend class Charge;
+
+  void OnLimit(hbone::Limit limit) override;
+  void OnLimit(dns::Limit limit) override;
+  [[nodiscard]] bool TakeSockets(std::size_t count) override;
+  void ReturnSockets(std::size_t count) override;
+  void RunTask() override;
+
+  // Adds `change`, and publishes exactly what is held.
+  void Settle(const Amount& change = {});
+  void Publish(std::int64_t bytes, std::int64_t more_descriptors);
+  void OnPeriodOver();
+
+  io::Loop& loop_;
+  NodeBudget& budget_;
+  std::shared_ptr<Usage> usage_;
+  WorkerMetrics& metrics_;
+  const inpod::Pod& pod_;
+  Shed shed_;
+  io::Timer period_;  // Runs only while queues change.
+  Instant quiet_until_;
+  std::int64_t bytes_ = 0;
+  std::int64_t peak_bytes_ = 0;          // Of this period.
+  std::int64_t published_bytes_ = 0;     // Never less than the peak.
+  Pressure pressure_ = Pressure::kNone;  // On memory, when it was last published.
+};
+
+// Holds a cost, and a queue of changing length, against an account that must outlive it. Taking
+// one never fails: whoever can refuse asks ServedPod::Admit() first.
+class Charge : Pinned {
+ public:
+  Charge(PodAccount& account, Cost cost);
+  ~Charge();
+
+  void SetCost(Cost cost);
+  void SetQueued(std::size_t bytes);
+  [[nodiscard]] std::size_t queued() const { return queued_; }
+
+ private:
+  PodAccount& account_;
+  Cost cost_;
+  std::uint32_t queued_ = 0;
+};
+
+}  // namespace culvert::proxy

@@ -1,0 +1,89 @@
+// What a ServedPod does at its limits: whom it refuses, whom it cuts, and what it gives back.
+
+#include <algorithm>
+#include <cerrno>
+#include <functional>
+#include <utility>
+#include <vector>
+
+#include "base/bytes.h"
+#include "proxy/served_pod.h"
+
+namespace culvert::proxy {
+namespace {
+
+constexpr std::size_t kMaxHandshakes = 512;
+// So few are no flood, and do not make way when the budget is short.
+constexpr std::size_t kOrdinaryHandshakes = 16;
+// A queue this short costs no more than its connection does.
+constexpr std::size_t kHarmlessQueueBytes = 2 * kKiB;
+
+constexpr std::string_view kShedCause = "connection closed: the pod is over its memory budget";
+
+}  // namespace
+
+bool ServedPod::Admit(Cost cost, Direction direction, const SocketAddress& source) {
+  std::string_view shortage = account_.Shortage(cost);
+  // Anyone can begin a handshake, so those must not be what keeps a real connection out.
+  while (!shortage.empty() && handshakes_.size() > kOrdinaryHandshakes) {
+    DropHandshake();
+    shortage = account_.Shortage(cost);
+  }
+  if (shortage.empty()) return true;
+  account_.Reached(shortage);
+  services_.metrics.Refused(
+      Reason::kOverloaded, direction, source, {},
+      fmt::format("{}/{} is over its budget of {}", pod_->ns(), pod_->name(), shortage),
+      services_.loop.WallNow());
+  return false;
+}
+
+Handshakes& ServedPod::MakeRoomForHandshake() {
+  if (handshakes_.size() >= kMaxHandshakes) DropHandshake();
+  return handshakes_;
+}
+
+void ServedPod::CloseSpareTunnels() {
+  const hbone::PoolKey* covered = nullptr;
+  pool_.ForEachTunnel([&covered](const hbone::PoolKey& key, hbone::Tunnel& tunnel) {
+    if (tunnel.session().retiring()) return;
+    if (std::exchange(covered, &key) == &key && tunnel.session().stream_count() == 0)
+      tunnel.Retire();
+  });
+}
+
+void ServedPod::DropHandshake() {
+  account_.Reached("handshakes");
+  handshakes_.LeastDeserving().End();
+}
+
+// Credit that peers were given cannot be taken back, so slowing a pod does not bound it.
+void ServedPod::Shed(std::size_t bytes) {
+  struct Queue {
+    std::size_t bytes;
+    Flow* flow;  // One of these two is set.
+    hbone::Tunnel* tunnel;
+  };
+  std::vector<Queue> queues;
+  const auto consider = [&queues](const Queue& queue) {
+    if (queue.bytes > kHarmlessQueueBytes) queues.push_back(queue);
+  };
+  for (Flow& flow : flows_) consider({flow.Queued(), &flow, nullptr});
+  pool_.ForEachTunnel([&](const hbone::PoolKey& /*key*/, hbone::Tunnel& tunnel) {
+    consider({tunnel.session().queued(), nullptr, &tunnel});
+  });
+  std::ranges::sort(queues, std::greater(), &Queue::bytes);
+  for (const Queue& queue : queues) {
+    account_.Reached("memory_cut");
+    if (queue.flow != nullptr) {
+      queue.flow->OnCut(kShedCause, log::Level::kError);
+      queue.flow->End();
+    } else {
+      queue.tunnel->Abort({std::string(kShedCause), ENOBUFS});
+    }
+    if (queue.bytes >= bytes) return;
+    bytes -= queue.bytes;
+  }
+}
+
+}  // namespace culvert::proxy

@@ -1,0 +1,184 @@
+"""A pod that takes too much is slowed, refused or cut, and its neighbours are not."""
+
+import resource
+import select
+import socket
+from collections.abc import Callable
+
+import pytest
+from common import ECHO_PORT, connected_pair, echoes, tunnel_to
+from overload import Site, overloading
+from paths import NEVER, dials_into_reset
+from resolver import resolve
+from transfers import arrives_whole, fill
+
+from lab import Lab, apps, wait_until
+from lab.redirection import HBONE_PORT
+
+pytestmark = pytest.mark.culvert_only
+
+MEMORY_BUDGET = 16 << 20
+# With a window that cannot grow, no single connection moves a pod from one stage to the next.
+LITTLE_MEMORY = {"CULVERT_MEMORY_BUDGET": "16Mi", "HTTP2_STREAM_WINDOW_SIZE": "131072"}
+SMALL_BUFFER_BYTES = 16 * 1024
+MEMORY_USED = "culvert_memory_budget_used_bytes"
+DESCRIPTORS_USED = "culvert_descriptor_budget_used"
+
+
+def gauge(site: Site, name: str) -> float:
+    return site.proxy.metrics().total(name)
+
+
+def test_a_pod_gets_most_of_the_descriptors_and_no_more(lab: Lab) -> None:
+    with overloading(lab, open_files="256:1024") as site:
+        assert resource.prlimit(site.proxy.pid, resource.RLIMIT_NOFILE) == (1024, 1024)
+        outside = lab.host("outside")
+        outside.serve(ECHO_PORT)
+        early = site.target.connect(outside.at(ECHO_PORT))
+        assert apps.round_trip(early)
+        before, lines = gauge(site, DESCRIPTORS_USED), len(site.proxy.log())
+
+        with outside.listen(9000):
+            flood = [site.target.connect(outside.at(9000)) for _ in range(600)]
+            assert dials_into_reset(site.target, outside.at(ECHO_PORT))
+
+            assert 512 < len(site.proxy.descriptors()) < 800
+            assert 250 < site.reached("descriptors") < 350
+            refused = site.proxy.metrics().total(
+                "culvert_connections_refused_total", reason="overloaded"
+            )
+            assert refused == site.reached("descriptors")
+            site.proxy.wait_log("default/target", "descriptors")
+            assert len(site.proxy.log()) < lines + 10
+            assert apps.round_trip(early)
+            site.check_neighbours()
+            for connection in flood:
+                apps.abort(connection)
+
+        wait_until(lambda: gauge(site, DESCRIPTORS_USED) == before, "the descriptors to return")
+        assert echoes(site.target, outside.at(ECHO_PORT))
+
+
+def test_a_pod_that_is_out_of_descriptors_refuses_on_every_path(lab: Lab) -> None:
+    with overloading(lab, open_files="256:256") as site, site.target.listen(9000):
+        tunnel, authority = tunnel_to(lab, site.target), apps.authority(site.target.at(9000))
+        visitor = lab.host("visitor")
+
+        streams = [tunnel.connect(authority)]
+        while streams[-1].status == 200:
+            streams.append(tunnel.connect(authority))
+
+        assert len(streams) > 128
+        assert streams[-1].status == 503
+        assert streams[-1].headers["proxy-status"] == "culvert;error=connection_limit_reached"
+        assert dials_into_reset(visitor, site.target.at(ECHO_PORT))
+        assert dials_into_reset(visitor, site.target.at(HBONE_PORT))
+        assert resolve(site.target, "www.example") == ["SERVFAIL"]
+        assert site.reached("descriptors") == 4
+        site.check_neighbours()
+
+
+def test_unfinished_handshakes_cannot_use_up_a_pods_budget(lab: Lab) -> None:
+    with overloading(lab, {"CULVERT_CONNECT_TIMEOUT": NEVER}, open_files="256:256") as site:
+        stranger, outside = lab.host("stranger"), lab.host("outside")
+        outside.serve(ECHO_PORT)
+
+        flood = [stranger.connect(site.target.at(HBONE_PORT)) for _ in range(400)]
+
+        tunnel = tunnel_to(lab, site.target)
+        assert tunnel.connect(apps.authority(site.target.at(ECHO_PORT))).status == 200
+        assert echoes(site.target, outside.at(ECHO_PORT))
+        assert site.reached("handshakes") > len(flood) - 256
+        assert site.reached("descriptors") == 0
+
+
+class Hoarder:
+    """Connections from another node, which the target never reads."""
+
+    def __init__(self, site: Site, count: int) -> None:
+        self.sender = site.lab.node("b", {"ZTUNNEL_WORKER_THREADS": "1"}).pod("sender")
+        self._probe = self.sender.connect(site.target.at(ECHO_PORT))
+        self._site = site
+        with site.target.listen(9000) as listener:
+            listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, SMALL_BUFFER_BYTES)
+            self.pairs = [
+                (self.sender.connect(site.target.at(9000)), site.target.accept(listener))
+                for _ in range(count)
+            ]
+        self._writers = select.poll()
+        self._stalled: dict[int, socket.socket] = {}
+
+    def stall_until(self, condition: Callable[[], object]) -> None:
+        """Fills a few more at a time. The proxy must stay within its budget throughout."""
+        for first in range(len(self._stalled), len(self.pairs), 4):
+            for writer, _ in self.pairs[first : first + 4]:
+                writer.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, SMALL_BUFFER_BYTES)
+                self._stalled[writer.fileno()] = writer
+                self._writers.register(writer, select.POLLOUT)
+            self._pour()
+            assert gauge(self._site, MEMORY_USED) <= MEMORY_BUDGET
+            if condition():
+                return
+        pytest.fail("every connection is stalled, to no effect")
+
+    def _pour(self) -> None:
+        """Until both proxies have answered twice and still no writer has room."""
+        for _ in range(10_000):
+            assert apps.round_trip(self._probe) and apps.round_trip(self._probe)
+            if not (ready := self._writers.poll(0)):
+                return
+            for descriptor, _ in ready:
+                try:
+                    self._stalled[descriptor].send(bytes(apps.CHUNK_BYTES))
+                except ConnectionError:
+                    self._writers.unregister(descriptor)
+        pytest.fail("nothing pushes back")
+
+
+def test_a_pod_that_hoards_memory_is_slowed_then_refused_then_cut(lab: Lab) -> None:
+    with overloading(lab, LITTLE_MEMORY) as site:
+        outside = lab.host("outside")
+        outside.serve(ECHO_PORT)
+        before = gauge(site, MEMORY_USED)
+        hoarder = Hoarder(site, 160)
+
+        hoarder.stall_until(lambda: site.reached("memory_slowed"))
+        hoarder.stall_until(lambda: gauge(site, MEMORY_USED) > 0.55 * MEMORY_BUDGET)
+        for client, server in ((site.target, outside), (site.target, hoarder.sender)):
+            near, far = connected_pair(client, server)
+            with near, far:
+                assert arrives_whole(near, far, 2 << 20)
+                assert arrives_whole(far, near, 2 << 20)
+        assert (site.reached("memory"), site.reached("memory_cut")) == (0, 0)
+
+        hoarder.stall_until(lambda: not echoes(site.target, outside.at(ECHO_PORT)))
+        assert site.reached("memory") == 1
+        site.check_neighbours()
+
+        hoarder.stall_until(lambda: site.reached("memory_cut") > 10)
+        site.proxy.wait_access(error="over its memory budget")
+        site.check_neighbours()
+
+        for pair in hoarder.pairs:
+            for end in pair:
+                apps.abort(end)
+        # What is left is the idle tunnels.
+        wait_until(lambda: gauge(site, MEMORY_USED) < before + (300 << 10), "the memory to return")
+        assert echoes(site.target, outside.at(ECHO_PORT))
+
+
+def test_a_removed_pod_gives_back_all_that_it_held(lab: Lab) -> None:
+    with overloading(lab) as site:
+
+        def used() -> list[float]:
+            return [gauge(site, name) for name in (MEMORY_USED, DESCRIPTORS_USED)]
+
+        before = used()
+        pod, outside = site.node.pod("leaver"), lab.host("outside")
+        pairs = [connected_pair(*hosts) for hosts in ((pod, outside), (outside, pod), (pod, pod))]
+        fill(*(near for near, _ in pairs))
+        assert used()[0] > before[0] + (100 << 10)
+
+        site.node.remove(pod)
+
+        wait_until(lambda: used()[0] <= before[0] and used()[1] == before[1], "the books to balance")
