@@ -6,6 +6,7 @@ import os
 import re
 import signal
 import subprocess
+import threading
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -49,6 +50,7 @@ class Proxy:
         self.directory = directory  # Its working directory.
         self._lines: list[LogLine] = []
         self._parsed_bytes = 0
+        self._log_lock = threading.Lock()  # Scenarios read the log from several threads.
         self._signalled = False
         self._exit_was_expected = False
         inherited = {name: os.environ.get(name) for name in _SANITIZER_SETTINGS}
@@ -136,14 +138,14 @@ class Proxy:
 
     def log(self) -> list[LogLine]:
         """Its JSON log so far. Any other line becomes a `message` alone."""
-        with (self.directory / "stdout").open("rb") as file:
+        with self._log_lock, (self.directory / "stdout").open("rb") as file:
             file.seek(self._parsed_bytes)
             for line in file:
                 if line.endswith(b"\n"):
                     self._parsed_bytes += len(line)
                     is_json = line.startswith(b"{")
                     self._lines.append(json.loads(line) if is_json else {"message": line.decode()})
-        return list(self._lines)
+            return list(self._lines)
 
     def wait_log(self, *texts: str, timeout: float = PATIENCE) -> LogLine:
         """The first line whose values hold every one of `texts`."""
