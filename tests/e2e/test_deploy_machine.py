@@ -41,6 +41,7 @@ def _as_systemd_would(unit: str) -> str:
         return re.findall(rf"^{key}=(.*)", text, re.M)
 
     lines = ["set -a", *values("Environment"), *(f". {file}" for file in values("EnvironmentFile"))]
+    lines += [f"install -d -m 700 /run/{name}" for name in values("RuntimeDirectory")]
     confinement = ""
     for capabilities in values("CapabilityBoundingSet"):
         kept = capabilities.lower().replace("cap_", ",+").replace(" ", "")
