@@ -1,4 +1,5 @@
 culvert_library(hbone
-  SOURCES headers.cc pool.cc receive_window.cc session.cc session_callbacks.cc stream.cc tunnel.cc
+  SOURCES frame_tracker.cc headers.cc pool.cc receive_window.cc replay.cc session.cc
+          session_callbacks.cc session_transfer.cc stream.cc tunnel.cc
   PUBLIC culvert_io culvert_tls
   PRIVATE PkgConfig::NGHTTP2)

@@ -1,32 +1,25 @@
 #include "hbone/pool.h"
 
 #include <algorithm>
-#include <iterator>
 #include <utility>
 
 namespace culvert::hbone {
 
 class Pool::Entry final : public Tunnel::Owner {
  public:
-  Entry(Pool& pool, Groups::iterator group, io::Handle<io::Channel> transport,
-        Tunnel::Carrier carrier, Credentials credentials)
-      : pool_(pool),
-        group_(group),
-        tunnel_(pool.context_, *this, std::move(transport), carrier, std::move(credentials),
-                tls::ClientRole{group->first.accepted_identities}),
-        idle_timer_(pool.context_.loop, [this] { RetireIfIdle(); }) {
-    idle_timer_.Start(pool.context_.settings.pool_idle_timeout);
+  Entry(Pool& pool, Groups::iterator group)
+      : pool_(pool), group_(group), idle_timer_(pool.context_.loop, [this] { RetireIfIdle(); }) {
     pool_.observer_.OnTunnelDialled();
   }
   ~Entry() override { pool_.observer_.OnTunnelGone(peer_, failure_); }
 
   void SetPlace(std::list<Entry>::iterator place) { place_ = place; }
-  [[nodiscard]] Tunnel& tunnel() { return tunnel_; }
-
-  io::Handle<Stream> Open(Request request) {
-    last_used_ = pool_.context_.loop.now();
-    return tunnel_.Open(std::move(request));
+  void SetTunnel(std::unique_ptr<Tunnel> tunnel) {
+    tunnel_ = std::move(tunnel);
+    idle_timer_.Start(TimeLeft());
   }
+  [[nodiscard]] Tunnel& tunnel() const { return *tunnel_; }
+  [[nodiscard]] const PoolKey& key() const { return group_->first; }
 
  private:
   Account& account() override { return pool_.observer_.account(); }
@@ -39,20 +32,21 @@ class Pool::Entry final : public Tunnel::Owner {
     if (group->second.entries.empty()) groups.erase(group);
   }
 
+  [[nodiscard]] Duration TimeLeft() const {
+    return pool_.context_.settings.pool_idle_timeout - tunnel_->idle_time();
+  }
+
   void RetireIfIdle() {
-    const Duration left =
-        pool_.context_.settings.pool_idle_timeout - (pool_.context_.loop.now() - last_used_);
-    if (left > Duration::zero()) return idle_timer_.Start(left);
-    tunnel_.Retire();
+    if (TimeLeft() > Duration::zero()) return idle_timer_.Start(TimeLeft());
+    tunnel_->Retire();
   }
 
   Pool& pool_;
   Groups::iterator group_;
   std::list<Entry>::iterator place_;
   SocketAddress peer_ = group_->first.next_hop;
-  Tunnel tunnel_;
+  std::unique_ptr<Tunnel> tunnel_;
   io::Timer idle_timer_;
-  Instant last_used_;
   std::optional<Error> failure_;
 };
 
@@ -69,23 +63,43 @@ io::Handle<Stream> Pool::TryOpen(const PoolKey& key, Request& request) {
     if (const std::optional<std::uint32_t> limit = session.peer_stream_limit()) {
       group.peer_stream_limit = std::max(*limit, 1U);
     }
-    if (session.HasRoom(group.peer_stream_limit)) return entry.Open(std::move(request));
+    if (session.HasRoom(group.peer_stream_limit)) return entry.tunnel().Open(std::move(request));
   }
   return nullptr;
 }
 
 io::Handle<Stream> Pool::Dial(const PoolKey& key, Request request, io::Handle<io::Channel> socket,
                               Credentials credentials) {
-  Entry& entry = Add(key, std::move(socket), Tunnel::Carrier::kSocket, std::move(credentials));
-  if (retired_) entry.tunnel().Retire();
-  return entry.Open(std::move(request));
+  Tunnel& tunnel = Start(key, std::move(socket), std::move(credentials));
+  if (retired_) tunnel.Retire();
+  return tunnel.Open(std::move(request));
 }
 
 io::Handle<Stream> Pool::Nest(const PoolKey& key, Request request, io::Handle<Stream> outer,
                               Credentials credentials) {
-  Entry& entry = Add(key, std::move(outer), Tunnel::Carrier::kStream, std::move(credentials));
-  entry.tunnel().Retire();
-  return entry.Open(std::move(request));
+  Tunnel& tunnel = Start(key, std::move(outer), std::move(credentials));
+  tunnel.Retire();
+  return tunnel.Open(std::move(request));
+}
+
+// We may have dialled the same peer meanwhile. The older tunnel comes first, so that ours falls
+// idle, and an idle one gives way: otherwise each upgrade would add one.
+void Pool::Adopt(const PoolKey& key, std::unique_ptr<Tunnel> tunnel) {
+  const auto takes_streams = [](const Entry& entry) {
+    return !entry.tunnel().session().retiring();
+  };
+  const auto group = groups_.find(key);
+  const bool redundant = tunnel->session().stream_count() == 0 && group != groups_.end() &&
+                         std::ranges::any_of(group->second.entries, takes_streams);
+  Entry& entry = Add(key, /*first=*/true);
+  entry.SetTunnel(std::move(tunnel));
+  entry.tunnel().Resume(entry);
+  if (retired_ || redundant) entry.tunnel().Retire();
+}
+
+const PoolKey* Pool::KeyOf(const Tunnel& tunnel) {
+  const auto* entry = dynamic_cast<const Entry*>(&tunnel.owner());
+  return entry != nullptr ? &entry->key() : nullptr;
 }
 
 void Pool::RetireAll() {
@@ -99,14 +113,21 @@ void Pool::ForEachTunnel(const std::function<void(const PoolKey&, Tunnel&)>& vis
   }
 }
 
-Pool::Entry& Pool::Add(const PoolKey& key, io::Handle<io::Channel> transport,
-                       Tunnel::Carrier carrier, Credentials credentials) {
+Pool::Entry& Pool::Add(const PoolKey& key, bool first) {
   const Groups::iterator group = groups_.try_emplace(key).first;
   std::list<Entry>& entries = group->second.entries;
-  Entry& entry =
-      entries.emplace_back(*this, group, std::move(transport), carrier, std::move(credentials));
-  entry.SetPlace(std::prev(entries.end()));
-  return entry;
+  const auto place = entries.emplace(first ? entries.begin() : entries.end(), *this, group);
+  place->SetPlace(place);
+  return *place;
+}
+
+Tunnel& Pool::Start(const PoolKey& key, io::Handle<io::Channel> transport,
+                    Credentials credentials) {
+  Entry& entry = Add(key, /*first=*/false);
+  entry.SetTunnel(std::make_unique<Tunnel>(context_, entry, std::move(transport),
+                                           std::move(credentials),
+                                           tls::ClientRole{key.accepted_identities}));
+  return entry.tunnel();
 }
 
 }  // namespace culvert::hbone

@@ -61,6 +61,11 @@ class Pool : Pinned {
   [[nodiscard]] io::Handle<Stream> Nest(const PoolKey& key, Request request,
                                         io::Handle<Stream> outer, Credentials credentials);
 
+  // Resumes a tunnel that was imported.
+  void Adopt(const PoolKey& key, std::unique_ptr<Tunnel> tunnel);
+  // Null for a tunnel of no pool's.
+  [[nodiscard]] static const PoolKey* KeyOf(const Tunnel& tunnel);
+
   // Closes each tunnel after its last stream, those that are dialled later too.
   void RetireAll();
   void ForEachTunnel(const std::function<void(const PoolKey&, Tunnel&)>& visit);
@@ -73,8 +78,9 @@ class Pool : Pinned {
   };
   using Groups = std::map<PoolKey, Group>;
 
-  Entry& Add(const PoolKey& key, io::Handle<io::Channel> transport, Tunnel::Carrier carrier,
-             Credentials credentials);
+  // It has no tunnel yet.
+  Entry& Add(const PoolKey& key, bool first);
+  Tunnel& Start(const PoolKey& key, io::Handle<io::Channel> transport, Credentials credentials);
 
   Context& context_;
   Observer& observer_;

@@ -35,7 +35,7 @@ std::uint32_t ReceiveWindow::TakeCredit(Context& context, std::size_t backlog) {
 }
 
 bool ReceiveWindow::Grow(Context& context) {
-  if (credited_in_round_ < size_ / 2) return false;
+  if (widened_ || credited_in_round_ < size_ / 2) return false;
   credited_in_round_ = 0;
   const Instant now = context.loop.now();
   const bool quick = now - std::exchange(round_start_, now) < kQuickRound;
@@ -48,6 +48,21 @@ bool ReceiveWindow::Grow(Context& context) {
   context.spare_window_bytes -= growth;
   size_ += growth;
   return true;
+}
+
+// A size that our own settings and budget would not have given counts as widened.
+void ReceiveWindow::Import(Context& context, const StreamState& state) {
+  const std::uint32_t initial = InitialSize(context.settings);
+  round_start_ = {};
+  size_ = state.receive_window_size;
+  uncredited_ = size_ - state.receive_window;
+  widened_ = state.widened || size_ < initial || size_ > context.settings.max_stream_window ||
+             size_ - initial > context.spare_window_bytes;
+  if (widened_) {
+    context.spare_widened_bytes -= uncredited_;
+  } else {
+    context.spare_window_bytes -= size_ - initial;
+  }
 }
 
 void ReceiveWindow::Surrender(Context& context) {

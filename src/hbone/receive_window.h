@@ -7,6 +7,7 @@
 
 #include "base/time.h"
 #include "hbone/context.h"
+#include "hbone/state.h"
 
 namespace culvert::hbone {
 
@@ -39,10 +40,13 @@ class ReceiveWindow {
     size_ = settings.max_stream_window;
     widened_ = true;
   }
+  // Takes on another process's window, which cannot be refused: the peer has been promised it.
+  void Import(Context& context, const StreamState& state);
   // Returns to the budgets what it took from them.
   void Surrender(Context& context);
 
   [[nodiscard]] std::uint32_t size() const { return size_; }
+  [[nodiscard]] bool widened() const { return widened_; }
 
  private:
   Instant round_start_;

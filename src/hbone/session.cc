@@ -14,6 +14,8 @@ namespace {
 
 // Only replies to a peer that sends without reading can fill the transport this far.
 constexpr std::size_t kFloodedBytes = 2 * kMiB;
+// A session that is sent more than this while it is held lets go.
+constexpr std::size_t kMaxUnparsedBytes = 16 * kMiB;
 // Applications that abort connections by the thousand are real use, and each abort is a reset.
 // nghttp2's default, 33 a second, would cost their neighbours the tunnel.
 constexpr std::uint64_t kResetBurst = 100'000;
@@ -65,13 +67,17 @@ class FieldList {
 
 void Session::Deleter::operator()(nghttp2_session* session) const { nghttp2_session_del(session); }
 
-Session::Session(Context& context, Host& host, bool server, Account& account)
-    : context_(context), host_(host), account_(account), server_(server) {
+Session::Session(Context& context, Host& host, bool server, Account& account, Origin origin)
+    : context_(context),
+      host_(host),
+      account_(account),
+      frames_(server && origin == Origin::kNew ? NGHTTP2_CLIENT_MAGIC_LEN : 0),
+      server_(server) {
   nghttp2_session* raw = nullptr;
   const auto make = server ? nghttp2_session_server_new2 : nghttp2_session_client_new2;
   CULVERT_CHECK(make(&raw, Callbacks::Table(), this, SessionOptions()) == 0);
   session_.reset(raw);
-  SubmitSettings();
+  if (origin == Origin::kNew) SubmitSettings();
 }
 
 Session::~Session() {
@@ -98,12 +104,33 @@ void Session::SubmitSettings() {
 
 void Session::Start() {
   started_ = true;
+  if (!first_frame_.empty()) host_.Send(AsBytes(std::exchange(first_frame_, {})), {});
   // One request goes with the preface. The rest wait to learn how many the peer takes.
   if (!unsubmitted_.empty()) SubmitRequest(io::PopFront(unsubmitted_));
   host_.Schedule();
 }
 
 void Session::Receive(Bytes plaintext) {
+  const std::size_t due = unparsed_.empty() ? frames_.Follow(plaintext, holding_) : 0;
+  if (due > 0) Parse(plaintext.first(due));
+  if (due == plaintext.size()) return;
+  unparsed_ += AsText(plaintext.subspan(due));
+  if (unparsed_.size() > kMaxUnparsedBytes) CatchUp();
+}
+
+void Session::LetGo() {
+  holding_ = false;
+  host_.Schedule();
+}
+
+void Session::CatchUp() {
+  holding_ = false;
+  std::string kept;
+  kept.swap(unparsed_);
+  Receive(AsBytes(kept));
+}
+
+void Session::Parse(Bytes plaintext) {
   if (failure_) return;
   inside_nghttp2_ = true;
   Check(nghttp2_session_mem_recv(session_.get(), plaintext.data(), plaintext.size()));
@@ -111,6 +138,7 @@ void Session::Receive(Bytes plaintext) {
 }
 
 void Session::Advance() {
+  if (!holding_ && !unparsed_.empty()) CatchUp();
   if (peer_settings_seen_) SubmitRequests();
   if (!server_ && retiring_ && stream_count_ == 0 && !std::exchange(goaway_submitted_, true)) {
     Pump();  // The last stream's reset.
@@ -295,7 +323,7 @@ bool Session::Over() const {
 
 Stream& Session::AddStream(bool from_peer) {
   ++stream_count_;
-  return *new Stream(context_, *this, from_peer);
+  return *new Stream(context_, this, from_peer);
 }
 
 void Session::Detach(Stream& stream) {

@@ -64,6 +64,7 @@ ssize_t Session::Callbacks::MeasureData(nghttp2_session* raw, std::int32_t id,
 int Session::Callbacks::SendData(nghttp2_session* raw, nghttp2_frame* frame,
                                  const std::uint8_t* head, std::size_t length,
                                  nghttp2_data_source* /*source*/, void* self) {
+  if (!SessionOf(self).started_) return 0;
   Stream* stream = FindStream(raw, frame->hd.stream_id);
   CULVERT_CHECK(stream != nullptr);
   const Bytes payload = stream->NextPayload(length);
@@ -109,6 +110,7 @@ int Session::Callbacks::OnHeadersBegin(nghttp2_session* raw, const nghttp2_frame
                                        void* self) {
   if (frame->hd.type != NGHTTP2_HEADERS || frame->headers.cat != NGHTTP2_HCAT_REQUEST) return 0;
   Session& session = SessionOf(self);
+  if (!session.started_) return 0;
   Stream& stream = session.AddStream(/*from_peer=*/true);
   session.streams_.push_back(stream);
   stream.id_ = frame->hd.stream_id;
@@ -149,6 +151,7 @@ int Session::Callbacks::OnPayload(nghttp2_session* raw, std::uint8_t /*flags*/, 
 }
 
 int Session::Callbacks::OnFrame(nghttp2_session* raw, const nghttp2_frame* frame, void* self) {
+  if (!SessionOf(self).started_) return 0;
   if (frame->hd.stream_id == 0) {
     OnSessionFrame(SessionOf(self), *frame);
     return 0;
@@ -164,7 +167,10 @@ int Session::Callbacks::OnFrame(nghttp2_session* raw, const nghttp2_frame* frame
   Stream* stream = FindStream(raw, frame->hd.stream_id);
   if (stream == nullptr) return 0;
   if (frame->hd.type == NGHTTP2_HEADERS) stream->OnHeaders();
-  if (frame->hd.type == NGHTTP2_WINDOW_UPDATE) stream->NoteWritable();
+  if (frame->hd.type == NGHTTP2_WINDOW_UPDATE) {
+    stream->send_debt_ -= frame->window_update.window_size_increment;
+    stream->NoteWritable();
+  }
   if (EndsStream(*frame)) stream->OnPeerEnded();
   return 0;
 }
@@ -195,6 +201,8 @@ void Session::Callbacks::OnSessionFrame(Session& session, const nghttp2_frame& f
     session.peer_settings_seen_ = true;
     // The initial window may have grown.
     for (Stream& stream : session.streams_) stream.NoteWritable();
+  } else if (frame.hd.type == NGHTTP2_SETTINGS) {
+    session.settings_acknowledged_ = true;
   } else if (frame.hd.type == NGHTTP2_PING && is_ack) {
     if (session.retiring_ && std::ranges::equal(frame.ping.opaque_data, kRetirementPing)) {
       session.StopListening();

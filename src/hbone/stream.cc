@@ -27,9 +27,9 @@ Error ResetError(std::uint32_t http2_error) {
 
 }  // namespace
 
-Stream::Stream(Context& context, Session& session, bool from_peer)
+Stream::Stream(Context& context, Session* session, bool from_peer)
     : context_(context),
-      session_(&session),
+      session_(session),
       opening_(std::make_unique<Opening>()),
       window_(context),
       from_peer_(from_peer) {}
@@ -236,6 +236,7 @@ Bytes Stream::NextPayload(std::size_t limit) {
 }
 
 void Stream::OnPayloadSent(std::size_t bytes) {
+  send_debt_ += static_cast<std::int32_t>(bytes);
   if (borrowed_.empty()) {
     outgoing().Drop(bytes);
     NoteWritable();

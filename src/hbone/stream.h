@@ -50,6 +50,17 @@ class Stream final : public io::Channel,
   void Accept(std::string_view baggage);
   void Refuse(std::uint16_t status, std::string_view proxy_status);
 
+  // Stands for another process's stream that had closed cleanly. Its end is not reported again.
+  [[nodiscard]] static io::Handle<Stream> ImportClosed(Context& context, bool finished);
+  // It has been answered, and its handle is held.
+  [[nodiscard]] bool open() const { return !opening_ && !released_; }
+  // Whether it is being read, and has nothing more to report.
+  [[nodiscard]] bool Still() const;
+  // 0 once it is no longer part of a tunnel.
+  [[nodiscard]] std::uint32_t id() const {
+    return session_ != nullptr ? static_cast<std::uint32_t>(id_) : 0;
+  }
+
   void Pace(std::size_t room, std::size_t backlog) override;
   [[nodiscard]] std::size_t Room() override;
   [[nodiscard]] std::size_t Undelivered() const override { return Backlog(); }
@@ -62,7 +73,7 @@ class Stream final : public io::Channel,
   friend Session;
   friend io::Releaser;
 
-  Stream(Context& context, Session& session, bool from_peer);
+  Stream(Context& context, Session* session, bool from_peer);
   ~Stream() override = default;
 
   void Release() override;
@@ -72,6 +83,7 @@ class Stream final : public io::Channel,
   void Report();
   void Dispose();
   void SubmitData();
+  void MarkOpen();
 
   // Called by the session, mostly from inside nghttp2. Only data reaches the listener from there.
   void OnHeaders();
@@ -95,6 +107,8 @@ class Stream final : public io::Channel,
   ReceiveWindow window_;
   std::uint32_t in_hand_ = 0;  // The part of early_ that the reader is being given.
   std::int32_t id_ = 0;        // 0 until the request has been submitted.
+  // How far our send window is below the peer's initial one. nghttp2 shows a negative window as 0.
+  std::int32_t send_debt_ = 0;
   bool from_peer_ : 1;
   bool headers_seen_ : 1 = false;
   bool headers_due_ : 1 = false;  // They have not been reported yet.

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <utility>
 
+#include "hbone/replay.h"
 #include "tls/revocation.h"
 
 namespace culvert::hbone {
@@ -14,35 +15,77 @@ constexpr Duration kCourtesyTime = std::chrono::seconds(1);
 
 }  // namespace
 
-Tunnel::Tunnel(Context& context, Owner& owner, io::Handle<io::Channel> transport, Carrier carrier,
-               std::shared_ptr<const tls::Credentials> credentials, tls::ClientRole role)
+template <typename... TlsArguments>
+Tunnel::Tunnel(State state, Context& context, Owner& owner, io::Handle<io::Channel> transport,
+               bool server, TlsArguments&&... tls_arguments)
     : context_(context),
-      owner_(owner),
+      owner_(&owner),
       transport_(std::move(transport)),
-      tls_(std::move(credentials), std::move(role), context.loop.WallNow(), *this),
-      session_(context, *this, /*server=*/false, owner.account()),
+      tls_(std::forward<TlsArguments>(tls_arguments)..., *this),
+      session_(context, *this, server, owner.account(),
+               state == State::kImported ? Session::Origin::kImport : Session::Origin::kNew),
       timer_(context.loop, [this] { OnTimer(); }),
       retirement_timer_(context.loop, [this] { session_.StopListening(); }),
-      carrier_(carrier),
-      state_(State::kDialling) {
+      last_opened_(context.loop.now()),
+      state_(state) {
   transport_->Listen(*this);
-  timer_.Start(context.settings.setup_timeout);
+  if (state != State::kImported) timer_.Start(context.settings.setup_timeout);
 }
 
 Tunnel::Tunnel(Context& context, Owner& owner, io::Handle<io::Channel> transport,
+               std::shared_ptr<const tls::Credentials> credentials, tls::ClientRole role)
+    : Tunnel(State::kDialling, context, owner, std::move(transport), /*server=*/false,
+             std::move(credentials), std::move(role), context.loop.WallNow()) {}
+
+Tunnel::Tunnel(Context& context, Owner& owner, io::Handle<io::Channel> transport,
                std::shared_ptr<const tls::Credentials> credentials, tls::ServerRole role)
-    : context_(context),
-      owner_(owner),
-      transport_(std::move(transport)),
-      tls_(std::move(credentials), std::move(role), context.loop.WallNow(), *this),
-      session_(context, *this, /*server=*/true, owner.account()),
-      timer_(context.loop, [this] { OnTimer(); }),
-      retirement_timer_(context.loop, [this] { session_.StopListening(); }),
-      carrier_(Carrier::kSocket),
-      state_(State::kDialling) {
-  transport_->Listen(*this);
-  timer_.Start(context.settings.setup_timeout);
+    : Tunnel(State::kDialling, context, owner, std::move(transport), /*server=*/true,
+             std::move(credentials), std::move(role), context.loop.WallNow()) {
   OnOpened();
+}
+
+Tunnel::Tunnel(Context& context, Owner& owner, io::Handle<io::Channel> transport, bool server)
+    : Tunnel(State::kImported, context, owner, std::move(transport), server) {}
+
+bool Tunnel::Still() const {
+  return state_ == State::kOpen && !Task::is_linked() && tls_.CanExport() && session_.Still();
+}
+
+TunnelState Tunnel::Export() {
+  changed_ = false;
+  return {.tls = tls_.Export(), .http2 = session_.Export(), .idle = idle_time()};
+}
+
+void Tunnel::Depart() {
+  session_.FailStreams({"the tunnel has moved", ECONNABORTED}, /*replayable=*/false);
+  state_ = State::kClosed;
+  timer_.Cancel();
+  Schedule();
+}
+
+Result<std::vector<io::Handle<Stream>>> Tunnel::Import(const TunnelState& state) {
+  if (const Result<> imported = tls_.Import(state.tls); !imported) {
+    return FailWith("cannot rebuild TLS", imported.error());
+  }
+  peer_identity_ = std::make_shared<const SpiffeId>(tls_.peer_identity());
+  last_opened_ = context_.loop.now() - state.idle;
+  settings_differ_ =
+      InitialWindowOf(state.http2.our_settings) != ReceiveWindow::InitialSize(context_.settings);
+  return session_.Import(state.http2);
+}
+
+void Tunnel::Resume(Owner& owner) {
+  owner_ = &owner;
+  state_ = State::kOpen;
+  ready_ = true;
+  last_heard_ = context_.loop.now();
+  timer_.Start(context_.settings.ping_interval);
+  transport_->Pace(io::Channel::kAnyAmount, 0);
+  session_.Start();
+  if (session_.retiring()) retirement_timer_.Start(kCourtesyTime);
+  // New streams belong on a tunnel with our own settings.
+  if (settings_differ_) Retire();
+  CheckRevocation();
 }
 
 void Tunnel::Retire() {
@@ -79,7 +122,7 @@ void Tunnel::OnData(MutableBytes data) {
   Schedule();
   if (state_ != State::kOpen) return;
   const bool became_ready = !ready_ && session_.peer_stream_limit().has_value();
-  if (became_ready) owner_.OnReady();
+  if (became_ready) owner_->OnReady();
   if (became_ready || pinged_) {
     ready_ = true;
     pinged_ = false;
@@ -127,13 +170,15 @@ void Tunnel::OnPeerClosed() {
     return Fail({"io error: the peer closed the connection during the TLS handshake", EBADMSG});
   }
   if (state_ != State::kOpen) return;
+  session_.CatchUp();
   if (session_.failure()) return Fail(*session_.failure());
   if (session_.stream_count() == 0) return Close();
   Fail({"io error: the peer closed the tunnel", ECONNABORTED});
 }
 
 void Tunnel::OnFailed(const Error& error) {
-  if (state_ == State::kDialling && carrier_ == Carrier::kStream) {
+  if (state_ == State::kOpen && error.code != EKEYREVOKED) session_.CatchUp();
+  if (state_ == State::kDialling && outer() != nullptr) {
     Fail(error);
   } else if (state_ == State::kDialling && error.code == ETIMEDOUT) {
     Fail(DescribeTimeout());
@@ -152,6 +197,7 @@ void Tunnel::Commit(std::size_t bytes) {
 }
 
 void Tunnel::Send(Bytes head, Bytes payload) {
+  changed_ = true;
   // Only the end of a stream and an acknowledgement of settings are a bare header.
   if (!payload.empty() || head.size() == Session::kFrameHeaderBytes) data_unflushed_ = true;
   // A full frame that begins a record is sealed where it lies. A failure repeats in Advance().
@@ -163,9 +209,7 @@ void Tunnel::Send(Bytes head, Bytes payload) {
 
 Error Tunnel::DescribeTimeout() const {
   if (state_ == State::kDialling) {
-    if (const auto* outer = dynamic_cast<const Stream*>(transport_.get())) {
-      return outer->DescribeTimeout();
-    }
+    if (outer() != nullptr) return outer()->DescribeTimeout();
     return {
         "connection timed out, maybe a NetworkPolicy is blocking HBONE port 15008: deadline "
         "has elapsed",
@@ -183,7 +227,7 @@ void Tunnel::RunTask() {
   if (state_ == State::kClosing && transport_ended_ && transport_->Finished()) {
     state_ = State::kClosed;
   }
-  if (state_ == State::kClosed) owner_.OnClosed(std::exchange(failure_, std::nullopt));
+  if (state_ == State::kClosed) owner_->OnClosed(std::exchange(failure_, std::nullopt));
 }
 
 // Everything that the turn produced leaves in as few records as possible, and in one send.
@@ -236,7 +280,7 @@ void Tunnel::Linger() {
 
 // A gateway does not say when it has passed our last bytes on, and a reset could overtake them.
 Duration Tunnel::LingerTime() const {
-  return carrier_ == Carrier::kStream && !failure_ ? context_.settings.ping_timeout : kCourtesyTime;
+  return outer() != nullptr && !failure_ ? context_.settings.ping_timeout : kCourtesyTime;
 }
 
 void Tunnel::FailTls(const Error& error) {

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <vector>
 
 #include "base/error.h"
 #include "base/spiffe_id.h"
@@ -13,6 +14,7 @@
 #include "hbone/stream.h"
 #include "io/channel.h"
 #include "io/loop.h"
+#include "io/tracker.h"
 #include "tls/credentials.h"
 #include "tls/session.h"
 
@@ -21,7 +23,12 @@ namespace culvert::hbone {
 // Failures carry these codes: ETIMEDOUT if the TCP connection was never answered, EACCES for a
 // peer with the wrong identity, EKEYREVOKED for a revoked one, EBADMSG for any other TLS failure,
 // and EPROTO for one of HTTP/2. Destroying a tunnel resets it, and fails its streams.
-class Tunnel final : io::Channel::Listener, tls::Output, Session::Host, io::Task, Pinned {
+class Tunnel final : public io::Channel::Listener,
+                     public io::Trackable,
+                     tls::Output,
+                     Session::Host,
+                     io::Task,
+                     Pinned {
  public:
   class Owner {
    public:
@@ -39,18 +46,19 @@ class Tunnel final : io::Channel::Listener, tls::Output, Session::Host, io::Task
     virtual ~Owner() = default;
   };
 
-  enum class Carrier : std::uint8_t { kSocket, kStream };
-
   // A client, on a transport that is still being dialled.
-  Tunnel(Context& context, Owner& owner, io::Handle<io::Channel> transport, Carrier carrier,
+  Tunnel(Context& context, Owner& owner, io::Handle<io::Channel> transport,
          std::shared_ptr<const tls::Credentials> credentials, tls::ClientRole role);
   // A server, on a connection that was accepted.
   Tunnel(Context& context, Owner& owner, io::Handle<io::Channel> transport,
          std::shared_ptr<const tls::Credentials> credentials, tls::ServerRole role);
+  // For Import().
+  Tunnel(Context& context, Owner& owner, io::Handle<io::Channel> transport, bool server);
   ~Tunnel() override = default;
 
   // For a client whose session has room. The request waits for the tunnel to be set up.
   [[nodiscard]] io::Handle<Stream> Open(Request request) {
+    last_opened_ = context_.loop.now();
     return session_.Open(std::move(request));
   }
   // Takes no new streams, and closes after the last.
@@ -60,6 +68,26 @@ class Tunnel final : io::Channel::Listener, tls::Output, Session::Host, io::Task
   // Fails the streams and resets the transport, without waiting for what is queued.
   void Abort(Error error);
 
+  // Moving to another process: hold the session, stop the transport and the streams' writers, and
+  // export once Still(). Then either let the session go, or Depart().
+  [[nodiscard]] bool Negotiated() const { return state_ == State::kOpen && session_.Negotiated(); }
+  // TLS 1.2 cannot move.
+  [[nodiscard]] bool Immovable() const { return state_ == State::kOpen && !tls_.CanExport(); }
+  [[nodiscard]] bool Still() const;
+  [[nodiscard]] TunnelState Export();
+  // Whether it has sealed anything since. If so, that state would repeat a nonce: never use it.
+  [[nodiscard]] bool changed_since_export() const { return changed_; }
+  // Closes without a word to the peer, and without sealing anything more.
+  void Depart();
+  // Takes on that state, and gives its streams in order. Nothing is sealed, parsed or reported
+  // until Resume(), which gives the tunnel its true owner. Both owners have the same account.
+  [[nodiscard]] Result<std::vector<io::Handle<Stream>>> Import(const TunnelState& state);
+  void Resume(Owner& owner);
+
+  [[nodiscard]] Owner& owner() const { return *owner_; }
+  [[nodiscard]] io::Channel& transport() const { return *transport_; }
+  [[nodiscard]] Duration idle_time() const { return context_.loop.now() - last_opened_; }
+  [[nodiscard]] Session& session() { return session_; }
   [[nodiscard]] const Session& session() const { return session_; }
   // Null until the handshake is done.
   [[nodiscard]] const std::shared_ptr<const SpiffeId>& peer_identity() const override {
@@ -67,7 +95,11 @@ class Tunnel final : io::Channel::Listener, tls::Output, Session::Host, io::Task
   }
 
  private:
-  enum class State : std::uint8_t { kDialling, kHandshaking, kOpen, kClosing, kClosed };
+  enum class State : std::uint8_t { kDialling, kHandshaking, kImported, kOpen, kClosing, kClosed };
+
+  template <typename... TlsArguments>
+  Tunnel(State state, Context& context, Owner& owner, io::Handle<io::Channel> transport,
+         bool server, TlsArguments&&... tls_arguments);
 
   // From the transport.
   void OnOpened() override;
@@ -86,7 +118,7 @@ class Tunnel final : io::Channel::Listener, tls::Output, Session::Host, io::Task
   // Asking for room like any other writer is what keeps nested tunnels fair to each other.
   [[nodiscard]] bool TransportCongested() const override { return transport_->Room() == 0; }
   void Schedule() override { context_.loop.Defer(*this); }
-  void OnRequest(io::Handle<Stream> stream) override { owner_.OnRequest(std::move(stream)); }
+  void OnRequest(io::Handle<Stream> stream) override { owner_->OnRequest(std::move(stream)); }
   [[nodiscard]] Error DescribeTimeout() const override;
 
   void RunTask() override;
@@ -101,9 +133,13 @@ class Tunnel final : io::Channel::Listener, tls::Output, Session::Host, io::Task
   void Fail(Error error);
   void Close();
   [[nodiscard]] Duration LingerTime() const;
+  // The transport, if it is another tunnel's stream.
+  [[nodiscard]] const Stream* outer() const {
+    return dynamic_cast<const Stream*>(transport_.get());
+  }
 
   Context& context_;
-  Owner& owner_;
+  Owner* owner_;
   io::Handle<io::Channel> transport_;
   tls::Session tls_;
   Session session_;
@@ -112,15 +148,17 @@ class Tunnel final : io::Channel::Listener, tls::Output, Session::Host, io::Task
   io::Timer timer_;  // The deadline for set-up, then liveness, then the wait for the peer's end.
   io::Timer retirement_timer_;
   Instant last_heard_;
+  Instant last_opened_;
   std::size_t last_undelivered_ = 0;
   // What has followed the last DATA frame, our FIN included. Nobody is the worse for losing it.
   std::size_t trailing_bytes_ = 1;
-  Carrier carrier_;
   State state_;
   bool ready_ = false;  // The peer's first SETTINGS has arrived.
   bool data_unflushed_ = false;
   bool pinged_ = false;
   bool transport_ended_ = false;
+  bool changed_ = false;
+  bool settings_differ_ = false;  // It was imported, with another initial window than ours.
 };
 
 }  // namespace culvert::hbone

@@ -1,5 +1,5 @@
 culvert_library(inpod
-  SOURCES listeners.cc pod.cc sockets.cc
+  SOURCES listeners.cc pod.cc sockets.cc steering.cc
   PUBLIC culvert_base)
 
 # Apart, so that the data path links neither protobuf nor Asio.

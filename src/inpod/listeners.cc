@@ -1,7 +1,10 @@
 #include "inpod/listeners.h"
 
+#include <fcntl.h>
 #include <netinet/in.h>
+#include <netinet/tcp.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <limits>
 #include <utility>
@@ -28,8 +31,42 @@ Result<> Prepare(int fd, int type, const SocketAddress& address, const ListenerO
   return step;
 }
 
+bool IsBoundTo(int fd, int type, const SocketAddress& address) {
+  int actual_type = 0;
+  socklen_t length = sizeof(actual_type);
+  return ::getsockopt(fd, SOL_SOCKET, SO_TYPE, &actual_type, &length) == 0 && actual_type == type &&
+         LocalAddress(fd) == address;
+}
+
+UniqueFd TakeInherited(Inherited* inherited, int type, const SocketAddress& address) {
+  if (inherited == nullptr) return {};
+  const auto found = std::ranges::find_if(
+      *inherited, [&](const UniqueFd& fd) { return IsBoundTo(fd.get(), type, address); });
+  if (found == inherited->end()) return {};
+  UniqueFd fd = std::move(*found);
+  inherited->erase(found);
+  return fd;
+}
+
+// Our settings replace the predecessor's, for the connections that are yet to come.
+Result<> Refit(int fd, int type, const Pod& pod, const ListenerOptions& options) {
+  Result<> step;
+  if (pod.has_namespace()) {
+    step = SetOptions(fd, {{"SO_MARK", SOL_SOCKET, SO_MARK, static_cast<int>(pod.mark())}});
+  }
+  if (!step || type == SOCK_DGRAM) return step;
+  step = SetOptions(fd, {{"SO_KEEPALIVE", SOL_SOCKET, SO_KEEPALIVE, 0},
+                         {"TCP_USER_TIMEOUT", IPPROTO_TCP, TCP_USER_TIMEOUT, 0}});
+  return step ? ConfigureTcp(fd, options.socket) : step;
+}
+
 Result<UniqueFd> Open(const Pod& pod, int type, const SocketAddress& address,
-                      const ListenerOptions& options) {
+                      const ListenerOptions& options, Inherited* inherited) {
+  if (UniqueFd fd = TakeInherited(inherited, type, address)) {
+    const Result<> fitted = Refit(fd.get(), type, pod, options);
+    if (!fitted) return FailWith(fmt::format("inherited listener {}", address), fitted.error());
+    return fd;
+  }
   const int domain = SocketDomain(address.ip.family());
   Result<UniqueFd> fd =
       pod.has_namespace() ? pod.Socket(domain, type, 0) : pod.UnmarkedSocket(domain, type, 0);
@@ -44,14 +81,14 @@ bool LacksIpv6(const Error& error) {
 }
 
 Result<std::vector<UniqueFd>> OpenLocal(const Pod& pod, int type, const DnsEndpoint& where,
-                                        const ListenerOptions& options) {
+                                        const ListenerOptions& options, Inherited* inherited) {
   const IpAddress first = where.ip.value_or(IpAddress::Loopback(Family::kV4));
   std::vector<UniqueFd> sockets;
-  Result<UniqueFd> fd = Open(pod, type, {first, where.port}, options);
+  Result<UniqueFd> fd = Open(pod, type, {first, where.port}, options, inherited);
   if (!fd) return std::unexpected(fd.error());
   sockets.push_back(std::move(*fd));
   if (where.ip || !options.ipv6) return sockets;
-  fd = Open(pod, type, {IpAddress::Loopback(Family::kV6), where.port}, options);
+  fd = Open(pod, type, {IpAddress::Loopback(Family::kV6), where.port}, options, inherited);
   if (fd) {
     sockets.push_back(std::move(*fd));
   } else if (!LacksIpv6(fd.error())) {
@@ -82,38 +119,80 @@ Result<bool> MayKeepSource(const Pod& pod, OriginalSource wanted) {
 }  // namespace
 
 Result<UniqueFd> ListenOnWildcard(const Pod& pod, std::uint16_t port,
-                                  const ListenerOptions& options) {
+                                  const ListenerOptions& options, Inherited* inherited) {
   if (options.ipv6) {
-    Result<UniqueFd> fd = Open(pod, SOCK_STREAM, {IpAddress::Any(Family::kV6), port}, options);
+    Result<UniqueFd> fd =
+        Open(pod, SOCK_STREAM, {IpAddress::Any(Family::kV6), port}, options, inherited);
     if (fd || !LacksIpv6(fd.error())) return fd;
   }
-  return Open(pod, SOCK_STREAM, {IpAddress::Any(Family::kV4), port}, options);
+  return Open(pod, SOCK_STREAM, {IpAddress::Any(Family::kV4), port}, options, inherited);
 }
 
 Result<std::vector<UniqueFd>> ListenOnLoopback(const Pod& pod, std::uint16_t port,
-                                               const ListenerOptions& options) {
-  return OpenLocal(pod, SOCK_STREAM, {.port = port}, options);
+                                               const ListenerOptions& options,
+                                               Inherited* inherited) {
+  return OpenLocal(pod, SOCK_STREAM, {.port = port}, options, inherited);
 }
 
-Result<Listeners> OpenListeners(const Pod& pod, const ListenerOptions& options) {
+std::vector<int> Listeners::All() const {
+  std::vector<int> all;
+  for (const UniqueFd* fd : {&outbound, &plaintext, &hbone}) {
+    if (*fd) all.push_back(fd->get());
+  }
+  for (const std::vector<UniqueFd>* several : {&socks5, &dns_udp, &dns_tcp}) {
+    for (const UniqueFd& fd : *several) all.push_back(fd.get());
+  }
+  return all;
+}
+
+Result<Listeners> Listeners::Duplicate() const {
+  Listeners copy{.socks5 = std::vector<UniqueFd>(socks5.size()),
+                 .dns_udp = std::vector<UniqueFd>(dns_udp.size()),
+                 .dns_tcp = std::vector<UniqueFd>(dns_tcp.size()),
+                 .transparent = transparent};
+  int error = 0;
+  const auto one = [&error](const UniqueFd& from, UniqueFd& to) {
+    if (from) to.Reset(::fcntl(from.get(), F_DUPFD_CLOEXEC, 0));
+    if (from && !to) error = errno;
+  };
+  const auto several = [&one](const std::vector<UniqueFd>& from, std::vector<UniqueFd>& to) {
+    for (std::size_t i = 0; i < from.size(); ++i) one(from[i], to[i]);
+  };
+  one(outbound, copy.outbound);
+  one(plaintext, copy.plaintext);
+  one(hbone, copy.hbone);
+  several(socks5, copy.socks5);
+  several(dns_udp, copy.dns_udp);
+  several(dns_tcp, copy.dns_tcp);
+  if (error != 0) return FailErrno("duplicate a listener", error);
+  return copy;
+}
+
+Result<Listeners> OpenListeners(const Pod& pod, const ListenerOptions& options,
+                                Inherited* inherited) {
   Listeners set;
   Result<> step = Store(MayKeepSource(pod, options.original_source), set.transparent);
   const auto wildcard = [&](const std::optional<std::uint16_t>& port, UniqueFd& into) {
-    if (step && port) step = Store(ListenOnWildcard(pod, *port, options), into);
+    if (step && port) step = Store(ListenOnWildcard(pod, *port, options, inherited), into);
   };
   wildcard(options.outbound_port, set.outbound);
   wildcard(options.plaintext_port, set.plaintext);
   wildcard(options.hbone_port, set.hbone);
   if (step && options.socks5_port) {
-    step = Store(ListenOnLoopback(pod, *options.socks5_port, options), set.socks5);
+    step = Store(ListenOnLoopback(pod, *options.socks5_port, options, inherited), set.socks5);
+  }
+  for (const int listener : set.All()) {
+    if (step) step = ResetOnClose(listener);
   }
   if (step && set.outbound) step = ConfigurePodLocal(set.outbound.get());
   for (const UniqueFd& listener : set.socks5) {
     if (step) step = ConfigurePodLocal(listener.get());
   }
   if (options.dns) {
-    if (step) step = Store(OpenLocal(pod, SOCK_DGRAM, *options.dns, options), set.dns_udp);
-    if (step) step = Store(OpenLocal(pod, SOCK_STREAM, *options.dns, options), set.dns_tcp);
+    if (step)
+      step = Store(OpenLocal(pod, SOCK_DGRAM, *options.dns, options, inherited), set.dns_udp);
+    if (step)
+      step = Store(OpenLocal(pod, SOCK_STREAM, *options.dns, options, inherited), set.dns_tcp);
   }
   if (!step) return std::unexpected(step.error());
   return set;

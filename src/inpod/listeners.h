@@ -50,16 +50,27 @@ struct Listeners {
   std::vector<UniqueFd> dns_udp;
   std::vector<UniqueFd> dns_tcp;
   bool transparent = false;  // Inbound dials should keep the client's address.
+
+  [[nodiscard]] std::vector<int> All() const;
+  // Second descriptors for the same sockets.
+  [[nodiscard]] Result<Listeners> Duplicate() const;
 };
 
+// Another process's listeners in the same namespace. A call that is given them takes the one with
+// the type and address that it needs, in place of binding, and leaves the rest.
+using Inherited = std::vector<UniqueFd>;
+
 // All or nothing. A pod without IPv6 gets IPv4 listeners.
-[[nodiscard]] Result<Listeners> OpenListeners(const Pod& pod, const ListenerOptions& options);
+[[nodiscard]] Result<Listeners> OpenListeners(const Pod& pod, const ListenerOptions& options,
+                                              Inherited* inherited = nullptr);
 
 // One TCP listener on every address of the pod, and one for each of its loopback addresses.
 // Of `options`, these read only `ipv6`, `reuse_port` and `socket`.
 [[nodiscard]] Result<UniqueFd> ListenOnWildcard(const Pod& pod, std::uint16_t port,
-                                                const ListenerOptions& options);
+                                                const ListenerOptions& options,
+                                                Inherited* inherited = nullptr);
 [[nodiscard]] Result<std::vector<UniqueFd>> ListenOnLoopback(const Pod& pod, std::uint16_t port,
-                                                             const ListenerOptions& options);
+                                                             const ListenerOptions& options,
+                                                             Inherited* inherited = nullptr);
 
 }  // namespace culvert::inpod

@@ -67,6 +67,14 @@ Result<UniqueFd> Pod::UnmarkedSocket(int domain, int type, int protocol) const {
 
 bool IsNetworkNamespace(int fd) { return ::ioctl(fd, NS_GET_NSTYPE) == CLONE_NEWNET; }
 
+Result<std::uint64_t> OwnNamespaceId() {
+  const Result<UniqueFd> netns = OpenOwnNamespace();
+  if (!netns) return std::unexpected(netns.error());
+  struct stat status{};
+  if (::fstat(netns->get(), &status) < 0) return FailErrno("identify a network namespace", errno);
+  return status.st_ino;
+}
+
 Result<> CheckPrivileges(std::uint32_t mark) {
   Result<UniqueFd> netns = OpenOwnNamespace();
   if (!netns) return std::unexpected(netns.error());

@@ -24,12 +24,14 @@ class Pod {
   // With no `netns`, sockets are made in the proxy's own namespace. A `mark` of 0 marks nothing.
   explicit Pod(PodInfo info, UniqueFd netns = {}, std::uint32_t mark = 0);
 
+  [[nodiscard]] const PodInfo& info() const { return info_; }
   [[nodiscard]] const std::string& uid() const { return info_.uid; }
   [[nodiscard]] const std::string& name() const { return info_.name; }
   [[nodiscard]] const std::string& ns() const { return info_.ns; }
   [[nodiscard]] const std::string& service_account() const { return info_.service_account; }
   [[nodiscard]] std::uint32_t mark() const { return mark_; }
   [[nodiscard]] bool has_namespace() const { return static_cast<bool>(netns_); }
+  [[nodiscard]] int namespace_fd() const { return netns_.get(); }
   // Whether both pods have a namespace, and it is the same one.
   [[nodiscard]] bool SharesNamespaceWith(const Pod& other) const;
 
@@ -50,6 +52,8 @@ class Pod {
 using PodPtr = std::shared_ptr<const Pod>;
 
 [[nodiscard]] bool IsNetworkNamespace(int fd);
+// The inode of the process's own network namespace, which no other on the machine has meanwhile.
+[[nodiscard]] Result<std::uint64_t> OwnNamespaceId();
 
 // Fails, naming the missing capability, unless this process may enter namespaces and set `mark`.
 [[nodiscard]] Result<> CheckPrivileges(std::uint32_t mark);

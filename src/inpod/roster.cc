@@ -73,6 +73,12 @@ Result<> Roster::Add(PodInfo info, UniqueFd netns) {
   return Start(entries_[pod->uid()] = {.pod = pod});
 }
 
+bool Roster::Inherit(PodInfo info, UniqueFd netns) {
+  if (entries_.contains(info.uid)) return false;
+  static_cast<void>(Add(std::move(info), std::move(netns)));  // It logs a failure.
+  return true;
+}
+
 Result<> Roster::Start(Entry& entry) {
   const Result<> started = host_.Start(entry.pod);
   if (started) {

@@ -55,6 +55,9 @@ class Roster : Pinned {
 
   // A failure is the nack, and leaves every other pod as it was.
   [[nodiscard]] Result<> Apply(ZdsRequest request);
+  // A pod of another proxy's, as if the agent had added it. What the agent says of it comes first,
+  // so a uid that is known changes nothing. Whether it was new.
+  bool Inherit(PodInfo info, UniqueFd netns);
   void RetryPending();
   // Calls `done`, perhaps at once, when no pod is still stopping. Replaces an earlier `done`.
   void WhenSettled(PodHost::Done done);

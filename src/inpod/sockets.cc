@@ -74,6 +74,14 @@ Result<> ConfigureTcp(int fd, const SocketOptions& options) {
   return set;
 }
 
+Result<> ResetOnClose(int fd) {
+  const linger at_once{.l_onoff = 1, .l_linger = 0};
+  if (::setsockopt(fd, SOL_SOCKET, SO_LINGER, &at_once, sizeof(at_once)) < 0) {
+    return FailErrno("SO_LINGER", errno);
+  }
+  return {};
+}
+
 Result<> ConfigurePodLocal(int fd) {
   // Loopback has no congestion, and a default such as BBR would pace it with timers. Reno is in
   // every kernel; where it is not allowed, the default only costs time.
@@ -99,9 +107,9 @@ Result<UniqueFd> DialSocket(const Pod& pod, const SocketAddress& destination,
                             const std::optional<SocketAddress>& original_source) {
   Result<UniqueFd> fd = pod.Socket(destination.ip.family(), SOCK_STREAM);
   if (!fd) return fd;
-  if (const Result<> set = ConfigureTcp(fd->get(), options); !set) {
-    return std::unexpected(set.error());
-  }
+  Result<> set = ConfigureTcp(fd->get(), options);
+  if (set) set = ResetOnClose(fd->get());
+  if (!set) return std::unexpected(set.error());
   if (original_source && original_source->ip != destination.ip &&
       original_source->ip.family() == destination.ip.family()) {
     if (const Result<> bound = BindOriginalSource(fd->get(), *original_source); !bound) {

@@ -26,13 +26,17 @@ inline constexpr int kUnsentLimitBytes = 128 * 1024;
 // Sets no-delay, the unsent limit and `options`. Accepted sockets inherit all from their listener.
 [[nodiscard]] Result<> ConfigureTcp(int fd, const SocketOptions& options);
 
+// Makes closing the socket a reset, so that the death of this process never looks like a clean end.
+// Accepted sockets inherit it.
+[[nodiscard]] Result<> ResetOnClose(int fd);
+
 // For a socket whose peer is in the same pod. The kernel would grow its receive buffer to
 // megabytes, which a path with no delay does not need, and a sender would get that far ahead of a
 // slow reader.
 inline constexpr int kPodLocalReceiveBytes = 256 * 1024;  // The kernel doubles it.
 [[nodiscard]] Result<> ConfigurePodLocal(int fd);
 
-// A configured TCP socket in `pod`, ready for connect() to `destination`.
+// A configured TCP socket in `pod` that resets on closing, ready for connect() to `destination`.
 //
 // With `original_source` the server sees that IP as its client, unless it is the destination's own
 // or of the other family; if the kernel refuses, that is logged and the pod's address is used.

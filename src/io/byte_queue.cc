@@ -114,6 +114,13 @@ std::span<iovec> ByteQueue::Gather(std::span<iovec> runs) const {
   return runs.first(count);
 }
 
+std::string ByteQueue::Copy() const {
+  std::string all;
+  all.reserve(size_);
+  for (Block* block = head_; block != nullptr; block = block->next) all += AsText(block->used());
+  return all;
+}
+
 void ByteQueue::Drop(std::size_t bytes) {
   CULVERT_CHECK(bytes <= size_);
   size_ -= bytes;

@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <span>
+#include <string>
 
 #include "base/bytes.h"
 #include "base/pinned.h"
@@ -32,6 +33,7 @@ class ByteQueue : Pinned {
   [[nodiscard]] MutableBytes Front() const;
   // Describes the first runs in `runs`, and returns the part that it filled.
   [[nodiscard]] std::span<iovec> Gather(std::span<iovec> runs) const;
+  [[nodiscard]] std::string Copy() const;
   void Drop(std::size_t bytes);
   void Clear();
 

@@ -48,6 +48,7 @@ class Channel {
   static constexpr std::size_t kAnyAmount = kMaxReceiveBytes;
 
   void Listen(Listener& listener) { listener_ = &listener; }
+  [[nodiscard]] Listener* listener() const { return listener_; }
 
   // Asks for data: call it to start, after each OnData(), and when either figure changes.
   // The reader can take `room` more bytes, and still holds `backlog` of those that it was given.
@@ -87,9 +88,9 @@ class Channel {
   virtual void Release() = 0;
   virtual void OnQueued() = 0;
 
-  [[nodiscard]] Listener* listener() const { return listener_; }
   void ForgetListener() { listener_ = nullptr; }
   [[nodiscard]] ByteQueue& outgoing() { return outgoing_; }
+  [[nodiscard]] const ByteQueue& outgoing() const { return outgoing_; }
 
  private:
   Listener* listener_ = nullptr;

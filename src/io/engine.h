@@ -39,7 +39,8 @@ class Descriptor : public ListHook<Descriptor>, Pinned {
     bool errored : 1 = false;
     bool bulk : 1 = false;  // The last receive was large.
     bool cancelled : 1 = false;
-    int setup_error = 0;  // Why the operation could not be started.
+    bool shared : 1 = false;  // Another process may own the socket: closing must not alter it.
+    int setup_error = 0;      // Why the operation could not be started.
   };
 
   [[nodiscard]] int fd() const { return fd_; }
@@ -104,7 +105,8 @@ class Engine : Pinned {
   // For any other descriptor.
   virtual void AwaitReadable(Descriptor& descriptor) = 0;
   // Hastens every operation in flight to its end: ECANCELED, or a real result that won the race.
-  // No further operation may be started on the descriptor.
+  // No further operation may be started on the descriptor until they have ended, and its note
+  // `cancelled` is cleared.
   virtual void Cancel(Descriptor& descriptor) = 0;
 
   // These take effect at once and never block.
@@ -115,7 +117,8 @@ class Engine : Pinned {
                                           ByteQueue& overflow) = 0;
   virtual void ShutdownWrite(Descriptor& socket) = 0;
   [[nodiscard]] virtual SendProgress Progress(const Descriptor& socket) = 0;
-  // With nothing in flight. `reset` makes a socket end its connection with a reset.
+  // With nothing in flight. `reset` decides whether a socket ends its connection with a reset,
+  // unless it is `shared`.
   virtual void Close(Descriptor& descriptor, bool reset) = 0;
 
   // Returns when there may be something to dispatch, after Wake(), or after `timeout`.

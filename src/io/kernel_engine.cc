@@ -67,9 +67,10 @@ SendProgress KernelEngine::Progress(const Descriptor& socket) {
 
 void KernelEngine::Close(Descriptor& descriptor, bool reset) {
   CULVERT_CHECK(!descriptor.AnyInFlight());
-  if (reset) {
-    const linger at_once{.l_onoff = 1, .l_linger = 0};
-    setsockopt(descriptor.fd(), SOL_SOCKET, SO_LINGER, &at_once, sizeof(at_once));
+  // A proxied socket is set to reset from its birth, so a clean end has to be asked for.
+  if (!descriptor.notes().shared) {
+    const linger manner{.l_onoff = reset ? 1 : 0, .l_linger = 0};
+    setsockopt(descriptor.fd(), SOL_SOCKET, SO_LINGER, &manner, sizeof(manner));
   }
   close(descriptor.fd());
 }

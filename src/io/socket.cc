@@ -1,5 +1,7 @@
 #include "io/socket.h"
 
+#include <fcntl.h>
+
 #include <algorithm>
 #include <cerrno>
 #include <utility>
@@ -26,6 +28,53 @@ Handle<Socket> Socket::Dial(Loop& loop, UniqueFd fd, const SocketAddress& peer) 
   Handle<Socket> socket = Adopt(loop, std::move(fd));
   loop.engine().Connect(*socket, peer);
   return socket;
+}
+
+Handle<Socket> Socket::Import(Loop& loop, SocketState state, StallMonitor& monitor) {
+  Handle<Socket> socket = Adopt(loop, std::move(state.fd));
+  socket->Disown();
+  socket->frozen_ = true;
+  socket->outgoing().Append(AsBytes(state.unsent));
+  socket->reading_over_ = state.reading_over;
+  socket->finish_asked_ = state.finish_asked;
+  socket->end_sent_ = state.end_sent;
+  socket->refusal_reported_ = state.writes_refused;
+  if (state.writes_refused) socket->error_ = EPIPE;
+  if (state.monitored) socket->MonitorWith(monitor);
+  return socket;
+}
+
+Result<SocketState> Socket::Export() {
+  UniqueFd copy(::fcntl(fd(), F_DUPFD_CLOEXEC, 0));
+  if (!copy) return FailErrno("duplicate a socket", errno);
+  return SocketState{.fd = std::move(copy),
+                     .unsent = error_ == 0 ? outgoing().Copy() : std::string(),
+                     .reading_over = reading_over_,
+                     .finish_asked = finish_asked_,
+                     .end_sent = end_sent_,
+                     .writes_refused = error_ != 0,
+                     .monitored = monitor_ != nullptr};
+}
+
+void Socket::Freeze() {
+  frozen_ = true;
+  if (AnyInFlight() && !Failing() && !notes().cancelled) engine().Cancel(*this);
+}
+
+void Socket::Thaw() {
+  frozen_ = false;
+  // Whoever sent last, bytes may be in flight.
+  if (monitor_ != nullptr) monitor_->NoteSend(*this);
+  loop().Defer(*this);
+}
+
+bool Socket::Still() const {
+  return frozen_ && !Failing() && !failure_reported_ && !AnyInFlight() && !Task::is_linked();
+}
+
+bool Socket::MayStartOperations() {
+  if (notes().cancelled && !AnyInFlight()) notes().cancelled = false;
+  return !notes().cancelled && (!frozen_ || Failing());
 }
 
 void Socket::Couple(Channel& a, Channel& b) {
@@ -70,7 +119,7 @@ void Socket::Release() {
 }
 
 void Socket::CloseNow() {
-  if (error_ == 0) engine().SendWhatFits(*this, outgoing());
+  if (error_ == 0 && !notes().shared) engine().SendWhatFits(*this, outgoing());
   engine().Close(*this, reset_on_release_ || !finish_asked_ || Backlog() > 0 || error_ != 0);
 }
 
@@ -88,6 +137,11 @@ void Socket::OnCompletion(Op op, int result, MutableBytes received) {
   loop().Defer(*this);
   if (op == Op::kSend && result > 0) outgoing().Drop(static_cast<std::size_t>(result));
   if (retired() || failure_reported_) return;
+  if (result == -ECANCELED && notes().cancelled) {
+    // By Freeze(). What the reader had asked for still stands.
+    if (op == Op::kReceive) room_ = notes().receive_limit;
+    return;
+  }
   if (result < 0) NoteError(-result);
   if (op == Op::kReceive) return OnReceived(result, received);
   if (op == Op::kAwaitData) return OnDataAwaited();
@@ -145,9 +199,12 @@ bool Socket::FailureIsDue() const {
 void Socket::Advance() {
   if (failure_reported_ || InFlight(Op::kConnect)) return;
   const bool had_finished = end_sent_;
-  AdvanceSending();
-  AdvanceReceiving();
-  if (FailureIsDue()) {
+  const bool may_start = MayStartOperations();
+  if (may_start) {
+    AdvanceSending();
+    AdvanceReceiving();
+  }
+  if (FailureIsDue() && (may_start || reading_over_)) {
     failure_reported_ = true;
     listener()->OnFailed(Error{ErrnoText(error_), error_});
   } else if (error_ == EPIPE && !refusal_reported_) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 
 #include "base/address.h"
 #include "base/unique_fd.h"
@@ -11,6 +12,17 @@
 
 namespace culvert::io {
 
+// All that another process needs to carry on with a socket.
+struct SocketState {
+  UniqueFd fd;
+  std::string unsent;
+  bool reading_over = false;
+  bool finish_asked = false;
+  bool end_sent = false;
+  bool writes_refused = false;  // The peer has closed, and that has been reported.
+  bool monitored = false;
+};
+
 // Call Listen() in the turn that makes it.
 class Socket final : public Channel, public OwnedDescriptor, public StallMonitor::Subject {
  public:
@@ -18,11 +30,26 @@ class Socket final : public Channel, public OwnedDescriptor, public StallMonitor
   // Reports OnOpened() or OnFailed(). It sets no deadline: drop the handle to give up.
   [[nodiscard]] static Handle<Socket> Dial(Loop& loop, UniqueFd fd, const SocketAddress& peer);
 
+  // Frozen and disowned. `monitor` is as for MonitorWith(), if the state asks for one.
+  [[nodiscard]] static Handle<Socket> Import(Loop& loop, SocketState state, StallMonitor& monitor);
+
   // If both are sockets, lets each write bulk data straight to the other, until either is released.
   static void Couple(Channel& a, Channel& b);
 
   // Fails the connection if its peer stops acknowledging. The monitor must outlive the handle.
   void MonitorWith(StallMonitor& monitor) { monitor_ = &monitor; }
+
+  // Ends its operations and starts none, until Thaw(). Those that win the race are reported, and
+  // writes are queued. A socket that is failing cannot be frozen, and goes on to its end.
+  void Freeze();
+  void Thaw();
+  // Whether it is frozen, and has nothing more to report.
+  [[nodiscard]] bool Still() const;
+  // Only when Still(). The state has a descriptor of its own.
+  [[nodiscard]] Result<SocketState> Export();
+  // Releasing a socket that is frozen and disowned leaves its connection as it is.
+  void Disown() { notes().shared = true; }
+  void Own() { notes().shared = false; }
 
   void Pace(std::size_t room, std::size_t backlog) override;
   [[nodiscard]] std::size_t Room() override;
@@ -52,6 +79,8 @@ class Socket final : public Channel, public OwnedDescriptor, public StallMonitor
   [[nodiscard]] bool Receiving() const {
     return InFlight(Op::kReceive) || InFlight(Op::kAwaitData);
   }
+  [[nodiscard]] bool Failing() const { return error_ != 0 && error_ != EPIPE; }
+  [[nodiscard]] bool MayStartOperations();
   void NoteError(int code);
   void AdvanceSending();
   void AdvanceReceiving();
@@ -71,6 +100,7 @@ class Socket final : public Channel, public OwnedDescriptor, public StallMonitor
   bool refusal_reported_ : 1 = false;
   bool failure_reported_ : 1 = false;
   bool reset_on_release_ : 1 = false;
+  bool frozen_ : 1 = false;
 };
 
 }  // namespace culvert::io

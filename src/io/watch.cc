@@ -19,7 +19,9 @@ Handle<Watch> Watch::Start(Loop& loop, UniqueFd fd, std::function<void()> on_rea
 Watch::Watch(Loop& loop, UniqueFd fd, std::function<void()> on_readable)
     : OwnedDescriptor(loop, std::move(fd)),
       on_readable_(std::move(on_readable)),
-      rest_(loop, [this] { this->loop().Defer(*this); }) {}
+      rest_(loop, [this] { this->loop().Defer(*this); }) {
+  notes().shared = true;  // A listener may be, and passes its options on to what it accepts.
+}
 
 void Watch::OnCompletion(Op /*op*/, int result, MutableBytes /*received*/) {
   loop().Defer(*this);

@@ -26,7 +26,22 @@ std::string_view PodName(const Party& party, std::string_view Baggage::* fallbac
   } else if (party.baggage != nullptr) {
     name = party.baggage->*fallback;
   }
-  return name.substr(0, kMaxLabelBytes);
+  return name;
+}
+
+const std::vector<std::string>& LabelNames() {
+  static const std::vector<std::string> kNames = TrafficLabelNames();
+  return kNames;
+}
+
+TrafficLabels LabelsByName(const std::map<std::string, std::string>& values) {
+  TrafficLabels labels;
+  for (std::size_t i = 0; i < labels.size(); ++i) {
+    if (const auto found = values.find(LabelNames()[i]); found != values.end()) {
+      labels[i] = found->second;
+    }
+  }
+  return labels;
 }
 
 // A socket address as text, without an allocation for IPv4.
@@ -76,12 +91,10 @@ class ConnectionRecord::Line : Pinned {
     const auto identity = [&](std::size_t party) {
       return record.mutual_tls_ ? labels[party + label::kPrincipal] : std::string_view();
     };
-    const std::string_view names = record.names_;
-    const std::string_view authority =
-        names.substr(std::size_t{record.source_name_size_} + record.destination_name_size_);
+    const auto [source_pod, destination_pod, authority] = record.names();
 
     Add({"src.addr", source_.bare()});
-    AddIfKnown("src.workload", names.substr(0, record.source_name_size_));
+    AddIfKnown("src.workload", source_pod);
     AddIfKnown("src.namespace", labels[label::kSource + label::kNamespace]);
     AddIfKnown("src.identity", identity(label::kSource));
     AddIfKnown("src.cluster", labels[label::kSource + label::kCluster]);
@@ -92,8 +105,7 @@ class ConnectionRecord::Line : Pinned {
       AddIfKnown("dst.hbone_addr", authority);
     }
     AddIfKnown("dst.service", labels[label::kService]);
-    AddIfKnown("dst.workload",
-               names.substr(record.source_name_size_, record.destination_name_size_));
+    AddIfKnown("dst.workload", destination_pod);
     AddIfKnown("dst.namespace", labels[label::kDestination + label::kNamespace]);
     AddIfKnown("dst.identity", identity(label::kDestination));
     AddIfKnown("dst.cluster", labels[label::kDestination + label::kCluster]);
@@ -122,18 +134,60 @@ ConnectionRecord::ConnectionRecord(Recorder& recorder, const ConnectionInfo& inf
       destination_(info.destination.address),
       direction_(info.direction),
       mutual_tls_(info.mutual_tls) {
-  const std::string_view source = PodName(info.source, &Baggage::canonical_name);
-  const std::string_view destination = PodName(info.destination, &Baggage::workload_name);
-  const std::string_view authority = info.hbone_authority.substr(0, kMaxLabelBytes);
-  names_.reserve(source.size() + destination.size() + authority.size());
-  names_.append(source).append(destination).append(authority);
-  source_name_size_ = static_cast<std::uint16_t>(source.size());
-  destination_name_size_ = static_cast<std::uint16_t>(destination.size());
-
+  SetNames({PodName(info.source, &Baggage::canonical_name),
+            PodName(info.destination, &Baggage::workload_name), info.hbone_authority});
   series_[kOpened].Add();
   if (log::Enabled(log::Level::kDebug, log::kAccess)) {
     Line(*this).Write(log::Level::kDebug, "connection opened");
   }
+}
+
+ConnectionRecord::ConnectionRecord(Recorder& recorder, const RecordState& state, Instant now)
+    : series_(recorder.connections_.Open(LabelsByName(state.labels))),
+      client_bytes_(state.client_bytes),
+      server_bytes_(state.server_bytes),
+      opened_at_(now - state.age),
+      source_(state.source),
+      destination_(state.destination),
+      direction_(state.direction),
+      mutual_tls_(state.mutual_tls) {
+  SetNames({state.source_pod, state.destination_pod, state.hbone_authority});
+}
+
+RecordState ConnectionRecord::Export(Instant now) const {
+  const auto [source_pod, destination_pod, authority] = names();
+  RecordState state{.direction = direction_,
+                    .mutual_tls = mutual_tls_,
+                    .source = source_,
+                    .destination = destination_,
+                    .source_pod = std::string(source_pod),
+                    .destination_pod = std::string(destination_pod),
+                    .hbone_authority = std::string(authority),
+                    .client_bytes = client_bytes_,
+                    .server_bytes = server_bytes_,
+                    .age = now - opened_at_};
+  TrafficLabels labels;
+  series_.GetLabels(labels);
+  for (std::size_t i = 0; i < labels.size(); ++i) {
+    if (!labels[i].empty()) state.labels.emplace(LabelNames()[i], labels[i]);
+  }
+  return state;
+}
+
+void ConnectionRecord::SetNames(const Names& names) {
+  const std::string_view source = names.source.substr(0, kMaxLabelBytes);
+  const std::string_view destination = names.destination.substr(0, kMaxLabelBytes);
+  const std::string_view authority = names.authority.substr(0, kMaxLabelBytes);
+  names_.reserve(source.size() + destination.size() + authority.size());
+  names_.append(source).append(destination).append(authority);
+  source_name_size_ = static_cast<std::uint16_t>(source.size());
+  destination_name_size_ = static_cast<std::uint16_t>(destination.size());
+}
+
+ConnectionRecord::Names ConnectionRecord::names() const {
+  const std::string_view all = names_;
+  return {all.substr(0, source_name_size_), all.substr(source_name_size_, destination_name_size_),
+          all.substr(std::size_t{source_name_size_} + destination_name_size_)};
 }
 
 ConnectionRecord::~ConnectionRecord() {

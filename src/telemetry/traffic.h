@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <string>
 #include <string_view>
 
@@ -52,6 +53,21 @@ struct ConnectionInfo {
   bool mutual_tls = false;
 };
 
+// All that another process needs to carry on a connection's books.
+struct RecordState {
+  Direction direction = Direction::kOutbound;
+  bool mutual_tls = false;
+  std::map<std::string, std::string> labels;  // By name. One that is absent is unknown.
+  SocketAddress source;
+  SocketAddress destination;
+  std::string source_pod;
+  std::string destination_pod;
+  std::string hbone_authority;
+  std::uint64_t client_bytes = 0;
+  std::uint64_t server_bytes = 0;
+  Duration age{};
+};
+
 // The process's traffic tables. Made once; every worker makes a Recorder from it.
 class TrafficMetrics : Pinned {
  public:
@@ -96,6 +112,8 @@ class ConnectionRecord : Pinned {
 
   // Counts the connection as opened.
   ConnectionRecord(Recorder& recorder, const ConnectionInfo& info, Instant now);
+  // Carries on another process's books. What that one has counted is not counted again.
+  ConnectionRecord(Recorder& recorder, const RecordState& state, Instant now);
   // Closes it as a failure if nobody has.
   ~ConnectionRecord();
 
@@ -114,6 +132,10 @@ class ConnectionRecord : Pinned {
   void Close(Flag flag, std::string_view error, log::Level level, Instant now);
   void Close(Instant now) { Close(Flag::kNone, {}, log::Level::kInfo, now); }
 
+  [[nodiscard]] RecordState Export(Instant now) const;
+  // Ends it without a count or a line: another process carries on.
+  void Disown() { closed_ = true; }
+
   [[nodiscard]] Direction direction() const { return direction_; }
   [[nodiscard]] const SocketAddress& source() const { return source_; }
   [[nodiscard]] Instant opened_at() const { return opened_at_; }
@@ -122,6 +144,14 @@ class ConnectionRecord : Pinned {
 
  private:
   class Line;
+  struct Names {
+    std::string_view source;
+    std::string_view destination;
+    std::string_view authority;
+  };
+
+  void SetNames(const Names& names);
+  [[nodiscard]] Names names() const;
 
   CounterTable::Series series_;
   std::string names_;  // The source's pod, the destination's pod and the authority, end to end.
