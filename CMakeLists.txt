@@ -14,7 +14,8 @@ include(cmake/Dependencies.cmake)
 include(cmake/Targets.cmake)
 
 # One target per folder, lowest layer first. A folder links only to folders before it.
-set(CULVERT_LAYERS base io tls hbone mesh control xds identity inpod telemetry dns proxy admin app)
+set(CULVERT_LAYERS base io tls hbone mesh control xds identity inpod telemetry dns proxy handover
+                   admin app)
 
 add_subdirectory(proto)
 foreach(layer IN LISTS CULVERT_LAYERS)

@@ -22,8 +22,9 @@ _MAY_USE: dict[str, set[str]] = {
     "telemetry": {"mesh"},
     "dns": {"io", "mesh", "inpod", "telemetry"},
     "proxy": _DATA_PATH,
+    "handover": {*_DATA_PATH, "proxy"},
     "admin": {*_DATA_PATH, *_CONTROL_PLANE, "proxy"},
-    "app": {*_DATA_PATH, *_CONTROL_PLANE, "proxy", "admin"},
+    "app": {*_DATA_PATH, *_CONTROL_PLANE, "proxy", "handover", "admin"},
 }
 
 _INCLUDE = re.compile(r'\s*#\s*include\s*"([^"/]+)/')

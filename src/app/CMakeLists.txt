@@ -6,11 +6,12 @@ culvert_library(settings
 
 culvert_library(app
   SOURCES application.cc application_pages.cc arguments.cc certificates.cc check_command.cc
-          checks.cc command_line.cc control_thread.cc mesh_source.cc outline.cc pods.cc
-          proxy_command.cc query_commands.cc redirect_command.cc redirection.cc servers.cc
-          settings_json.cc status.cc xds_metrics.cc
+          checks.cc command_line.cc control_thread.cc mesh_source.cc outline.cc pod_listeners.cc
+          pods.cc proxy_command.cc query_commands.cc redirect_command.cc redirection.cc servers.cc
+          settings_json.cc status.cc succession.cc xds_metrics.cc
   PUBLIC culvert_settings
-  PRIVATE culvert_admin culvert_control culvert_identity culvert_io culvert_local_config
+  PRIVATE culvert_admin culvert_control culvert_handover culvert_identity culvert_io
+          culvert_local_config
           culvert_profiles culvert_proxy culvert_telemetry culvert_views culvert_xds culvert_zds
           Boost::headers nlohmann_json::nlohmann_json OpenSSL::Crypto)
 target_compile_definitions(culvert_app PRIVATE CULVERT_VERSION="${PROJECT_VERSION}"

@@ -16,34 +16,45 @@ namespace {
 // A series outlives its TTL by at most two sweeps, each a tenth of it within these bounds.
 constexpr Duration kShortestSweep = std::chrono::milliseconds(100);
 constexpr Duration kLongestSweep = std::chrono::minutes(1);
+// So that a successor does not take traffic cold, and a broken CA does not stop a rollout.
+constexpr Duration kCertificateWait = std::chrono::seconds(10);
+constexpr std::string_view kAwaitingCertificates = "certificates";
+constexpr Duration kFirstReadinessCheck = std::chrono::milliseconds(5);
+constexpr Duration kLongestReadinessCheck = std::chrono::milliseconds(500);
 
 }  // namespace
 
-Application::Application(Settings settings)
-    : settings_(std::move(settings)), registry_(settings_.metrics) {}
+Application::Application(Settings settings, std::function<void()> on_ready)
+    : settings_(std::move(settings)),
+      registry_(settings_.metrics),
+      servers_(thread_, registry_),
+      on_ready_(std::move(on_ready)) {}
 
 Result<> Application::Run() {
   if (Result<> started = Start(); !started) return started;
   thread_.OnSignal([this](int number) { OnSignal(number); });
   thread_.Run();
-  return {};
+  return outcome_;
 }
 
 Result<> Application::Start() {
-  Result<Servers> servers =
-      StartServers(thread_, settings_,
-                   {.readiness = admin::ReadinessSite([this] { return PendingForReadiness(); }),
-                    .metrics = admin::MetricsSite(registry_),
-                    .admin = admin::AdminSite(AdminPages())},
-                   registry_);
-  if (!servers) return std::unexpected(servers.error());
-  servers_ = std::move(*servers);
+  inpod::Inherited inherited = BorrowOwnListeners(settings_);
+  const bool ports_are_lent = !inherited.empty();
+  Result<> listening =
+      servers_.Bind(settings_,
+                    {.readiness = admin::ReadinessSite([this] { return CheckReadiness(); }),
+                     .metrics = admin::MetricsSite(registry_),
+                     .admin = admin::AdminSite(AdminPages())},
+                    inherited);
+  if (listening && !ports_are_lent) listening = servers_.Serve();
+  if (!listening) return listening;
 
   if (Result<> started = StartWorkers(); !started) return started;
   certificates_ = std::make_unique<Certificates>(thread_, *workers_);
   if (Result<> started = certificates_->Start(settings_.certificates); !started) return started;
   pods_ = std::make_unique<Pods>(thread_, *workers_, certificates_->source(), settings_.pods);
-  if (Result<> bound = pods_->Bind(); !bound) return bound;
+  if (Result<> bound = pods_->Bind(inherited); !bound) return bound;
+  succession_ = std::make_unique<Succession>(settings_, thread_, *workers_, *pods_, servers_);
   if (Result<> started = StartMeshSource(); !started) return started;
   AddMetrics();
   ExpireMetrics();
@@ -76,9 +87,21 @@ Result<> Application::StartMeshSource() {
     // A dedicated proxy can be given no identity but its own.
     if (!settings_.pods.dedicated) certificates_->Follow(update);
   });
-  return mesh_source_->Start([this] {
-    if (!drain_deadline_) pods_->Serve();
-  });
+  return mesh_source_->Start([this] { OnMeshKnown(); });
+}
+
+void Application::OnMeshKnown() {
+  if (drain_deadline_) return;
+  outcome_ = pods_->Serve(succession_->Join());
+  if (!outcome_) return thread_.Stop();
+  if (const auto& own = settings_.pods.dedicated) {
+    const mesh::Workload* record =
+        mesh_source_->snapshot().FindLocalWorkload(own->name, own->ns, own->service_account);
+    if (record != nullptr && record->identity() != nullptr) {
+      certificates_->manager().Prefetch(*record->identity());
+    }
+  }
+  AwaitReadiness(kFirstReadinessCheck);
 }
 
 void Application::AddMetrics() {
@@ -91,6 +114,7 @@ void Application::AddMetrics() {
   mesh_source_->AddMetrics(registry_);
   certificates_->AddMetrics(registry_);
   pods_->AddMetrics(registry_);
+  succession_->AddMetrics(registry_);
   telemetry::AddProcessMetrics(registry_);
 }
 
@@ -100,7 +124,29 @@ std::vector<std::string> Application::PendingForReadiness() const {
   std::vector<std::string> pending;
   if (!mesh_source_->synced()) pending.emplace_back("state manager");
   if (pods_->awaiting_agent()) pending.emplace_back("workload proxy manager");
+  if (pending.empty() && !was_ready_) pending.emplace_back(kAwaitingCertificates);
   return pending;
+}
+
+std::vector<std::string> Application::CheckReadiness() {
+  std::vector<std::string> pending = PendingForReadiness();
+  if (pending.empty() || pending.front() != kAwaitingCertificates) return pending;
+  const Instant now = thread_.scheduler().Now();
+  if (!configured_at_) configured_at_ = now;
+  if (!certificates_->Complete() && now - *configured_at_ < kCertificateWait) return pending;
+  was_ready_ = true;
+  succession_->StopStandingBy();
+  if (on_ready_) on_ready_();
+  return {};
+}
+
+// Nobody may be asking.
+void Application::AwaitReadiness(Duration interval) {
+  CheckReadiness();
+  if (was_ready_ || drain_deadline_) return;
+  readiness_timer_ = thread_.scheduler().After(interval, [this, interval] {
+    AwaitReadiness(std::min(interval + (interval / 4), kLongestReadinessCheck));
+  });
 }
 
 void Application::ExpireMetrics() {
@@ -128,11 +174,10 @@ void Application::Drain(std::string_view cause) {
     log::Warn(log::kApp, "the drain's deadline has passed: closing the connections that are left");
     thread_.Stop();
   });
-  pods_->LeaveAgent();
-  workers_->Drain(thread_.Posting([this] {
+  succession_->Leave([this] {
     log::Info(log::kApp, "drained");
     thread_.Stop();
-  }));
+  });
 }
 
 }  // namespace culvert::app

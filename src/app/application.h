@@ -1,6 +1,7 @@
 // The proxy, assembled, and its life cycle.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -14,6 +15,7 @@
 #include "app/pods.h"
 #include "app/servers.h"
 #include "app/settings.h"
+#include "app/succession.h"
 #include "base/error.h"
 #include "base/pinned.h"
 #include "proxy/workers.h"
@@ -23,7 +25,8 @@ namespace culvert::app {
 
 class Application : Pinned {
  public:
-  explicit Application(Settings settings);
+  // `on_ready`, if set, is called once, on the control thread.
+  Application(Settings settings, std::function<void()> on_ready);
 
   // Starts every part, and serves until a drain has ended. Fails only at the start.
   [[nodiscard]] Result<> Run();
@@ -33,7 +36,11 @@ class Application : Pinned {
   [[nodiscard]] Result<> StartWorkers();
   [[nodiscard]] Result<> StartMeshSource();
   void AddMetrics();
+  void OnMeshKnown();
   [[nodiscard]] std::vector<std::string> PendingForReadiness() const;
+  // The same, after acting on whatever has come meanwhile.
+  std::vector<std::string> CheckReadiness();
+  void AwaitReadiness(Duration interval);
   void ExpireMetrics();
   void OnSignal(int number);
   void Drain(std::string_view cause);
@@ -56,6 +63,12 @@ class Application : Pinned {
   std::unique_ptr<Pods> pods_;
   std::unique_ptr<MeshSource> mesh_source_;
   Servers servers_;
+  std::unique_ptr<Succession> succession_;
+  std::function<void()> on_ready_;
+  std::optional<Instant> configured_at_;  // When only certificates were missing.
+  bool was_ready_ = false;
+  Result<> outcome_;
+  std::unique_ptr<control::Pending> readiness_timer_;
   std::unique_ptr<control::Pending> expiry_timer_;
   std::unique_ptr<control::Pending> drain_deadline_;  // Set while draining.
   bool interrupted_ = false;

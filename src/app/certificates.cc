@@ -1,5 +1,6 @@
 #include "app/certificates.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/log.h"
@@ -94,6 +95,12 @@ void Certificates::AddMetrics(telemetry::Registry& registry) const {
   registry.AddValue({"culvert_crl_valid", "Whether the file at CRL_PATH, as it is now, was loaded.",
                      telemetry::MetricType::kGauge},
                     [this] { return revocations_->current() ? 1 : 0; });
+}
+
+bool Certificates::Complete() const {
+  return std::ranges::all_of(
+      manager_->Certificates(),
+      [](const identity::CertificateStatus& status) { return status.state && *status.state; });
 }
 
 void Certificates::Follow(const mesh::Update& update) {

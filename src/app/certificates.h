@@ -27,6 +27,8 @@ class Certificates : Pinned {
 
   // Fetches ahead for workloads that have come to this node, and lets go for those that have left.
   void Follow(const mesh::Update& update);
+  // Whether every identity that is wanted has a certificate.
+  [[nodiscard]] bool Complete() const;
   [[nodiscard]] identity::Manager& manager() const { return *manager_; }
   [[nodiscard]] identity::Source& source() const { return *source_; }
 

@@ -1,6 +1,7 @@
 // The subcommands. Each returns the process's exit status.
 #pragma once
 
+#include <functional>
 #include <span>
 #include <string_view>
 
@@ -14,6 +15,9 @@ using Arguments = std::span<const std::string_view>;
 [[nodiscard]] int CheckCommand(Arguments arguments);
 [[nodiscard]] int ExplainCommand(Arguments arguments);
 [[nodiscard]] int StatusCommand(Arguments arguments);
+
+// What ProxyCommand() does. `on_ready` is called once, when the proxy first turns ready.
+[[nodiscard]] int RunProxy(std::function<void()> on_ready);
 
 // Picks the subcommand. `arguments` is everything after the program's name.
 [[nodiscard]] int RunCommandLine(Arguments arguments);

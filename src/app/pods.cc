@@ -10,39 +10,68 @@ Pods::Pods(ControlThread& thread, proxy::Workers& workers, identity::Source& iss
       workers_(workers),
       issuer_(issuer),
       settings_(settings),
+      listeners_(workers),
       roster_(*this, settings.mark) {}
 
-Result<> Pods::Bind() {
+Result<> Pods::Bind(inpod::Inherited& inherited) {
   inpod::ListenerOptions options = settings_.listeners;
-  // No successor shares this namespace, and a second proxy started by mistake should fail.
+  // A successor inherits these, and a second proxy started by mistake should fail.
   options.reuse_port = false;
-  if (settings_.dedicated) return BindResident(*settings_.dedicated, settings_.mark, options);
+  if (settings_.dedicated)
+    return BindResident(*settings_.dedicated, settings_.mark, options, inherited);
   if (Result<> allowed = inpod::CheckPrivileges(settings_.mark); !allowed) return allowed;
   if (!settings_.own) return {};
   // Lets the mesh scrape us in mutual TLS. No redirection rules apply to our own pod.
   options.outbound_port = options.plaintext_port = options.socks5_port = std::nullopt;
   options.dns.reset();
   options.original_source = inpod::OriginalSource::kOff;
-  return BindResident(*settings_.own, 0, options);
+  return BindResident(*settings_.own, 0, options, inherited);
 }
 
 Result<> Pods::BindResident(inpod::PodInfo info, std::uint32_t mark,
-                            const inpod::ListenerOptions& options) {
+                            const inpod::ListenerOptions& options, inpod::Inherited& inherited) {
   resident_ = std::make_shared<const inpod::Pod>(std::move(info), UniqueFd(), mark);
   if (const Result<UniqueFd> marked = resident_->Socket(Family::kV4, SOCK_STREAM); !marked) {
     return FailWith(fmt::format("PACKET_MARK={} needs CAP_NET_ADMIN", mark), marked.error());
   }
-  Result<inpod::Listeners> listeners = inpod::OpenListeners(*resident_, options);
+  resident_inherited_ = !inherited.empty();
+  Result<inpod::Listeners> listeners = inpod::OpenListeners(*resident_, options, &inherited);
   if (!listeners) return std::unexpected(listeners.error());
   resident_listeners_ = std::move(*listeners);
   return {};
 }
 
-void Pods::Serve() {
-  if (resident_listeners_) workers_.AddPod(resident_, std::move(*resident_listeners_));
+Result<> Pods::Serve(std::vector<handover::Pods> borrowed) {
+  Result<> added;
+  if (resident_listeners_) {
+    added = listeners_.Add(resident_, std::move(*resident_listeners_), resident_inherited_);
+  }
   resident_listeners_.reset();
-  if (settings_.dedicated) return;
+  if (!added || settings_.dedicated) return added;
+  for (handover::Pods& lent : borrowed) Inherit(std::move(lent.pods));
+  AskAgent();
+  return {};
+}
+
+void Pods::AskAgent() {
+  agent_.reset();
   agent_ = std::make_unique<inpod::ZdsClient>(thread_.io(), settings_.agent_socket, roster_);
+}
+
+void Pods::Inherit(std::vector<handover::Pod> pods) {
+  if (settings_.dedicated) return;
+  bool any_new = false;
+  for (handover::Pod& pod : pods) {
+    const auto known = roster_.entries().find(pod.info.uid);
+    if (known != roster_.entries().end() && !known->second.pod->HasNamespace(pod.netns.get()))
+      continue;
+    inheritance_[pod.info.uid] = std::move(pod.listeners);
+    any_new = roster_.Inherit(std::move(pod.info), std::move(pod.netns)) || any_new;
+  }
+  roster_.RetryPending();  // The other's listeners may be what was in their way.
+  inheritance_.clear();
+  // One may have been deleted since the other process last heard from the agent.
+  if (any_new && agent_) AskAgent();
 }
 
 void Pods::LeaveAgent() {
@@ -61,15 +90,19 @@ std::vector<inpod::Roster::Entry> Pods::All() const {
 
 Result<> Pods::Start(const inpod::PodPtr& pod) {
   if (resident_ && pod->uid() == resident_->uid()) return Fail("its uid is reserved");
-  Result<inpod::Listeners> listeners = inpod::OpenListeners(*pod, settings_.listeners);
+  auto lent = inheritance_.extract(pod->uid());
+  const bool inherited = lent && !lent.mapped().empty();
+  Result<inpod::Listeners> listeners =
+      inpod::OpenListeners(*pod, settings_.listeners, inherited ? &lent.mapped() : nullptr);
   if (!listeners) return std::unexpected(listeners.error());
+  if (Result<> added = listeners_.Add(pod, std::move(*listeners), inherited); !added) return added;
   issuer_.AddPod({pod->uid(), pod->ns(), pod->service_account()});
-  workers_.AddPod(pod, std::move(*listeners));
   return {};
 }
 
 void Pods::Stop(const std::string& uid, Done done) {
   issuer_.RemovePod(uid);
+  listeners_.Remove(uid);
   workers_.RemovePod(uid, thread_.Posting(std::move(done)));
 }
 

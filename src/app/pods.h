@@ -1,14 +1,17 @@
 // The workloads that the workers serve: the node agent's pods and our own, or the dedicated one.
 #pragma once
 
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "app/control_thread.h"
+#include "app/pod_listeners.h"
 #include "app/settings.h"
 #include "base/error.h"
+#include "handover/messages.h"
 #include "identity/source.h"
 #include "inpod/roster.h"
 #include "inpod/zds_client.h"
@@ -24,16 +27,22 @@ class Pods final : private inpod::PodHost {
        const PodSettings& settings);
 
   // Checks our privileges and binds the ports of the process's own namespace.
-  [[nodiscard]] Result<> Bind();
+  [[nodiscard]] Result<> Bind(inpod::Inherited& inherited);
   // Starts accepting, and turns to the node agent. Not before the mesh is known: a connection would
   // find no peer in it, and leave in plaintext.
-  void Serve();
+  // `borrowed` are other processes' pods, which the agent's snapshot then confirms or removes.
+  [[nodiscard]] Result<> Serve(std::vector<handover::Pods> borrowed);
+  // Serves those of another process's pods that we do not know.
+  void Inherit(std::vector<handover::Pod> pods);
   // Takes no more pods. Those that run are left to the workers' drain.
   void LeaveAgent();
   void AddMetrics(telemetry::Registry& registry) const;
 
   [[nodiscard]] bool awaiting_agent() const;
   [[nodiscard]] const inpod::Roster& roster() const { return roster_; }
+  [[nodiscard]] PodListeners& listeners() { return listeners_; }
+  // Of the pod in the process's own namespace, or empty.
+  [[nodiscard]] std::string resident_uid() const { return resident_ ? resident_->uid() : ""; }
   // The roster's, and the one in the process's own namespace.
   [[nodiscard]] std::vector<inpod::Roster::Entry> All() const;
 
@@ -41,7 +50,9 @@ class Pods final : private inpod::PodHost {
   Result<> Start(const inpod::PodPtr& pod) override;
   void Stop(const std::string& uid, Done done) override;
   [[nodiscard]] Result<> BindResident(inpod::PodInfo info, std::uint32_t mark,
-                                      const inpod::ListenerOptions& options);
+                                      const inpod::ListenerOptions& options,
+                                      inpod::Inherited& inherited);
+  void AskAgent();
 
   ControlThread& thread_;
   proxy::Workers& workers_;
@@ -49,6 +60,9 @@ class Pods final : private inpod::PodHost {
   const PodSettings& settings_;
   inpod::PodPtr resident_;  // The one in the process's own namespace, if any.
   std::optional<inpod::Listeners> resident_listeners_;  // Until Serve().
+  bool resident_inherited_ = false;
+  PodListeners listeners_;
+  std::map<std::string, inpod::Inherited> inheritance_;  // By uid, during Inherit().
   inpod::Roster roster_;
   std::unique_ptr<inpod::ZdsClient> agent_;
 };

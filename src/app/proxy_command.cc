@@ -40,7 +40,9 @@ void LogStart(const Settings& settings) {
 }  // namespace
 
 // Istio's chart passes "ztunnel", and other launchers add words of their own.
-int ProxyCommand(Arguments /*arguments*/) {
+int ProxyCommand(Arguments /*arguments*/) { return RunProxy(nullptr); }
+
+int RunProxy(std::function<void()> on_ready) {
   Environment env = Environment::OfProcess();
   Settings settings = ReadSettings(env);
   log::SetFormat(settings.log_format);
@@ -50,7 +52,7 @@ int ProxyCommand(Arguments /*arguments*/) {
 
   LogStart(settings);
   RaiseDescriptorLimit();
-  const Result<> ran = Application(std::move(settings)).Run();
+  const Result<> ran = Application(std::move(settings), std::move(on_ready)).Run();
   return ran ? EXIT_SUCCESS : RefuseToStart({ran.error().message});
 }
 

@@ -9,6 +9,8 @@
 #include "app/control_thread.h"
 #include "app/settings.h"
 #include "base/error.h"
+#include "base/pinned.h"
+#include "inpod/listeners.h"
 #include "telemetry/registry.h"
 
 namespace culvert::app {
@@ -19,10 +21,29 @@ struct Sites {
   admin::Handler admin;
 };
 
-using Servers = std::vector<std::unique_ptr<admin::HttpServer>>;
+class Servers : Pinned {
+ public:
+  Servers(ControlThread& thread, telemetry::Registry& registry);
 
-// The admin port has no authentication, and so listens on loopback only.
-[[nodiscard]] Result<Servers> StartServers(ControlThread& thread, const Settings& settings,
-                                           const Sites& sites, telemetry::Registry& registry);
+  // The admin port has no authentication, and so listens on loopback only.
+  [[nodiscard]] Result<> Bind(const Settings& settings, const Sites& sites,
+                              inpod::Inherited& inherited);
+  // Begins to answer, unless it has.
+  [[nodiscard]] Result<> Serve();
+  // Leaves the ports to the other process that has them. Open requests are still answered.
+  void StopListening();
+  [[nodiscard]] std::vector<int> listeners() const;
+
+ private:
+  struct Port {
+    UniqueFd listener;
+    admin::Handler handler;
+  };
+
+  ControlThread& thread_;
+  admin::ServerLimits limits_;
+  std::vector<Port> ports_;
+  std::vector<std::unique_ptr<admin::HttpServer>> servers_;
+};
 
 }  // namespace culvert::app

@@ -154,6 +154,10 @@ void Tunnel::OnHandshakeDone() {
   state_ = State::kOpen;
   CheckRevocation();
   if (state_ != State::kOpen) return;
+  if (context_.revocations) {
+    const Result<> genuine = context_.revocations->CheckSignatures(tls_.peer_chain());
+    if (!genuine) return FailTls(genuine.error());
+  }
   session_.Start();
   if (session_.retiring()) retirement_timer_.Start(kCourtesyTime);
 }

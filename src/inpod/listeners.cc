@@ -134,6 +134,12 @@ Result<std::vector<UniqueFd>> ListenOnLoopback(const Pod& pod, std::uint16_t por
   return OpenLocal(pod, SOCK_STREAM, {.port = port}, options, inherited);
 }
 
+Result<UniqueFd> Duplicate(int fd) {
+  UniqueFd copy(::fcntl(fd, F_DUPFD_CLOEXEC, 0));
+  if (!copy) return FailErrno("duplicate a descriptor", errno);
+  return copy;
+}
+
 std::vector<int> Listeners::All() const {
   std::vector<int> all;
   for (const UniqueFd* fd : {&outbound, &plaintext, &hbone}) {
@@ -150,10 +156,9 @@ Result<Listeners> Listeners::Duplicate() const {
                  .dns_udp = std::vector<UniqueFd>(dns_udp.size()),
                  .dns_tcp = std::vector<UniqueFd>(dns_tcp.size()),
                  .transparent = transparent};
-  int error = 0;
-  const auto one = [&error](const UniqueFd& from, UniqueFd& to) {
-    if (from) to.Reset(::fcntl(from.get(), F_DUPFD_CLOEXEC, 0));
-    if (from && !to) error = errno;
+  Result<> step;
+  const auto one = [&step](const UniqueFd& from, UniqueFd& to) {
+    if (step && from) step = Store(inpod::Duplicate(from.get()), to);
   };
   const auto several = [&one](const std::vector<UniqueFd>& from, std::vector<UniqueFd>& to) {
     for (std::size_t i = 0; i < from.size(); ++i) one(from[i], to[i]);
@@ -164,7 +169,7 @@ Result<Listeners> Listeners::Duplicate() const {
   several(socks5, copy.socks5);
   several(dns_udp, copy.dns_udp);
   several(dns_tcp, copy.dns_tcp);
-  if (error != 0) return FailErrno("duplicate a listener", error);
+  if (!step) return std::unexpected(step.error());
   return copy;
 }
 

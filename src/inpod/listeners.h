@@ -60,6 +60,8 @@ struct Listeners {
 // the type and address that it needs, in place of binding, and leaves the rest.
 using Inherited = std::vector<UniqueFd>;
 
+[[nodiscard]] Result<UniqueFd> Duplicate(int fd);
+
 // All or nothing. A pod without IPv6 gets IPv4 listeners.
 [[nodiscard]] Result<Listeners> OpenListeners(const Pod& pod, const ListenerOptions& options,
                                               Inherited* inherited = nullptr);

@@ -38,10 +38,10 @@ Result<UniqueFd> MakeSocket(int domain, int type, int protocol) {
 Pod::Pod(PodInfo info, UniqueFd netns, std::uint32_t mark)
     : info_(std::move(info)), netns_(std::move(netns)), mark_(mark) {}
 
-bool Pod::SharesNamespaceWith(const Pod& other) const {
+bool Pod::HasNamespace(int netns) const {
   struct stat ours{};
   struct stat theirs{};
-  return ::fstat(netns_.get(), &ours) == 0 && ::fstat(other.netns_.get(), &theirs) == 0 &&
+  return ::fstat(netns_.get(), &ours) == 0 && ::fstat(netns, &theirs) == 0 &&
          ours.st_dev == theirs.st_dev && ours.st_ino == theirs.st_ino;
 }
 

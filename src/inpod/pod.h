@@ -32,8 +32,8 @@ class Pod {
   [[nodiscard]] std::uint32_t mark() const { return mark_; }
   [[nodiscard]] bool has_namespace() const { return static_cast<bool>(netns_); }
   [[nodiscard]] int namespace_fd() const { return netns_.get(); }
-  // Whether both pods have a namespace, and it is the same one.
-  [[nodiscard]] bool SharesNamespaceWith(const Pod& other) const;
+  // Whether it has a namespace, and `netns` is the same one.
+  [[nodiscard]] bool HasNamespace(int netns) const;
 
   // A marked, non-blocking, close-on-exec socket in the pod's namespace. Safe from any thread.
   [[nodiscard]] Result<UniqueFd> Socket(Family family, int type) const {

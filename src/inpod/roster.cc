@@ -67,7 +67,7 @@ Result<> Roster::Add(PodInfo info, UniqueFd netns) {
     return FailWith(Describe(*pod), valid.error());
   }
   if (const auto it = entries_.find(pod->uid()); it != entries_.end()) {
-    if (!it->second.failure && it->second.pod->SharesNamespaceWith(*pod)) return {};
+    if (!it->second.failure && it->second.pod->HasNamespace(pod->namespace_fd())) return {};
     Remove(pod->uid());
   }
   return Start(entries_[pod->uid()] = {.pod = pod});

@@ -42,6 +42,7 @@ void SteerAway(int listener) {
 void StopSteering(int listener) {
   const int unused = 0;
   ::setsockopt(listener, SOL_SOCKET, SO_DETACH_REUSEPORT_BPF, &unused, sizeof(unused));
+  ::setsockopt(listener, SOL_SOCKET, SO_DETACH_FILTER, &unused, sizeof(unused));
 }
 
 }  // namespace culvert::inpod

@@ -12,10 +12,11 @@ inline constexpr Duration kSteeringTime = std::chrono::milliseconds(200);
 
 // Closing a listener resets its half-open connections, so none may begin shortly before. From now
 // on the kernel prefers the listener that was bound second, and this one ignores every SYN: a
-// client that still meets it tries again a second later. Only for a listener that no other process
-// holds. If the kernel refuses, the listener stays as it was.
+// client that still meets it tries again a second later. If the kernel refuses, the listener
+// stays as it was.
 void SteerAway(int listener);
-// Call it before closing the listener: the preference would outlive it.
+// Call it just before closing the listener. The preference would outlive it, and so would its
+// deafness, should another process hold it too.
 void StopSteering(int listener);
 
 }  // namespace culvert::inpod

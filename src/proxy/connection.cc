@@ -4,18 +4,50 @@
 #include <utility>
 
 #include "proxy/judgement.h"
+#include "proxy/parcel.h"
 
 namespace culvert::proxy {
+namespace {
+
+Cost CostOf(Protocol protocol) {
+  return protocol == Protocol::kTcp ? kPlainConnectionCost : kTunnelledConnectionCost;
+}
+
+// Only a client that came through a tunnel has no socket of its own.
+std::optional<Direction> AcceptedSocketOf(const MovedConnection& moved) {
+  const Direction direction = moved.record.direction;
+  if (direction == Direction::kInbound && moved.path.protocol != Protocol::kTcp)
+    return std::nullopt;
+  return direction;
+}
+
+}  // namespace
 
 Connection::Connection(ServedPod& pod, std::optional<Direction> accepted,
                        const telemetry::ConnectionInfo& info, Instant started, Path path,
                        io::Handle<io::Channel> client, io::Handle<io::Channel> server)
-    : Flow(pod, accepted,
-           path.protocol == Protocol::kTcp ? kPlainConnectionCost : kTunnelledConnectionCost),
+    : Flow(pod, accepted, CostOf(path.protocol)),
       record_(services().recorder, info, started),
       path_(std::move(path)),
       relay_(services().loop, *this, std::move(client), std::move(server),
              services().options.reset_propagation) {}
+
+Connection::Connection(ServedPod& pod, MovedConnection moved, io::Handle<io::Channel> client,
+                       io::Handle<io::Channel> server)
+    : Flow(pod, AcceptedSocketOf(moved), CostOf(moved.path.protocol)),
+      record_(services().recorder, moved.record, services().loop.now()),
+      path_(std::move(moved.path)),
+      relay_(services().loop, *this, std::move(client), std::move(server),
+             services().options.reset_propagation, moved.relay) {}
+
+MovedConnection Connection::Export() const {
+  return {.relay = relay_.Export(), .record = record_.Export(services().loop.now()), .path = path_};
+}
+
+void Connection::Depart() {
+  record_.Disown();
+  End();
+}
 
 void Connection::OnCut(std::string_view cause, log::Level level) {
   record_.Close(telemetry::Flag::kNone, cause, level, services().loop.now());

@@ -7,6 +7,7 @@
 
 #include "base/address.h"
 #include "base/spiffe_id.h"
+#include "io/tracker.h"
 #include "mesh/interned.h"
 #include "proxy/inspection.h"
 #include "proxy/relay.h"
@@ -15,8 +16,10 @@
 
 namespace culvert::proxy {
 
+struct MovedConnection;
+
 // It holds no snapshot, so a long connection keeps no old mesh alive.
-class Connection final : public Flow, Relay::Owner {
+class Connection final : public Flow, public Relay::Owner, public io::Trackable {
  public:
   struct Path {
     std::shared_ptr<const SpiffeId> client_identity;  // Inbound, with mutual TLS.
@@ -29,6 +32,15 @@ class Connection final : public Flow, Relay::Owner {
   Connection(ServedPod& pod, std::optional<Direction> accepted,
              const telemetry::ConnectionInfo& info, Instant started, Path path,
              io::Handle<io::Channel> client, io::Handle<io::Channel> server);
+  // Carries on another process's connection, on these channels in place of those in `moved`.
+  Connection(ServedPod& pod, MovedConnection moved, io::Handle<io::Channel> client,
+             io::Handle<io::Channel> server);
+
+  // All but its channels.
+  [[nodiscard]] MovedConnection Export() const;
+  // Ends it without a line in the log: another process carries on.
+  void Depart();
+  [[nodiscard]] const Relay& relay() const { return relay_; }
 
   void OnCut(std::string_view cause, log::Level level) override;
   void Review(const mesh::Workload& local) override;

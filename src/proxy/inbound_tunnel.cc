@@ -12,7 +12,7 @@
 namespace culvert::proxy {
 namespace {
 
-class InboundTunnel final : public Arrival, hbone::Tunnel::Owner {
+class InboundTunnel final : public Arrival, public hbone::Tunnel::Owner {
  public:
   InboundTunnel(ServedPod& pod, const Ends& ends, io::Handle<io::Socket> socket)
       : Arrival(pod, ends, /*holds_socket=*/true),
@@ -22,6 +22,19 @@ class InboundTunnel final : public Arrival, hbone::Tunnel::Owner {
     charge().SetCost(kHandshakeCost);
     services().metrics.TunnelOpened(Direction::kInbound);
   }
+
+  InboundTunnel(ServedPod& pod, const Ends& ends, std::unique_ptr<hbone::Tunnel> imported)
+      : Arrival(pod, ends, /*holds_socket=*/true),
+        tunnel_(std::move(imported)),
+        retired_(pod.draining()) {
+    charge().SetCost(kTunnelCost);
+    services().metrics.TunnelOpened(Direction::kInbound);
+    tunnel_->Resume(*this);
+    if (retired_) tunnel_->Retire();
+  }
+
+  using Arrival::ends;
+  [[nodiscard]] hbone::Tunnel* tunnel() const override { return tunnel_.get(); }
 
   void CheckRevocation() override {
     if (tunnel_) tunnel_->CheckRevocation();
@@ -53,8 +66,9 @@ class InboundTunnel final : public Arrival, hbone::Tunnel::Owner {
     const Result<CredentialsPtr> credentials = AwaitCredentials(**local);
     if (!credentials) return Refuse(Reason::kNoCertificate, credentials.error());
     if (!*credentials) return;
-    tunnel_.emplace(services().tunnels, static_cast<Owner&>(*this), std::move(socket_),
-                    *credentials, tls::ServerRole{services().options.trust_domain_aliases});
+    tunnel_ =
+        std::make_unique<hbone::Tunnel>(services().tunnels, *this, std::move(socket_), *credentials,
+                                        tls::ServerRole{services().options.trust_domain_aliases});
     if (retired_) tunnel_->Retire();
   }
 
@@ -91,7 +105,7 @@ class InboundTunnel final : public Arrival, hbone::Tunnel::Owner {
 
   io::Handle<io::Socket> socket_;  // Until there is a certificate.
   std::optional<Handshakes::Entry> handshake_;
-  std::optional<hbone::Tunnel> tunnel_;
+  std::unique_ptr<hbone::Tunnel> tunnel_;
   bool retired_;
 };
 
@@ -105,6 +119,14 @@ void AcceptTunnel(ServedPod& pod, UniqueFd socket, const SocketAddress& peer) {
   io::Handle<io::Socket> client = io::Socket::Adopt(pod.services().loop, std::move(socket));
   if (!pod.Admit(kHandshakeCost, Direction::kInbound, peer)) return;
   (new InboundTunnel(pod, {Direction::kInbound, peer, *local}, std::move(client)))->Begin();
+}
+
+void AdoptTunnel(ServedPod& pod, const Ends& ends, std::unique_ptr<hbone::Tunnel> tunnel) {
+  new InboundTunnel(pod, ends, std::move(tunnel));
+}
+
+Ends EndsOfAccepted(const hbone::Tunnel& tunnel) {
+  return dynamic_cast<const InboundTunnel&>(tunnel.owner()).ends();
 }
 
 }  // namespace culvert::proxy

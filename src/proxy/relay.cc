@@ -35,9 +35,9 @@ struct Relay::Aftermath {
   bool discarded_data = false;
 };
 
-Relay::Side::Side(Relay& relay, End end, io::Handle<io::Channel> channel)
-    : relay_(relay), channel_(std::move(channel)), end_(end) {
-  channel_->Listen(*this);
+Relay::Side::Side(Relay& relay, End end, io::Handle<io::Channel> channel, bool ended)
+    : relay_(relay), channel_(std::move(channel)), end_(end), ended_(ended) {
+  if (channel_) channel_->Listen(*this);
 }
 
 io::Channel* Relay::Side::Sink() const {
@@ -87,14 +87,38 @@ void Relay::Side::OnFailed(const Error& error) { relay_.OnSideFailed(*this, erro
 
 Relay::Relay(io::Loop& loop, Owner& owner, io::Handle<io::Channel> client,
              io::Handle<io::Channel> server, bool propagate_resets)
+    : Relay(loop, owner, std::move(client), std::move(server), propagate_resets, State()) {}
+
+Relay::Relay(io::Loop& loop, Owner& owner, io::Handle<io::Channel> client,
+             io::Handle<io::Channel> server, bool propagate_resets, const State& state)
     : loop_(loop),
       owner_(owner),
-      client_(*this, End::kClient, std::move(client)),
-      server_(*this, End::kServer, std::move(server)),
+      client_(*this, End::kClient, std::move(client), state.client_ended),
+      server_(*this, End::kServer, std::move(server), state.server_ended),
       propagate_resets_(propagate_resets) {
-  io::Socket::Couple(*client_.channel_, *server_.channel_);
+  if (state.failure) {
+    aftermath_ = std::make_unique<Aftermath>(*this, *state.failure);
+    aftermath_->discarded_data = state.discarded_data;
+    aftermath_->timer.Start(kFirstPoll);
+  }
+  if (client_.channel_ && server_.channel_)
+    io::Socket::Couple(*client_.channel_, *server_.channel_);
   client_.Pace();
   server_.Pace();
+}
+
+Relay::State Relay::Export() const {
+  State state{.client_ended = client_.ended_, .server_ended = server_.ended_};
+  if (aftermath_) {
+    state.failure = aftermath_->failure;
+    state.discarded_data = aftermath_->discarded_data;
+  }
+  return state;
+}
+
+Relay::Owner* Relay::OwnerOf(const io::Channel& channel) {
+  const auto* side = dynamic_cast<const Side*>(channel.listener());
+  return side != nullptr ? &side->relay_.owner_ : nullptr;
 }
 
 Relay::~Relay() {

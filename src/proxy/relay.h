@@ -1,6 +1,7 @@
 // Joins two channels so that each application sees what a direct connection would have shown it.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -24,6 +25,15 @@ class Relay : Pinned {
     Error error;
   };
 
+  // All that another process needs to carry it on, apart from its channels.
+  struct State {
+    bool client_ended = false;
+    bool server_ended = false;
+    // One side has failed, and what it had finished sending is still owed to the other.
+    std::optional<Failure> failure;
+    bool discarded_data = false;
+  };
+
   class Owner {
    public:
     virtual void OnRelayed(End from, std::size_t bytes) = 0;
@@ -40,12 +50,23 @@ class Relay : Pinned {
   // Without `propagate_resets`, one side's failure reaches the other as a clean end.
   Relay(io::Loop& loop, Owner& owner, io::Handle<io::Channel> client,
         io::Handle<io::Channel> server, bool propagate_resets);
+  // The side of the state's failure may be null.
+  Relay(io::Loop& loop, Owner& owner, io::Handle<io::Channel> client,
+        io::Handle<io::Channel> server, bool propagate_resets, const State& state);
   ~Relay();
+
+  [[nodiscard]] State Export() const;
+  // The client's and the server's. One that has failed is null.
+  [[nodiscard]] std::array<io::Channel*, 2> channels() const {
+    return {client_.channel_.get(), server_.channel_.get()};
+  }
+  // Null unless a relay reads the channel.
+  [[nodiscard]] static Owner* OwnerOf(const io::Channel& channel);
 
  private:
   class Side final : public io::Channel::Listener {
    public:
-    Side(Relay& relay, End end, io::Handle<io::Channel> channel);
+    Side(Relay& relay, End end, io::Handle<io::Channel> channel, bool ended);
     ~Side() override = default;
 
     void OnData(MutableBytes data) override;
@@ -69,7 +90,7 @@ class Relay : Pinned {
     Relay& relay_;
     io::Handle<io::Channel> channel_;  // Null once it has failed.
     End end_;
-    bool ended_ = false;
+    bool ended_;
   };
   struct Aftermath;
 

@@ -35,6 +35,8 @@ class Flow : public io::ListHook<Flow>, Pinned {
   // The pod or the proxy is going away: peers should send nothing new.
   virtual void Retire() {}
   virtual void Describe(Inspection& /*inspection*/) const {}
+  // If it is a tunnel from a peer.
+  [[nodiscard]] virtual hbone::Tunnel* tunnel() const { return nullptr; }
   // The bytes that cutting it would free.
   [[nodiscard]] virtual std::size_t Queued() const { return charge_.queued(); }
 
@@ -69,6 +71,7 @@ class ServedPod final : hbone::Pool::Observer, Pinned {
   [[nodiscard]] const inpod::PodPtr& pod() const { return pod_; }
   [[nodiscard]] bool transparent() const { return transparent_; }
   [[nodiscard]] hbone::Pool& pool() { return pool_; }
+  [[nodiscard]] io::List<Flow>& flows() { return flows_; }
   [[nodiscard]] PodAccount& account() override { return account_; }
   // Set only on the worker that has the pod's listeners, and only if DNS is on.
   [[nodiscard]] std::unique_ptr<dns::PodServer>& dns() { return dns_; }

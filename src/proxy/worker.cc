@@ -65,16 +65,20 @@ void Worker::AddPod(const inpod::PodPtr& pod, bool transparent, std::shared_ptr<
   if (draining_) tenant.served.Drain();
 }
 
-// The next turn collects the cancellations and closes the sockets; the one after it reports.
 void Worker::RemovePod(const std::string& uid, std::move_only_function<void()> done) {
   pods_.erase(uid);
+  WhenClosed(std::move(done));
+}
+
+// The next turn collects the cancellations and closes the sockets; the one after it reports.
+void Worker::WhenClosed(std::move_only_function<void()> done) {
   io::Loop& loop = services_.loop;
   loop.Post([&loop, done = std::move(done)]() mutable { loop.Post(std::move(done)); });
 }
 
 void Worker::Listen(const inpod::PodPtr& pod, inpod::Listeners listeners) {
   Tenant* tenant = Find(pod);
-  if (tenant == nullptr || draining_) return;
+  if (tenant == nullptr) return;
   ServedPod& served = tenant->served;
   tenant->listening.SetCost(CostOf(listeners));
   const auto place_from = [&](UniqueFd listener, Accept accept, std::uint32_t slack) {
@@ -128,14 +132,41 @@ void Worker::Describe(Inspection& inspection) {
   inspection.refusals.insert(inspection.refusals.end(), refusals.begin(), refusals.end());
 }
 
-void Worker::Drain() {
-  draining_ = true;
+void Worker::StopAccepting(const std::string& uid) {
+  const auto found = pods_.find(uid);
+  if (found == pods_.end()) return;
+  found->second.acceptors.clear();
+  if (const auto& dns = found->second.served.dns()) dns->StopListening();
+}
+
+void Worker::CloseListeners(std::move_only_function<void()> done) {
   for (auto& [uid, tenant] : pods_) {
     for (io::Acceptor& acceptor : tenant.acceptors) acceptor.AcceptQueued();
     tenant.acceptors.clear();
     tenant.served.dns().reset();
-    tenant.served.Drain();
   }
+  WhenClosed(std::move(done));
+}
+
+void Worker::Retire(const std::optional<std::string>& uid) {
+  draining_ = draining_ || !uid;
+  for (auto& [own_uid, tenant] : pods_) {
+    if (!uid || *uid == own_uid) tenant.served.Drain();
+  }
+}
+
+void Worker::BeginPass(const std::string& fixed_uid, Census& census) {
+  departure_.BeginPass();
+  for (auto& [uid, tenant] : pods_) {
+    departure_.Enlist(tenant.served, uid != fixed_uid, census);
+    if (uid != fixed_uid) census.unsettled += tenant.acceptors.size();
+  }
+}
+
+Result<> Worker::Prepare(Reception::Ticket ticket, Parcel parcel) {
+  const auto found = pods_.find(parcel.pod_uid);
+  if (found == pods_.end()) return Fail("it does not serve the pod with uid {}", parcel.pod_uid);
+  return reception_.Prepare(ticket, found->second.served, std::move(parcel));
 }
 
 void Worker::WhenIdle(std::move_only_function<void()> done) {

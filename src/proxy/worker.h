@@ -6,14 +6,17 @@
 #include <list>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <unordered_map>
 #include <vector>
 
 #include "inpod/listeners.h"
 #include "io/acceptor.h"
+#include "proxy/departure.h"
 #include "proxy/ebb.h"
 #include "proxy/placement.h"
+#include "proxy/reception.h"
 #include "proxy/served_pod.h"
 #include "proxy/services.h"
 
@@ -50,8 +53,18 @@ class Worker final : Supervisor, io::Task, Pinned {
   void RemovePod(const std::string& uid, std::move_only_function<void()> done);
   void Describe(Inspection& inspection);
 
-  // Accepts what is queued, closes the listeners, and retires the tunnels.
-  void Drain();
+  // See Workers for these three.
+  void StopAccepting(const std::string& uid);
+  void CloseListeners(std::move_only_function<void()> done);
+  void Retire(const std::optional<std::string>& uid);
+
+  // Begins a pass of departure(), over every pod but the one named, and adds to `census`.
+  void BeginPass(const std::string& fixed_uid, Census& census);
+  [[nodiscard]] Departure& departure() { return departure_; }
+  // Gives the parcel to reception(), if its pod is served.
+  [[nodiscard]] Result<> Prepare(Reception::Ticket ticket, Parcel parcel);
+  [[nodiscard]] Reception& reception() { return reception_; }
+
   // Calls `done` once no connection or tunnel is left.
   void WhenIdle(std::move_only_function<void()> done);
   // Cuts everything, and makes stopped() true.
@@ -82,6 +95,7 @@ class Worker final : Supervisor, io::Task, Pinned {
   void Place(ServedPod& pod, Accept accept, std::uint32_t slack, UniqueFd socket,
              const SocketAddress& peer);
   void CloseSpareTunnels();
+  void WhenClosed(std::move_only_function<void()> done);
   [[nodiscard]] Load& load() { return crew_.loads[index_]; }
 
   Crew& crew_;
@@ -94,6 +108,8 @@ class Worker final : Supervisor, io::Task, Pinned {
   bool draining_ = false;
   bool stopped_ = false;
   std::unordered_map<std::string, Tenant> pods_;
+  Departure departure_{services_.loop};
+  Reception reception_;
 };
 
 }  // namespace culvert::proxy

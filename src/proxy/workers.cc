@@ -171,11 +171,14 @@ void Workers::SetRevocations(std::shared_ptr<const tls::RevocationList> revocati
             [list = std::move(revocations)](Worker& worker) { worker.SetRevocations(list); });
 }
 
-void Workers::AddPod(inpod::PodPtr pod, inpod::Listeners listeners) {
-  // First, so that every worker knows the pod before one can pass it a socket.
-  Broadcast(state_->crew,
-            [pod, transparent = listeners.transparent, usage = std::make_shared<Usage>()](
-                Worker& worker) { worker.AddPod(pod, transparent, usage); });
+void Workers::AddPod(const inpod::PodPtr& pod, bool transparent) {
+  Broadcast(state_->crew, [pod, transparent, usage = std::make_shared<Usage>()](Worker& worker) {
+    worker.AddPod(pod, transparent, usage);
+  });
+}
+
+// Every worker knows the pod by the time that one can pass it a socket.
+void Workers::Listen(inpod::PodPtr pod, inpod::Listeners listeners) {
   const std::size_t home = state_->ChooseHome();
   state_->homes[pod->uid()] = home;
   state_->crew.workers[home]->Post(
@@ -192,15 +195,37 @@ void Workers::RemovePod(const std::string& uid, Done done) {
   });
 }
 
-void Workers::Drain(Done done) {
-  // No worker is idle for good until all have stopped passing sockets on.
-  const Crew& crew = state_->crew;
-  const auto idle = std::make_shared<Countdown>(crew.workers.size(), std::move(done));
-  Broadcast(
-      crew, [](Worker& worker) { worker.Drain(); },
-      [&crew, idle] {
-        Broadcast(crew, [idle](Worker& worker) { worker.WhenIdle([idle] { idle->Arrive(); }); });
-      });
+void Workers::StopAccepting(const std::string& uid) {
+  Broadcast(state_->crew, [uid](Worker& worker) { worker.StopAccepting(uid); });
+}
+
+void Workers::CloseListeners(Done done) {
+  const auto closed = std::make_shared<Countdown>(count(), std::move(done));
+  Broadcast(state_->crew,
+            [closed](Worker& worker) { worker.CloseListeners([closed] { closed->Arrive(); }); });
+}
+
+void Workers::Retire(const std::optional<std::string>& uid) {
+  Broadcast(state_->crew, [uid](Worker& worker) { worker.Retire(uid); });
+}
+
+void Workers::WhenIdle(Done done) {
+  const auto idle = std::make_shared<Countdown>(count(), std::move(done));
+  Broadcast(state_->crew, [idle](Worker& worker) { worker.WhenIdle([idle] { idle->Arrive(); }); });
+}
+
+std::size_t Workers::count() const { return state_->crew.workers.size(); }
+
+std::vector<std::size_t> Workers::Loads() const {
+  std::vector<std::size_t> loads;
+  loads.reserve(count());
+  for (const Load& load : state_->crew.loads)
+    loads.push_back(load.flows.load(std::memory_order_relaxed));
+  return loads;
+}
+
+void Workers::Post(std::size_t index, std::move_only_function<void(Worker&)> message) {
+  state_->crew.workers.at(index)->Post(std::move(message));
 }
 
 void Workers::Inspect(std::move_only_function<void(Inspection)> done) {

@@ -4,7 +4,9 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
+#include <vector>
 
 #include "base/error.h"
 #include "base/pinned.h"
@@ -26,6 +28,8 @@ class RevocationList;
 }
 
 namespace culvert::proxy {
+
+class Worker;
 
 // Every call comes from the control thread, returns at once, and takes effect on each worker in
 // the order of the calls. Callbacks run on a worker's thread: post from them to your own.
@@ -61,15 +65,29 @@ class Workers : Pinned {
   // Refuses the peers on the list from now on, and cuts their live tunnels. Null revokes nobody.
   void SetRevocations(std::shared_ptr<const tls::RevocationList> revocations);
 
-  // Serves `listeners`. The pod's uid must not be in use: remove its predecessor first.
-  void AddPod(inpod::PodPtr pod, inpod::Listeners listeners);
+  // The pod's uid must not be in use: remove its predecessor first. `transparent` is its
+  // listeners'.
+  void AddPod(const inpod::PodPtr& pod, bool transparent);
+  // Once for each pod that was added.
+  void Listen(inpod::PodPtr pod, inpod::Listeners listeners);
   // Closes the pod's listeners, resets its connections, and then calls `done`, if set.
   // An unknown uid is harmless.
   void RemovePod(const std::string& uid, Done done = nullptr);
 
-  // Closes every listener after emptying its queue, and tells tunnel peers to go elsewhere. Calls
-  // `done` when the last connection has ended. For a deadline, destroy this object.
-  void Drain(Done done);
+  // For a pod whose listeners another process accepts on. DNS queries in flight are still answered.
+  void StopAccepting(const std::string& uid);
+  // Closes every listener after emptying its queue, and then calls `done`.
+  void CloseListeners(Done done);
+  // Tells tunnel peers to go elsewhere: those of one pod, or of all.
+  void Retire(const std::optional<std::string>& uid = std::nullopt);
+  // After the listeners have closed. Calls `done` when the last connection has ended. For a
+  // deadline, destroy this object.
+  void WhenIdle(Done done);
+
+  // For handovers, and safe from any thread. Loads() is how much each worker holds.
+  [[nodiscard]] std::size_t count() const;
+  [[nodiscard]] std::vector<std::size_t> Loads() const;
+  void Post(std::size_t index, std::move_only_function<void(Worker&)> message);
 
   // Calls `done` once with what all workers hold, unless this object is destroyed first.
   void Inspect(std::move_only_function<void(Inspection)> done);

@@ -1,0 +1,178 @@
+#include "app/succession.h"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <chrono>
+#include <iterator>
+#include <map>
+#include <set>
+#include <string>
+#include <utility>
+
+#include "base/log.h"
+#include "inpod/steering.h"
+
+namespace culvert::app {
+namespace {
+
+constexpr Duration kLongestStandby = std::chrono::seconds(15);
+
+handover::Hello IdentityOf(const Settings& settings) {
+  handover::Hello hello{.release = CULVERT_VERSION};
+  // Without it, we share a namespace with nobody.
+  hello.namespace_id = inpod::OwnNamespaceId().value_or(RandomSeed());
+  if (const auto& workload = settings.pods.dedicated) {
+    hello.dedicated_workload =
+        fmt::format("{}/{}/{}", workload->ns, workload->service_account, workload->name);
+  }
+  return hello;
+}
+
+Result<> DuplicateAll(const std::vector<int>& descriptors, inpod::Inherited& into) {
+  for (const int fd : descriptors) {
+    Result<UniqueFd> copy = inpod::Duplicate(fd);
+    if (!copy) return std::unexpected(copy.error());
+    into.push_back(std::move(*copy));
+  }
+  return {};
+}
+
+// Sockets, whatever descriptors they go by.
+class SocketSet {
+ public:
+  explicit SocketSet(const inpod::Inherited& sockets) {
+    for (const UniqueFd& fd : sockets) inodes_.insert(InodeOf(fd.get()));
+  }
+
+  [[nodiscard]] bool HasAnyOf(const std::vector<int>& sockets) const {
+    return std::ranges::any_of(sockets, [this](int fd) { return inodes_.contains(InodeOf(fd)); });
+  }
+
+ private:
+  static ino_t InodeOf(int fd) {
+    struct stat status{};
+    ::fstat(fd, &status);
+    return status.st_ino;
+  }
+
+  std::set<ino_t> inodes_;
+};
+
+}  // namespace
+
+inpod::Inherited BorrowOwnListeners(const Settings& settings) {
+  inpod::Inherited all;
+  if (settings.handover_directory.empty()) return all;
+  for (handover::Pods& lent : handover::Borrow(settings.handover_directory, IdentityOf(settings),
+                                               handover::Purpose::kAskOwnListeners)) {
+    std::ranges::move(lent.own_listeners, std::back_inserter(all));
+  }
+  return all;
+}
+
+Succession::Succession(const Settings& settings, ControlThread& thread, proxy::Workers& workers,
+                       Pods& pods, Servers& servers)
+    : settings_(settings), thread_(thread), workers_(workers), pods_(pods), servers_(servers) {
+  StandBy();
+  if (settings.handover_directory.empty()) return;
+  service_ = std::make_unique<handover::Service>(
+      handover::Context{*this, workers, statistics_, IdentityOf(settings),
+                        settings.pods.dedicated ? "" : pods.resident_uid()},
+      settings.handover_directory);
+}
+
+// First, because its threads call this object.
+Succession::~Succession() { service_.reset(); }
+
+std::vector<handover::Pods> Succession::Join() {
+  StandBy();
+  return service_ ? service_->Join() : std::vector<handover::Pods>();
+}
+
+void Succession::StandBy() {
+  standby_timer_ = thread_.scheduler().After(kLongestStandby, [this] { StopStandingBy(); });
+}
+
+void Succession::StopStandingBy() {
+  standby_timer_.reset();
+  pods_.listeners().StopStandingBy();
+  if (const Result<> served = servers_.Serve(); !served) {
+    log::Warn(log::kApp, "cannot serve the HTTP ports: {}", served.error().message);
+  }
+}
+
+std::vector<int> Succession::OwnListeners() const {
+  std::vector<int> own = servers_.listeners();
+  std::ranges::copy(pods_.listeners().Of(pods_.resident_uid()), std::back_inserter(own));
+  return own;
+}
+
+Result<handover::Pods> Succession::Lend(bool pods, bool own) {
+  handover::Pods lent;
+  Result<> step;
+  if (own) step = DuplicateAll(OwnListeners(), lent.own_listeners);
+  for (const auto& [uid, entry] : pods_.roster().entries()) {
+    if (!pods || !step) break;
+    Result<UniqueFd> netns = inpod::Duplicate(entry.pod->namespace_fd());
+    if (!netns) return std::unexpected(netns.error());
+    lent.pods.push_back({.info = entry.pod->info(), .netns = std::move(*netns)});
+    step = DuplicateAll(pods_.listeners().Of(uid), lent.pods.back().listeners);
+  }
+  if (!step) return std::unexpected(step.error());
+  return lent;
+}
+
+Result<handover::PodsTaken> Succession::Take(handover::Pods theirs) {
+  if (on_empty_) return Fail("it is leaving too");
+  std::map<std::string, SocketSet> offered;
+  for (const handover::Pod& pod : theirs.pods) offered.emplace(pod.info.uid, pod.listeners);
+  pods_.Inherit(std::move(theirs.pods));
+  StopStandingBy();
+  handover::PodsTaken taken{.own_listeners_shared =
+                                SocketSet(theirs.own_listeners).HasAnyOf(OwnListeners())};
+  for (const auto& [uid, sockets] : offered) {
+    if (sockets.HasAnyOf(pods_.listeners().Of(uid))) taken.shared_uids.push_back(uid);
+  }
+  return taken;
+}
+
+void Succession::Leave(std::function<void()> done) {
+  on_empty_ = std::move(done);
+  standby_timer_.reset();
+  pods_.LeaveAgent();
+  if (service_) return service_->Leave();
+  Drain();
+}
+
+void Succession::OnPodsTaken(const handover::PodsTaken& taken) {
+  for (const std::string& uid : taken.shared_uids) pods_.listeners().Yield(uid);
+  if (taken.own_listeners_shared) {
+    servers_.StopListening();
+    pods_.listeners().Yield(pods_.resident_uid());
+  }
+  if (!settings_.pods.dedicated) workers_.Retire(pods_.resident_uid());
+  // For the DNS queries that are in flight.
+  CloseListeners(/*linger=*/true);
+}
+
+void Succession::Drain() {
+  if (std::exchange(draining_, true)) return;
+  CloseListeners(/*linger=*/false);
+  workers_.Retire();
+}
+
+void Succession::CloseListeners(bool linger) {
+  if (closing_timer_) return;
+  // No other process can have bound the ports of our own namespace.
+  const bool steering = pods_.listeners().SteerAway(pods_.resident_uid());
+  const Duration wait = steering || linger ? inpod::kSteeringTime : Duration::zero();
+  closing_timer_ = thread_.scheduler().After(wait, [this] {
+    workers_.CloseListeners(thread_.Posting([this] {
+      pods_.listeners().Close();
+      workers_.WhenIdle(thread_.Posting(on_empty_));
+    }));
+  });
+}
+
+}  // namespace culvert::app

@@ -1,0 +1,188 @@
+#include "handover/codec.h"
+
+#include <array>
+#include <utility>
+
+#include "handover/parcel_codec.h"
+
+namespace culvert::handover {
+namespace {
+
+using Indexes = google::protobuf::RepeatedField<std::uint32_t>;
+
+void PutAll(inpod::Inherited descriptors, Enclosures& enclosures, Indexes& out) {
+  for (UniqueFd& fd : descriptors) out.Add(enclosures.Put(std::move(fd)));
+}
+
+inpod::Inherited TakeAll(const Indexes& in, Enclosures& enclosures) {
+  inpod::Inherited descriptors;
+  for (const std::uint32_t index : in) descriptors.push_back(enclosures.Take(index));
+  return descriptors;
+}
+
+constexpr std::array<std::pair<Purpose, wire::Hello::Purpose>, 3> kPurposes = {
+    {{Purpose::kAskOwnListeners, wire::Hello::ASK_OWN_LISTENERS},
+     {Purpose::kAskPods, wire::Hello::ASK_PODS},
+     {Purpose::kHandOver, wire::Hello::HAND_OVER}}};
+
+struct Writer {
+  void operator()(const Hello& hello) const {
+    wire::Hello& to = *out->mutable_hello();
+    to.mutable_versions()->Add(hello.versions.begin(), hello.versions.end());
+    for (const auto& [purpose, number] : kPurposes) {
+      if (purpose == hello.purpose) to.set_purpose(number);
+    }
+    to.set_namespace_id(hello.namespace_id);
+    to.set_dedicated_workload(hello.dedicated_workload);
+    to.set_release(hello.release);
+  }
+
+  void operator()(const Refusal& refusal) const {
+    out->mutable_refusal()->set_reason(refusal.reason);
+  }
+
+  void operator()(Pods pods) const {
+    wire::Pods& all = *out->mutable_pods();
+    for (Pod& pod : pods.pods) {
+      wire::Pod& to = *all.add_pods();
+      to.set_uid(pod.info.uid);
+      to.set_name(pod.info.name);
+      to.set_namespace_name(pod.info.ns);
+      to.set_service_account(pod.info.service_account);
+      to.set_descriptor_index(enclosures->Put(std::move(pod.netns)));
+      PutAll(std::move(pod.listeners), *enclosures, *to.mutable_listener_indexes());
+    }
+    PutAll(std::move(pods.own_listeners), *enclosures, *all.mutable_own_listener_indexes());
+    all.set_connections(pods.connections);
+  }
+
+  void operator()(const PodsTaken& taken) const {
+    wire::PodsTaken& to = *out->mutable_pods_taken();
+    for (const std::string& uid : taken.shared_uids) to.add_shared_uids(uid);
+    to.set_own_listeners_shared(taken.own_listeners_shared);
+  }
+
+  void operator()(Offer offer) const {
+    wire::Offer& to = *out->mutable_offer();
+    for (proxy::Parcel& parcel : offer.parcels) {
+      WriteParcel(std::move(parcel), *enclosures, *to.add_parcels());
+    }
+  }
+
+  void operator()(const Verdict& verdict) const {
+    wire::Verdict& to = *out->mutable_verdict();
+    for (const std::string& objection : verdict.objections) to.add_objections(objection);
+  }
+
+  void operator()(const Release& release) const {
+    wire::Release& to = *out->mutable_release();
+    for (const bool released : release.released) to.add_released(released);
+    to.set_paused_nanoseconds(ToNanoseconds(release.paused));
+    to.set_connections(release.connections);
+  }
+
+  void operator()(Adopted /*adopted*/) const { out->mutable_adopted(); }
+  void operator()(Done done) const { out->mutable_done()->set_declined(done.declined); }
+
+  wire::Message* out;
+  Enclosures* enclosures;
+};
+
+Hello ReadHello(const wire::Hello& in) {
+  Hello hello{.versions = {in.versions().begin(), in.versions().end()},
+              .namespace_id = in.namespace_id(),
+              .dedicated_workload = in.dedicated_workload(),
+              .release = in.release()};
+  for (const auto& [purpose, number] : kPurposes) {
+    if (number == in.purpose()) hello.purpose = purpose;
+  }
+  return hello;
+}
+
+Pods ReadPods(const wire::Pods& in, Enclosures& enclosures) {
+  Pods pods{.own_listeners = TakeAll(in.own_listener_indexes(), enclosures),
+            .connections = in.connections()};
+  for (const wire::Pod& from : in.pods()) {
+    pods.pods.push_back({{from.uid(), from.name(), from.namespace_name(), from.service_account()},
+                         enclosures.Take(from.descriptor_index()),
+                         TakeAll(from.listener_indexes(), enclosures)});
+  }
+  return pods;
+}
+
+Offer ReadOffer(wire::Offer& in, Enclosures& enclosures) {
+  Offer offer;
+  for (wire::Parcel& from : *in.mutable_parcels()) {
+    if (!enclosures.fault()) offer.parcels.push_back(ReadParcel(from, enclosures));
+  }
+  return offer;
+}
+
+Message ReadMessage(wire::Message& in, Enclosures& enclosures) {
+  switch (in.kind_case()) {
+    case wire::Message::kHello:
+      return ReadHello(in.hello());
+    case wire::Message::kRefusal:
+      return Refusal{in.refusal().reason()};
+    case wire::Message::kPods:
+      return ReadPods(in.pods(), enclosures);
+    case wire::Message::kPodsTaken: {
+      const auto& uids = in.pods_taken().shared_uids();
+      return PodsTaken{{uids.begin(), uids.end()}, in.pods_taken().own_listeners_shared()};
+    }
+    case wire::Message::kOffer:
+      return ReadOffer(*in.mutable_offer(), enclosures);
+    case wire::Message::kVerdict:
+      return Verdict{{in.verdict().objections().begin(), in.verdict().objections().end()}};
+    case wire::Message::kRelease: {
+      const wire::Release& from = in.release();
+      return Release{{from.released().begin(), from.released().end()},
+                     FromNanoseconds(from.paused_nanoseconds()),
+                     from.connections()};
+    }
+    case wire::Message::kAdopted:
+      return Adopted{};
+    case wire::Message::kDone:
+      return Done{in.done().declined()};
+    case wire::Message::KIND_NOT_SET:
+      break;
+  }
+  enclosures.NoteFault("its kind is unknown");
+  return {};
+}
+
+void WipeAllSecrets(wire::Message& message) {
+  if (!message.has_offer()) return;
+  for (wire::Parcel& parcel : *message.mutable_offer()->mutable_parcels()) WipeSecrets(parcel);
+}
+
+}  // namespace
+
+Envelope Encode(Message message) {
+  Envelope envelope;
+  Enclosures enclosures(envelope.descriptors);
+  wire::Message out;
+  std::visit(Writer{&out, &enclosures}, std::move(message));
+  envelope.bytes.resize(out.ByteSizeLong());
+  // A larger one is refused by the link, unread.
+  if (envelope.bytes.size() <= Link::kMaxMessageBytes) {
+    out.SerializeWithCachedSizesToArray(envelope.bytes.data());
+  }
+  WipeAllSecrets(out);
+  return envelope;
+}
+
+Result<Message> Decode(Envelope envelope) {
+  Enclosures enclosures(envelope.descriptors);
+  wire::Message in;
+  if (envelope.bytes.size() > Link::kMaxMessageBytes ||
+      !in.ParseFromArray(envelope.bytes.data(), static_cast<int>(envelope.bytes.size()))) {
+    enclosures.NoteFault("it does not parse");
+  }
+  Message message = ReadMessage(in, enclosures);
+  WipeAllSecrets(in);
+  if (const auto& fault = enclosures.fault()) return FailWith("unreadable message", *fault);
+  return message;
+}
+
+}  // namespace culvert::handover

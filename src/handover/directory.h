@@ -1,0 +1,40 @@
+// How culvert processes find each other: each listens on a socket of its own in one directory.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "base/error.h"
+#include "base/pinned.h"
+#include "base/unique_fd.h"
+#include "handover/link.h"
+
+namespace culvert::handover {
+
+// Our socket. Destroying it removes it from the directory.
+class Doorway : Pinned {
+ public:
+  [[nodiscard]] static Result<std::unique_ptr<Doorway>> Open(const std::string& directory);
+  ~Doorway();
+
+  // Blocks. It fails with EINVAL after Close().
+  [[nodiscard]] Result<Link> Accept() const;
+  // From any thread.
+  void Close() const;
+  [[nodiscard]] const std::string& name() const { return name_; }
+
+ private:
+  Doorway(UniqueFd directory, std::string name, UniqueFd socket);
+
+  UniqueFd directory_;
+  std::string name_;
+  UniqueFd socket_;
+};
+
+// The names of all such sockets, the newest first.
+[[nodiscard]] std::vector<std::string> ListDoorways(const std::string& directory);
+// It removes a socket whose process has gone, and then fails with ECONNREFUSED.
+[[nodiscard]] Result<Link> Knock(const std::string& directory, const std::string& name);
+
+}  // namespace culvert::handover

@@ -1,0 +1,16 @@
+// The leaving process's side of a handover.
+#pragma once
+
+#include <stop_token>
+
+#include "base/error.h"
+#include "handover/context.h"
+#include "handover/link.h"
+
+namespace culvert::handover {
+
+// Blocks until all that can move has moved, or a stop is requested. After a failure, whatever was
+// not released carries on here.
+[[nodiscard]] Result<> Give(const Context& context, const Link& link, const std::stop_token& stop);
+
+}  // namespace culvert::handover

@@ -1,0 +1,59 @@
+// A private connection to another culvert process, which carries bytes and descriptors.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "base/bytes.h"
+#include "base/error.h"
+#include "base/time.h"
+#include "base/unique_fd.h"
+
+namespace culvert::handover {
+
+// One message. Its bytes can hold keys, and are wiped when it goes.
+struct Envelope {
+  Envelope() = default;
+  Envelope(const Envelope&) = delete;
+  Envelope(Envelope&&) = default;
+  Envelope& operator=(const Envelope&) = delete;
+  Envelope& operator=(Envelope&&) = delete;
+  ~Envelope();
+
+  std::vector<std::uint8_t> bytes;
+  std::vector<UniqueFd> descriptors;
+};
+
+// Its calls block. A message is one or more packets, each a flag byte (1 if more follow) and data.
+class Link {
+ public:
+  static constexpr std::size_t kMaxPacketBytes = 64 * kKiB;  // Without the flag.
+  static constexpr std::size_t kMaxPacketDescriptors = 253;  // The kernel's limit.
+  static constexpr std::size_t kMaxMessageBytes = 1024 * kMiB;
+
+  // Takes a connected SOCK_SEQPACKET socket. Fails unless the other end is our own user's.
+  [[nodiscard]] static Result<Link> Open(UniqueFd socket);
+
+  // A message of one packet is delivered whole or not at all, and the result says which.
+  // `patience` is for each packet.
+  [[nodiscard]] Result<> Send(const Envelope& envelope, Duration patience) const;
+  // Fails with ECONNRESET if the other end has gone, and with ETIMEDOUT.
+  [[nodiscard]] Result<Envelope> Receive(std::optional<Duration> patience) const;
+  // From any thread. What was sent before is still received, and later sends fail.
+  void StopReceiving() const;
+  [[nodiscard]] int fd() const { return socket_.get(); }
+
+ private:
+  explicit Link(UniqueFd socket) : socket_(std::move(socket)) {}
+
+  [[nodiscard]] Result<> Await(std::int16_t events, std::optional<Duration> patience) const;
+  // Whether more follow.
+  [[nodiscard]] Result<bool> ReceivePacket(Envelope& into) const;
+
+  UniqueFd socket_;
+};
+
+}  // namespace culvert::handover

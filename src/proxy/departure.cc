@@ -1,0 +1,136 @@
+#include "proxy/departure.h"
+
+#include <algorithm>
+#include <chrono>
+#include <utility>
+
+#include "base/log.h"
+
+namespace culvert::proxy {
+namespace {
+
+// In idle connections. A batch this heavy is paused for a few milliseconds.
+constexpr std::size_t kBatchWeight = 100;
+// For a peer to finish its frame, while traffic still flows.
+constexpr Duration kLongestFrameWait = std::chrono::milliseconds(500);
+constexpr Duration kPollInterval = std::chrono::microseconds(100);
+// However slow the turns are, cancelling, dialling an application and flushing take a few.
+constexpr unsigned kFewestPausedPolls = 8;
+
+bool IsOnTunnel(const Connection& connection) {
+  return std::ranges::any_of(connection.relay().channels(), [](const io::Channel* channel) {
+    const auto* stream = dynamic_cast<const hbone::Stream*>(channel);
+    return stream != nullptr && stream->id() != 0;
+  });
+}
+
+}  // namespace
+
+void Departure::Enlist(ServedPod& pod, bool may_move, Census& census) {
+  const auto enlist = [&](Connection* connection, hbone::Tunnel* tunnel) {
+    if (!may_move || (connection != nullptr ? connection->tracked() : tunnel->tracked())) return;
+    queued_.emplace_back(pod, connection, tunnel);
+    ++census.candidates;
+  };
+  for (Flow& flow : pod.flows()) {
+    if (auto* connection = dynamic_cast<Connection*>(&flow)) {
+      ++census.connections;
+      if (!IsOnTunnel(*connection)) enlist(connection, nullptr);
+    } else if (hbone::Tunnel* tunnel = flow.tunnel()) {
+      enlist(nullptr, tunnel);
+    } else if (may_move) {
+      ++census.unsettled;
+    }
+  }
+  pod.pool().ForEachTunnel([&](const hbone::PoolKey& /*key*/, hbone::Tunnel& tunnel) {
+    if (dynamic_cast<io::Socket*>(&tunnel.transport()) != nullptr) enlist(nullptr, &tunnel);
+  });
+}
+
+void Departure::Collect(Duration patience, Collected done) {
+  patience_ = patience;
+  done_ = std::move(done);
+  BeginBatch();
+}
+
+void Departure::BeginBatch() {
+  if (queued_.empty()) return std::exchange(done_, nullptr)({});
+  for (std::size_t weight = 0; !queued_.empty();) {
+    weight += queued_.front().Weight();
+    if (weight > kBatchWeight && !batch_.empty()) break;
+    batch_.splice(batch_.end(), queued_, queued_.begin());
+  }
+  began_ = loop_.now();
+  paused_polls_ = 0;
+  poll_.StartAt(began_ + Duration(1));
+}
+
+void Departure::Poll() {
+  std::vector<Moves::iterator> still;
+  bool paused = false;
+  for (auto next = batch_.begin(); next != batch_.end();) {
+    const auto move = next++;
+    const Move::Step step = move->Advance();
+    if (step == Move::Step::kStill) still.push_back(move);
+    if (step == Move::Step::kNotNow) batch_.erase(move);
+    if (step == Move::Step::kNever) Decline(move);
+    paused = paused || step == Move::Step::kStill || step == Move::Step::kPaused;
+  }
+  const Instant now = loop_.now();
+  if (paused && paused_polls_++ == 0) paused_at_ = now;
+  const bool time_is_up = paused
+                              ? paused_polls_ >= kFewestPausedPolls && now - paused_at_ >= patience_
+                              : now - began_ >= kLongestFrameWait;
+  if (still.size() < batch_.size() && !time_is_up) return poll_.Start(kPollInterval);
+  Deliver(still);
+}
+
+void Departure::Deliver(const std::vector<Moves::iterator>& still) {
+  Moves exported;
+  std::vector<Parcel> parcels;
+  for (const auto move : still) {
+    Result<Parcel> parcel = move->Export();
+    if (!parcel) {
+      log::Debug(log::kProxy, "cannot hand a connection over yet: {}", parcel.error().message);
+      continue;
+    }
+    parcels.push_back(std::move(*parcel));
+    exported.splice(exported.end(), batch_, move);
+  }
+  batch_ = std::move(exported);
+  if (parcels.empty()) return BeginBatch();
+  std::exchange(done_, nullptr)(std::move(parcels));
+}
+
+void Departure::Conclude(const std::vector<std::string>& objections,
+                         const std::function<bool(const Release&)>& release) {
+  Release plan{.paused = loop_.engine().Now() - paused_at_};
+  std::vector<Moves::iterator> released;
+  for (auto next = batch_.begin(); next != batch_.end();) {
+    const auto move = next++;
+    const bool wanted = objections.at(plan.parcels.size()).empty();
+    plan.parcels.push_back(wanted && move->Unchanged());
+    if (!wanted) Decline(move);
+    if (!plan.parcels.back()) continue;
+    plan.connections += move->CountConnections();
+    released.push_back(move);
+  }
+  if (release(plan)) {
+    for (const auto move : released) move->Depart();
+  }
+  batch_.clear();
+}
+
+void Departure::Decline(Moves::iterator move) {
+  move->Decline();
+  declined_.splice(declined_.end(), batch_, move);
+}
+
+void Departure::Reset() {
+  poll_.Cancel();
+  batch_.clear();
+  queued_.clear();
+  declined_.clear();
+}
+
+}  // namespace culvert::proxy

@@ -1,0 +1,191 @@
+#include "proxy/move.h"
+
+#include <algorithm>
+#include <unordered_map>
+#include <utility>
+
+#include "proxy/inbound_tunnel.h"
+
+namespace culvert::proxy {
+namespace {
+
+// Copying this much takes about as long as moving an idle connection.
+constexpr std::size_t kBytesPerWeight = 16 * kKiB;
+
+using StreamPlaces = std::unordered_map<const io::Channel*, StreamReference>;
+
+io::Socket* AsSocket(io::Channel* channel) { return dynamic_cast<io::Socket*>(channel); }
+
+template <typename Visit>
+void ForEachSocket(const Connection& connection, const Visit& visit) {
+  for (io::Channel* channel : connection.relay().channels()) {
+    if (io::Socket* socket = AsSocket(channel)) visit(*socket);
+  }
+}
+
+bool IsStill(io::Channel* channel) {
+  if (const io::Socket* socket = AsSocket(channel)) return socket->Still();
+  const auto* stream = dynamic_cast<const hbone::Stream*>(channel);
+  return stream == nullptr || stream->Still();
+}
+
+Result<> ExportChannel(io::Channel* channel, const StreamPlaces& places, ChannelState& into) {
+  if (io::Socket* socket = AsSocket(channel)) {
+    Result<io::SocketState> state = socket->Export();
+    if (!state) return std::unexpected(state.error());
+    into = std::move(*state);
+  } else if (const auto place = places.find(channel); place != places.end()) {
+    into = place->second;
+  } else if (channel != nullptr) {
+    into = ClosedStream{channel->Finished()};
+  }
+  return {};
+}
+
+}  // namespace
+
+Move::Members Move::Find() const {
+  Members members;
+  if (Connection* connection = connection_.get()) members.connections.push_back(connection);
+  if (hbone::Tunnel* tunnel = tunnel_.get()) members.tunnels.push_back(tunnel);
+  for (std::size_t i = 0; i < members.tunnels.size(); ++i) {
+    for (const hbone::Stream& stream : members.tunnels[i]->session().streams()) {
+      if (auto* inner = dynamic_cast<hbone::Tunnel*>(stream.listener())) {
+        members.tunnels.push_back(inner);
+      } else if (auto* connection = dynamic_cast<Connection*>(Relay::OwnerOf(stream))) {
+        members.connections.push_back(connection);
+      } else {
+        members.complete = false;
+      }
+    }
+  }
+  return members;
+}
+
+std::size_t Move::Weight() const {
+  const Members members = Find();
+  std::size_t bytes = 0;
+  for (const Connection* connection : members.connections) bytes += connection->Queued();
+  for (const hbone::Tunnel* tunnel : members.tunnels) bytes += tunnel->session().queued();
+  return members.connections.size() + members.tunnels.size() + (bytes / kBytesPerWeight);
+}
+
+Move::Step Move::Advance() {
+  const Members members = Find();
+  if (members.connections.empty() && members.tunnels.empty()) return Step::kNotNow;
+  if (std::ranges::any_of(members.tunnels, &hbone::Tunnel::Immovable)) return Step::kNever;
+  if (!std::ranges::all_of(members.tunnels, &hbone::Tunnel::Negotiated)) return Step::kNotNow;
+  hbone::Tunnel* root = tunnel_.get();
+  // A request of ours needs the peer's answer. The peer's own needs only the application's.
+  if (!members.complete && hbone::Pool::KeyOf(*root) != nullptr) return Step::kNotNow;
+
+  begun_ = true;
+  if (root != nullptr) {
+    if (const Step step = HoldTunnels(members); step != Step::kStill) return step;
+    AsSocket(&root->transport())->Freeze();
+  }
+  for (Connection* connection : members.connections) {
+    if (!connection->tracked()) stopped_connections_.emplace_back(connection);
+    ForEachSocket(*connection, [](io::Socket& socket) { socket.Freeze(); });
+  }
+  return Still(members) ? Step::kStill : Step::kPaused;
+}
+
+// The inner ones first: each needs the outer one to bring the rest of its frame.
+Move::Step Move::HoldTunnels(const Members& members) {
+  std::size_t held = 0;
+  for (hbone::Tunnel* inner : std::span(members.tunnels).subspan(1)) {
+    if (!inner->tracked()) stopped_tunnels_.emplace_back(inner);
+    inner->session().Hold();
+    if (inner->session().held()) ++held;
+  }
+  hbone::Session& outer = members.tunnels.front()->session();
+  if (held + 1 == members.tunnels.size()) outer.Hold();
+  if (outer.held() && held + 1 == members.tunnels.size()) return Step::kStill;
+  return held > 0 ? Step::kPaused : Step::kWaiting;
+}
+
+bool Move::Still(const Members& members) {
+  const auto tunnel_is_still = [](const hbone::Tunnel* tunnel) {
+    return tunnel->Still() && IsStill(&tunnel->transport());
+  };
+  const auto connection_is_still = [](const Connection* connection) {
+    return std::ranges::all_of(connection->relay().channels(), IsStill);
+  };
+  return members.complete && std::ranges::all_of(members.tunnels, tunnel_is_still) &&
+         std::ranges::all_of(members.connections, connection_is_still);
+}
+
+Result<Parcel> Move::Export() {
+  const Members members = Find();
+  exported_members_ = members.connections.size() + members.tunnels.size();
+  Parcel parcel{.pod_uid = pod_.pod()->uid()};
+  StreamPlaces places;
+  Result<> step;
+  for (hbone::Tunnel* tunnel : members.tunnels) {
+    const auto index = static_cast<std::uint32_t>(parcel.tunnels.size());
+    for (const hbone::Stream& stream : tunnel->session().streams()) {
+      places[&stream] = {index, stream.id()};
+    }
+    MovedTunnel& moved = parcel.tunnels.emplace_back(MovedTunnel{.state = tunnel->Export()});
+    if (const hbone::PoolKey* key = hbone::Pool::KeyOf(*tunnel)) {
+      moved.origin = *key;
+    } else {
+      moved.origin = EndsOfAccepted(*tunnel);
+    }
+    if (step) step = ExportChannel(&tunnel->transport(), places, moved.transport);
+  }
+  for (const Connection* connection : members.connections) {
+    MovedConnection& moved = parcel.connections.emplace_back(connection->Export());
+    const auto [client, server] = connection->relay().channels();
+    if (step) step = ExportChannel(client, places, moved.client);
+    if (step) step = ExportChannel(server, places, moved.server);
+  }
+  if (!step) return std::unexpected(step.error());
+  return parcel;
+}
+
+bool Move::Unchanged() const {
+  const Members members = Find();
+  return members.connections.size() + members.tunnels.size() == exported_members_ &&
+         Still(members) &&
+         std::ranges::none_of(members.tunnels, &hbone::Tunnel::changed_since_export);
+}
+
+void Move::Depart() {
+  const Members members = Find();
+  begun_ = false;
+  if (hbone::Tunnel* root = tunnel_.get()) AsSocket(&root->transport())->Disown();
+  for (hbone::Tunnel* tunnel : members.tunnels) tunnel->Depart();
+  stopped_tunnels_.clear();
+  for (Connection* connection : members.connections) {
+    ForEachSocket(*connection, [](io::Socket& socket) { socket.Disown(); });
+    connection->Depart();
+  }
+}
+
+void Move::Decline() {
+  Resume();
+  if (hbone::Tunnel* root = tunnel_.get()) root->Retire();
+}
+
+void Move::Resume() {
+  const auto thaw = [](const Connection* connection) {
+    if (connection == nullptr) return;
+    ForEachSocket(*connection, [](io::Socket& socket) { socket.Thaw(); });
+  };
+  for (const io::Tracker<Connection>& stopped : stopped_connections_) thaw(stopped.get());
+  for (const io::Tracker<hbone::Tunnel>& stopped : stopped_tunnels_) {
+    if (hbone::Tunnel* inner = stopped.get()) inner->session().LetGo();
+  }
+  stopped_connections_.clear();
+  stopped_tunnels_.clear();
+  if (!std::exchange(begun_, false)) return;
+  thaw(connection_.get());
+  if (hbone::Tunnel* root = tunnel_.get()) {
+    root->session().LetGo();
+    AsSocket(&root->transport())->Thaw();
+  }
+}
+
+}  // namespace culvert::proxy

@@ -1,0 +1,1 @@
+culvert_test(handover SOURCES link_test.cc LIBRARIES culvert_handover)
