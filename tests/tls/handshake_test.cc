@@ -2,6 +2,7 @@
 #include <gtest/gtest.h>
 
 #include <cerrno>
+#include <thread>
 
 #include "tests/tls/expect.h"
 #include "tests/tls/libssl_peer.h"
@@ -168,6 +169,23 @@ TEST_P(Judging, RefusesAnotherIdentityNamingBoth) {
 }
 
 INSTANTIATE_TEST_SUITE_P(AsServer, Judging, testing::Bool());
+
+TEST(Handshakes, RunOnSeveralThreadsThatShareCredentialsAndRevocations) {
+  const Authority ca = Authority::Root();
+  const auto credentials = ca.MakeCredentials(Id("both"));
+  const auto revocations = tls::RevocationList::Parse(ca.Revoke({})).value();
+  const auto shake_hands = [&] {
+    for (int round = 0; round < 3; ++round) {
+      TlsEndpoint client(credentials, tls::ClientRole{{Id("both")}});
+      TlsEndpoint server(credentials, tls::ServerRole{});
+      Exchange(client, server);
+      ASSERT_TRUE(server.session.established()) << client.failure() << server.failure();
+      EXPECT_TRUE(revocations->CheckSignatures(server.session.peer_chain()));
+    }
+  };
+  std::vector<std::jthread> threads(4);
+  for (std::jthread& thread : threads) thread = std::jthread(shake_hands);
+}
 
 TEST(AcceptIdentity, TakesAliasesAndOnlyWholeNames) {
   const std::vector<std::string> uris{Id("a", "old.example").uri()};
