@@ -1,0 +1,51 @@
+// What a badly signed revocation list does to tunnels.
+#include <gtest/gtest.h>
+
+#include "tests/support/sim_tunnels.h"
+#include "tls/certificate.h"
+#include "tls/revocation.h"
+
+namespace culvert::hbone {
+namespace {
+
+class RevocationSignatureTest : public testing::Test {
+ protected:
+  RevocationSignatureTest() {
+    tunnels_.on_request = [this](io::Handle<Stream> stream) {
+      stream->Accept("");
+      served_ = std::move(stream);
+    };
+  }
+
+  static std::shared_ptr<const tls::RevocationList> RootsList(bool spoiled) {
+    tls::Der der = tls::PemBlocks(test::TunnelPki::Get().root.Revoke({}), "X509 CRL").value()[0];
+    if (spoiled) der.back() ^= 1U;
+    return tls::RevocationList::Parse(AsText(der)).value();
+  }
+
+  test::World world_;
+  test::Tunnels tunnels_{world_};
+  io::Handle<Stream> served_;
+};
+
+TEST_F(RevocationSignatureTest, ABadOneRefusesANewPeer) {
+  tunnels_.server_context.revocations = RootsList(/*spoiled=*/true);
+  const test::App client(tunnels_.Open());
+  world_.Run();
+  EXPECT_FALSE(client.opened);
+  EXPECT_NE(client.error_code(), 0);
+}
+
+TEST_F(RevocationSignatureTest, AGoodOneAdmitsAPeerThatALaterBadOneDoesNotCut) {
+  tunnels_.server_context.revocations = RootsList(/*spoiled=*/false);
+  const test::App client(tunnels_.Open());
+  world_.Run();
+  ASSERT_TRUE(client.opened) << client.error_text();
+  tunnels_.server_context.revocations = RootsList(/*spoiled=*/true);
+  tunnels_.servers.back().tunnel->CheckRevocation();
+  world_.Run();
+  EXPECT_EQ(client.error_code(), 0) << client.error_text();
+}
+
+}  // namespace
+}  // namespace culvert::hbone
