@@ -92,7 +92,8 @@ class Proxy:
         """The file name of the socket on which it awaits other proxies, if it has one."""
         own = self.descriptors()
         table = Path(f"/proc/{self.pid}/net/unix").read_text()
-        bound = re.findall(rf"(\d+) \S*/({_HANDOVER_SOCKET})$", table, re.MULTILINE)
+        # The table has the name that it was bound to, which it lost once it was listening.
+        bound = re.findall(rf"(\d+) \S*/({_HANDOVER_SOCKET})\.new$", table, re.MULTILINE)
         return next((name for inode, name in bound if f"socket:[{inode}]" in own), None)
 
     def wait_for(self, probe: Callable[[], T | None], what: str, timeout: float = PATIENCE) -> T:

@@ -7,8 +7,8 @@ culvert_library(settings
 culvert_library(app
   SOURCES application.cc application_pages.cc arguments.cc certificates.cc check_command.cc
           checks.cc command_line.cc control_thread.cc mesh_source.cc outline.cc pod_listeners.cc
-          pods.cc proxy_command.cc query_commands.cc redirect_command.cc redirection.cc servers.cc
-          settings_json.cc status.cc succession.cc xds_metrics.cc
+          pods.cc proxy_command.cc query_commands.cc redirect_command.cc redirection.cc
+          reload_command.cc servers.cc settings_json.cc status.cc succession.cc xds_metrics.cc
   PUBLIC culvert_settings
   PRIVATE culvert_admin culvert_control culvert_handover culvert_identity culvert_io
           culvert_local_config

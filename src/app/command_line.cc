@@ -44,6 +44,11 @@ constexpr std::array kCommands = {
     Command{"proxy", "[ztunnel]", "Run the proxy. This is the default.",
             "Settings come from the environment, and are ztunnel's. SIGTERM drains and exits.\n",
             ProxyCommand},
+    Command{"reload", "PID [TIMEOUT] [--json]",
+            "Replace the proxy with that process id, keeping its connections.",
+            "Starts a new proxy, so give it the same environment, with CULVERT_HANDOVER_DIR.\n"
+            "If that one fails, or is not ready within TIMEOUT (60s), the old one carries on.\n",
+            ReloadCommand},
     Command{"redirect", "install|remove [OPTION...]",
             "Send this machine's TCP traffic through a dedicated proxy, or stop doing so.",
             "Runs nft and ip. To install, give it the same environment as the proxy.\n\n"

@@ -11,6 +11,7 @@ namespace culvert::app {
 using Arguments = std::span<const std::string_view>;
 
 [[nodiscard]] int ProxyCommand(Arguments arguments);
+[[nodiscard]] int ReloadCommand(Arguments arguments);
 [[nodiscard]] int RedirectCommand(Arguments arguments);
 [[nodiscard]] int CheckCommand(Arguments arguments);
 [[nodiscard]] int ExplainCommand(Arguments arguments);
