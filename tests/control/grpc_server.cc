@@ -11,6 +11,17 @@
 #include "base/bytes.h"
 #include "base/check.h"
 
+// ThreadSanitizer cannot see how gRPC orders its threads, and this server's TLS runs on them. A
+// suppressed race is still worked out, for each word of each message, which takes many minutes. So
+// in this program the calls that these uninstrumented libraries make into libc are not tracked.
+// NOLINTNEXTLINE(*-reserved-identifier,cert-dcl*,readability-identifier-naming,misc-use-internal-linkage)
+extern "C" const char* __tsan_default_suppressions() {
+  return "called_from_lib:libcrypto.so\n"
+         "called_from_lib:libgpr.so\n"
+         "called_from_lib:libgrpc.so\n"
+         "called_from_lib:libssl.so\n";
+}
+
 // NOLINTBEGIN(*-union-access): gRPC's operations and slices are C unions.
 namespace culvert::test {
 namespace {
