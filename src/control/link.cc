@@ -13,9 +13,12 @@
 #include <boost/asio/ssl/stream.hpp>
 #include <boost/asio/write.hpp>
 #include <cerrno>
+#include <cstring>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
+#include "control/name_lookup.h"
 #include "tls/stream.h"
 
 namespace culvert::control {
@@ -26,8 +29,13 @@ using AsioError = boost::system::error_code;
 using Tcp = asio::ip::tcp;
 using Unix = asio::local::stream_protocol;
 
-std::vector<Tcp::endpoint> Rotated(const Tcp::resolver::results_type& found, std::size_t places) {
-  std::vector<Tcp::endpoint> ring(found.begin(), found.end());
+std::vector<Tcp::endpoint> Rotated(const std::vector<IpAddress>& found, std::uint16_t port,
+                                   std::size_t places) {
+  std::vector<Tcp::endpoint> ring;
+  for (const IpAddress& ip : found) {
+    const RawSocketAddress raw = SocketAddress{ip, port}.ToRaw();
+    std::memcpy(ring.emplace_back().data(), &raw.storage, raw.length);
+  }
   if (ring.empty()) return ring;
   std::ranges::rotate(ring, ring.begin() + static_cast<std::ptrdiff_t>(places % ring.size()));
   return ring;
@@ -39,11 +47,11 @@ class Link : public std::enable_shared_from_this<Link<Stream>>, Pinned {
  public:
   template <typename... Args>
   Link(asio::io_context& io, LinkHandlers handlers, Args... stream_args)
-      : handlers_(std::move(handlers)), resolver_(io), server_(io, stream_args...), local_(io) {}
+      : handlers_(std::move(handlers)), server_(io, stream_args...), local_(io) {}
 
   void Close() {
     closed_ = true;
-    resolver_.cancel();
+    lookup_.reset();
     AsioError ignored;
     std::ignore = server_.lowest_layer().close(ignored);
     std::ignore = local_.close(ignored);
@@ -53,14 +61,16 @@ class Link : public std::enable_shared_from_this<Link<Stream>>, Pinned {
     server_.async_connect(Unix::endpoint(path), Step("connect", [this] { Open(); }));
   }
 
-  void ConnectTls(const ServerAddress& address, std::size_t first_address) {
-    resolver_.async_resolve(
-        address.host, std::to_string(address.port),
-        Step("look up the name", [this, first_address](const Tcp::resolver::results_type& found) {
-          handlers_.on_found();
-          asio::async_connect(server_.lowest_layer(), Rotated(found, first_address),
-                              Step("connect", [this](const Tcp::endpoint&) { Handshake(); }));
-        }));
+  void ConnectTls(asio::io_context& io, const ServerAddress& address, std::size_t first_address) {
+    auto connect = [this, port = address.port,
+                    first_address](const Result<std::vector<IpAddress>>& found) {
+      const auto self = this->shared_from_this();
+      if (!found) return Abort(FailWith("cannot look up the name", found.error()));
+      handlers_.on_found();
+      asio::async_connect(server_.lowest_layer(), Rotated(*found, port, first_address),
+                          Step("connect", [this](const Tcp::endpoint&) { Handshake(); }));
+    };
+    lookup_ = LookUp(io, address.host, connect);
   }
 
  private:
@@ -116,7 +126,12 @@ class Link : public std::enable_shared_from_this<Link<Stream>>, Pinned {
     server_.async_read_some(asio::buffer(down_), Step("read", [this](std::size_t count) {
                               if (!handlers_.admit(count)) return Close();
                               asio::async_write(local_, asio::buffer(down_, count),
-                                                Step("write", [this](std::size_t) { CopyDown(); }));
+                                                Step("write", [this](std::size_t written) {
+                                                  // A SPIRE agent sends private keys.
+                                                  if (std::is_same_v<Stream, Unix::socket>)
+                                                    ::explicit_bzero(down_.data(), written);
+                                                  CopyDown();
+                                                }));
                             }));
   }
 
@@ -134,7 +149,7 @@ class Link : public std::enable_shared_from_this<Link<Stream>>, Pinned {
   // NOLINTEND(misc-no-recursion)
 
   LinkHandlers handlers_;
-  Tcp::resolver resolver_;
+  std::unique_ptr<Pending> lookup_;
   Stream server_;
   Unix::socket local_;
   Buffer down_{};
@@ -159,7 +174,7 @@ std::unique_ptr<Pending> OpenTlsLink(asio::io_context& io, const ServerAddress& 
                                      LinkHandlers handlers) {
   using Stream = asio::ssl::stream<Tcp::socket>;
   auto link = std::make_shared<Link<Stream>>(io, std::move(handlers), session.release());
-  link->ConnectTls(server, first_address);
+  link->ConnectTls(io, server, first_address);
   return std::make_unique<LinkHandle<Stream>>(std::move(link));
 }
 

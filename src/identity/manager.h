@@ -28,7 +28,7 @@ inline constexpr Duration kFailureHold = std::chrono::seconds(1);
 // Outlasts a pod's restart, and a terminating pod's last connections.
 inline constexpr Duration kForgetGrace = std::chrono::seconds(60);
 // Timers follow the monotonic clock, so a step of the wall clock is looked for this often.
-inline constexpr Duration kWallClockCheck = std::chrono::seconds(2);
+inline constexpr Duration kWallClockCheck = std::chrono::seconds(5);
 
 // Called on the control thread, perhaps from within Demand(). It must not call the manager.
 struct Observer {
