@@ -2,9 +2,11 @@
 # usage: ./run deep [tsan|coverage|slow] [CTEST_OPTION...]
 # The checks that are too slow for every commit; all, unless one is named.
 #   tsan      the unit tests and the end-to-end scenarios under ThreadSanitizer
-#   coverage  the lines of src/ that they reach, with a report in build/coverage/report/
+#   coverage  the lines of src/ that they reach, at least 90%; a report in build/coverage/report/
 #   slow      the scenarios marked slow, with the optimised program; options go to pytest
 source "$(dirname "$0")/common.sh"
+
+readonly LEAST_LINE_PERCENT=90
 
 check_tsan() {
   build tsan
@@ -18,7 +20,8 @@ check_coverage() {
   run_tests coverage "$@"
   mkdir -p build/coverage/report
   gcovr -j "$JOBS" --root . --filter src/ --exclude-throw-branches --print-summary \
-    --txt - --html-details build/coverage/report/index.html build/coverage
+    --fail-under-line $LEAST_LINE_PERCENT --txt - --html-details build/coverage/report/index.html \
+    build/coverage || die "the tests reach under $LEAST_LINE_PERCENT% of the lines, or gcovr failed"
   say "The report is at build/coverage/report/index.html"
 }
 
