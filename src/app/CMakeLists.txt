@@ -14,6 +14,9 @@ culvert_library(app
           culvert_local_config
           culvert_profiles culvert_proxy culvert_telemetry culvert_views culvert_xds culvert_zds
           Boost::headers nlohmann_json::nlohmann_json OpenSSL::Crypto)
+target_sources(culvert_app PRIVATE confinement.cc crash_report.cc)
+pkg_check_modules(SYMBOLIZE REQUIRED IMPORTED_TARGET absl_symbolize)
+target_link_libraries(culvert_app PRIVATE PkgConfig::SYMBOLIZE)
 target_compile_definitions(culvert_app PRIVATE CULVERT_VERSION="${PROJECT_VERSION}"
                                                CULVERT_BUILD_TYPE="$<LOWER_CASE:$<CONFIG>>")
 
@@ -27,4 +30,10 @@ if(NOT CULVERT_SANITIZE)
   pkg_check_modules(JEMALLOC REQUIRED IMPORTED_TARGET jemalloc)
   target_sources(culvert PRIVATE allocator.cc)
   target_link_libraries(culvert PRIVATE PkgConfig::JEMALLOC)
+endif()
+
+if(CMAKE_BUILD_TYPE STREQUAL "Release" AND NOT CULVERT_SANITIZE)
+  add_custom_command(TARGET culvert POST_BUILD VERBATIM
+    COMMAND ${CMAKE_COMMAND} -DREADELF=${CMAKE_READELF} -DPROGRAM=$<TARGET_FILE:culvert>
+            -P ${PROJECT_SOURCE_DIR}/cmake/CheckHardening.cmake)
 endif()

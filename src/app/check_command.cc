@@ -8,6 +8,7 @@
 #include "app/arguments.h"
 #include "app/checks.h"
 #include "app/commands.h"
+#include "app/confinement.h"
 #include "app/json.h"
 #include "base/text.h"
 
@@ -22,6 +23,10 @@ std::string_view ResultName(const Finding& finding) {
 std::vector<Finding> CheckEverything() {
   Environment env = Environment::OfProcess();
   const Settings settings = ReadSettings(env);
+  // What follows must succeed with no more privileges than the proxy keeps.
+  if (const Result<> confined = Confine(settings); !confined) {
+    env.AddFault(confined.error().message);
+  }
   std::vector<Finding> findings = CheckConfiguration(env, settings);
   std::ranges::move(CheckMachine(settings), std::back_inserter(findings));
   return findings;

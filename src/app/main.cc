@@ -1,19 +1,13 @@
-#include <cstdlib>
-#include <exception>
 #include <string_view>
 #include <vector>
 
 #include "app/commands.h"
-#include "base/log.h"
+#include "app/crash_report.h"
+#include "base/signal_stack.h"
 
 int main(int argc, char** argv) {
-  // The last lines before a crash are the ones that explain it.
-  static const std::terminate_handler kReport = std::get_terminate();
-  std::set_terminate([] {
-    culvert::log::Flush();
-    kReport();
-    std::abort();
-  });
+  const culvert::SignalStack signal_stack;
+  culvert::app::ReportCrashes();
   const std::vector<std::string_view> arguments(argv + 1, argv + argc);
   return culvert::app::RunCommandLine(arguments);
 }

@@ -9,7 +9,9 @@
 #include "app/application.h"
 #include "app/arguments.h"
 #include "app/commands.h"
+#include "app/confinement.h"
 #include "base/log.h"
+#include "identity/wiping_allocator.h"
 
 namespace culvert::app {
 namespace {
@@ -43,14 +45,19 @@ void LogStart(const Settings& settings) {
 int ProxyCommand(Arguments /*arguments*/) { return RunProxy(nullptr); }
 
 int RunProxy(std::function<void()> on_ready) {
+  const bool wiping = identity::WipeWhatOpenSslFrees();
   Environment env = Environment::OfProcess();
   Settings settings = ReadSettings(env);
+  if (const Result<> confined = Confine(settings); !confined) {
+    env.AddFault(confined.error().message);
+  }
   log::SetFormat(settings.log_format);
   log::SetFilter(settings.log_filter);
   for (const std::string& warning : env.Warnings()) log::Warn(log::kApp, "{}", warning);
   if (!env.faults().empty()) return RefuseToStart(env.faults());
 
   LogStart(settings);
+  if (!wiping) log::Warn(log::kApp, "a library used OpenSSL first: freed keys may not be wiped");
   RaiseDescriptorLimit();
   const Result<> ran = Application(std::move(settings), std::move(on_ready)).Run();
   return ran ? EXIT_SUCCESS : RefuseToStart({ran.error().message});

@@ -5,6 +5,7 @@
 #include <grpc/slice_buffer.h>
 
 #include <array>
+#include <cstring>
 #include <deque>
 #include <utility>
 
@@ -37,13 +38,14 @@ class OwnedSlice : Pinned {
 };
 
 // Frees each piece once it is copied, so that the message is never held twice.
-Message Drain(grpc_byte_buffer& buffer) {
+Message Drain(grpc_byte_buffer& buffer, bool wipe) {
   grpc_slice_buffer& slices = buffer.data.raw.slice_buffer;
   Message message(slices.length);
   std::size_t next_release = kReleaseStepBytes;
   while (slices.count > 0) {
-    const grpc_slice slice = grpc_slice_buffer_take_first(&slices);
+    grpc_slice slice = grpc_slice_buffer_take_first(&slices);
     message.Append(TextOf(slice));
+    if (wipe) ::explicit_bzero(GRPC_SLICE_START_PTR(slice), GRPC_SLICE_LENGTH(slice));
     grpc_slice_unref(slice);
     if (message.bytes().size() >= next_release) {
       ReturnFreeMemory();
@@ -232,7 +234,8 @@ class Exchange : public std::enable_shared_from_this<Exchange>, Pinned {
 
   void OnReceived(bool ok) {
     if (!ok || received_ == nullptr) return AwaitStatus();
-    Message message = Drain(*received_);
+    // A SPIRE agent sends private keys.
+    Message message = Drain(*received_, /*wipe=*/!context_.options.unix_socket.empty());
     grpc_byte_buffer_destroy(std::exchange(received_, nullptr));
     connection_->OnMessageDelivered(message.bytes().size());
     handlers_.on_message(std::move(message));

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cstring>
 
 #include "base/check.h"
 
@@ -38,6 +39,8 @@ void Message::Discard(std::size_t count) {
   ::madvise(start, length - (length % page), MADV_DONTNEED);
   discarded_ = count - (length % page);
 }
+
+void Message::Wipe() { ::explicit_bzero(data_.get(), size_); }
 
 void ReturnFreeMemory() {
   if (mallctl == nullptr) {

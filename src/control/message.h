@@ -24,6 +24,8 @@ class Message {
   [[nodiscard]] std::string_view bytes() const { return {data_.get(), size_}; }
   // The first `count` bytes will not be read again.
   void Discard(std::size_t count);
+  // Overwrites the bytes, for a message that held a key.
+  void Wipe();
 
  private:
   std::unique_ptr<char[]> data_;  // NOLINT(*-avoid-c-arrays): a container would touch every page.

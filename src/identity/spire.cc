@@ -224,6 +224,9 @@ class DelegatedApi final : public SpireSource {
         best = &each;
       }
     }
+    for (auto& each : *update->mutable_identities()) {
+      if (&each != best) Wipe(*each.mutable_key());
+    }
     std::optional<Svid> latest;
     if (best != nullptr) {
       std::string chain;

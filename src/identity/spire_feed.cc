@@ -25,9 +25,12 @@ SpireFeed::SpireFeed(control::Scheduler& scheduler, control::Channel& channel, R
 
 void SpireFeed::Subscribe() {
   call_ = channel_.Start(
-      topic_.method,
-      {.on_message = [this](const control::Message& message) { OnMessage(message.bytes()); },
-       .on_end = [this](const control::CallEnd& end) { RetryLater(end.cause); }});
+      topic_.method, {.on_message =
+                          [this](control::Message message) {
+                            OnMessage(message.bytes());
+                            message.Wipe();
+                          },
+                      .on_end = [this](const control::CallEnd& end) { RetryLater(end.cause); }});
   call_->Send(topic_.make_request ? topic_.make_request() : "");
   call_->EndSending();
   timer_ = scheduler_.After(kFirstUpdateDeadline, [this] { RetryLater("no answer in time"); });

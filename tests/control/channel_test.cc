@@ -170,6 +170,13 @@ TEST_F(ChannelTest, ReadsTheRootsForEachConnectionAndKeepsTheLastGood) {
   Exchange({}, kNotStarted, "its certificate was refused");
 }
 
+// The server has no ML-KEM. Before OpenSSL 3.5, neither have we.
+TEST_F(ChannelTest, NeverSettlesForLessThanThePostQuantumPolicy) {
+  Serve(Echo);
+  options_.tls_policy.pqc = true;
+  Exchange({"a"}, kNotStarted, tls::CheckPolicy(options_.tls_policy) ? "TLS failed" : "MLKEM");
+}
+
 TEST_F(ChannelTest, NamesARefusedConnection) {
   const UniqueFd port = UsePort(/*listening=*/false);
   Exchange({}, kNotStarted, "Connection refused");
