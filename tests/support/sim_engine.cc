@@ -14,17 +14,18 @@ using io::Op;
 
 constexpr int kMostTurns = 10'000'000;
 
-void DeliverReset(SimEngine::End& end) {
-  if (std::exchange(end.dead, true)) return;
-  end.error = end.fin_received ? EPIPE : ECONNRESET;
-}
-
 }  // namespace
 
 std::pair<int, int> SimEngine::MakeConnection() {
   const int first = kFirstFd + static_cast<int>(ends_.size());
   ends_.resize(ends_.size() + 2);
   return {first, first + 1};
+}
+
+void SimEngine::DeliverReset(End& end) {
+  if (std::exchange(end.dead, true)) return;
+  end.error = end.fin_received ? EPIPE : ECONNRESET;
+  ++tally_.resets;
 }
 
 void SimEngine::Break(int fd) {
@@ -74,7 +75,8 @@ io::Forwarded SimEngine::Forward(io::Descriptor& from, io::Descriptor& to, std::
   End& end = EndOf(from.fd());
   if (end.inbox.empty() && !end.fin_received && !end.dead) return {-EAGAIN};
   if (end.inbox.empty()) return {end.fin_received ? 0 : -std::exchange(end.error, 0)};
-  const Bytes bytes = AsBytes(end.inbox).first(Shorten(std::min(limit, end.inbox.size())));
+  const Bytes bytes =
+      AsBytes(end.inbox).first(Shorten(std::min(limit, end.inbox.size()), tally_.short_reads));
   const int sent = Transmit(to.fd(), bytes);
   overflow.Append(bytes.subspan(static_cast<std::size_t>(std::max(sent, 0))));
   end.inbox.erase(0, bytes.size());
@@ -139,12 +141,20 @@ void SimEngine::Dispatch() {
     }
   }
   std::ranges::shuffle(batch, random_);
+  std::size_t buffers = receive_buffers_;
   for (const auto& [socket, op] : batch) {
-    if (random_.Below(4) == 0) continue;
-    if (Ready(*socket, op) && (!socket->notes().cancelled || random_.Below(2) == 0)) {
-      Perform(*socket, op);
-    } else if (socket->notes().cancelled) {
+    const bool ready = Ready(*socket, op);
+    const bool cancelled = socket->notes().cancelled;
+    if (random_.Below(4) == 0) {
+      if (ready) ++tally_.delayed_completions;
+    } else if (cancelled && (!ready || random_.Below(2) != 0)) {
       socket->Complete(op, -ECANCELED);
+    } else if (ready && op == Op::kReceive && buffers == 0) {
+      ++tally_.starved_receives;
+    } else if (ready) {
+      if (op == Op::kReceive) --buffers;
+      if (cancelled) ++tally_.late_cancellations;
+      Perform(*socket, op);
     }
   }
 }
@@ -155,14 +165,15 @@ void SimEngine::Perform(io::Descriptor& socket, Op op) {
   if (op == Op::kAwaitData || op == Op::kAwaitReadable) return socket.Complete(op, 0);
   if (op == Op::kSend) {
     const Bytes front = socket.notes().send_queue->Front();
-    return socket.Complete(op, Transmit(socket.fd(), front.first(Shorten(front.size()))));
+    const std::size_t size = Shorten(front.size(), tally_.short_writes);
+    return socket.Complete(op, Transmit(socket.fd(), front.first(size)));
   }
   if (op == Op::kAwaitError) return socket.Complete(op, -std::exchange(end.error, 0));
   if (end.inbox.empty()) {
     return socket.Complete(op, end.fin_received ? 0 : -std::exchange(end.error, 0));
   }
-  const std::size_t size =
-      Shorten(std::min<std::size_t>(end.inbox.size(), socket.notes().receive_limit));
+  const std::size_t size = Shorten(
+      std::min<std::size_t>(end.inbox.size(), socket.notes().receive_limit), tally_.short_reads);
   const Bytes front = AsBytes(end.inbox).first(size);
   std::vector<std::uint8_t> buffer(front.begin(), front.end());
   end.inbox.erase(0, size);
@@ -178,12 +189,15 @@ int SimEngine::Transmit(int fd, Bytes bytes) {
     return static_cast<int>(bytes.size());
   }
   const std::size_t size = std::min(bytes.size(), peer.capacity - peer.inbox.size());
+  if (size < bytes.size()) ++tally_.full_sockets;
   peer.inbox += AsText(bytes.first(size));
   return static_cast<int>(size);
 }
 
-std::size_t SimEngine::Shorten(std::size_t size) {
-  return random_.Below(3) == 0 ? 1 + random_.Below(size) : size;
+std::size_t SimEngine::Shorten(std::size_t size, std::uint64_t& count) {
+  const std::size_t shortened = random_.Below(3) == 0 ? 1 + random_.Below(size) : size;
+  if (shortened < size) ++count;
+  return shortened;
 }
 
 WallTime SimEngine::WallNow() { return kNow; }

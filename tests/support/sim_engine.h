@@ -14,8 +14,8 @@
 
 namespace culvert::test {
 
-// It cuts reads and writes short, reorders and delays completions, and lets a result beat its
-// cancellation.
+// It cuts reads and writes short, reorders and delays completions, lets a result beat its
+// cancellation, and runs out of buffers.
 class SimEngine final : public io::Engine {
  public:
   // One end of a connection.
@@ -31,6 +31,19 @@ class SimEngine final : public io::Engine {
     io::Descriptor* descriptor = nullptr;
   };
 
+  // How often it has done each awkward thing.
+  struct Tally {
+    std::uint64_t short_reads = 0;
+    std::uint64_t short_writes = 0;
+    std::uint64_t delayed_completions = 0;  // Which others may then overtake.
+    std::uint64_t late_cancellations = 0;
+    std::uint64_t resets = 0;
+    std::uint64_t starved_receives = 0;
+    std::uint64_t full_sockets = 0;
+
+    bool operator==(const Tally&) const = default;
+  };
+
   explicit SimEngine(std::uint64_t seed) : random_(seed) {}
 
   // The numbers are no real descriptors: give each to a socket.
@@ -38,6 +51,9 @@ class SimEngine final : public io::Engine {
   [[nodiscard]] End& EndOf(int fd) { return ends_.at(static_cast<std::size_t>(fd - kFirstFd)); }
   // As a middlebox would: both ends get a reset.
   void Break(int fd);
+  // Only so many receives get a buffer in one turn. The others wait, as on a ring that has run dry.
+  void LimitReceiveBuffers(std::size_t count) { receive_buffers_ = count; }
+  [[nodiscard]] const Tally& tally() const { return tally_; }
   // Runs the loop until nothing is left to do before `duration` has passed.
   void Run(io::Loop& loop, Duration duration);
 
@@ -69,10 +85,13 @@ class SimEngine final : public io::Engine {
   [[nodiscard]] bool Ready(io::Descriptor& socket, io::Op op);
   void Perform(io::Descriptor& socket, io::Op op);
   [[nodiscard]] int Transmit(int fd, Bytes bytes);
-  [[nodiscard]] std::size_t Shorten(std::size_t size);
+  [[nodiscard]] std::size_t Shorten(std::size_t size, std::uint64_t& count);
+  void DeliverReset(End& end);
 
   Random random_;
   std::deque<End> ends_;
+  Tally tally_;
+  std::size_t receive_buffers_ = SIZE_MAX;
   Instant now_{std::chrono::hours(1)};
   Instant horizon_ = now_;
   bool woken_ = false;

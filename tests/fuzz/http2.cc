@@ -1,0 +1,363 @@
+// An HTTP/2 session in either role, between a peer that sends any frames and applications that do
+// anything to their streams. nghttp2 is not instrumented, so the steps make the framing.
+// The input is a byte of options, the seed of the slicing, and the steps.
+#include <algorithm>
+#include <cerrno>
+#include <deque>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "hbone/session.h"
+#include "tests/fuzz/target.h"
+#include "tests/support/sim_world.h"
+
+namespace culvert::hbone {
+namespace {
+
+constexpr std::uint8_t kDataFrame = 0;
+constexpr std::uint8_t kHeadersFrame = 1;
+constexpr std::uint8_t kSettingsFrame = 4;
+constexpr std::uint8_t kWindowUpdateFrame = 8;
+constexpr std::uint8_t kEndStreamFlag = 0x1;
+constexpr std::uint8_t kEndHeadersFlag = 0x4;
+constexpr std::uint8_t kPaddedFlag = 0x8;
+constexpr std::size_t kFirstWindowBytes = 65'535;
+constexpr std::string_view kClientPreface = "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
+constexpr std::size_t kWindowBudget = 16 * kMiB;
+constexpr std::size_t kMaxBytesPerFlow = 256 * kKiB;
+constexpr std::size_t kMaxApplications = 255;
+constexpr int kMaxSteps = 400;
+
+// One direction of a stream. Its first byte names it, so a checker needs no stream ids.
+class Flow {
+ public:
+  [[nodiscard]] std::string Next(std::uint8_t name, std::size_t size) {
+    std::string bytes(Text().substr(name + offset_, std::min(size, kMaxBytesPerFlow - offset_)));
+    if (offset_ == 0 && !bytes.empty()) bytes.front() = static_cast<char>(name);
+    offset_ += bytes.size();
+    return bytes;
+  }
+  // Bytes arrive once, in order, and on their own stream.
+  void Expect(Bytes bytes) {
+    if (offset_ == 0 && !bytes.empty()) name_ = bytes.front();
+    CULVERT_CHECK(AsText(bytes) == Next(name_, bytes.size()));
+  }
+
+  [[nodiscard]] std::uint8_t name() const { return name_; }
+  [[nodiscard]] std::size_t size() const { return offset_; }
+
+ private:
+  static std::string_view Text() {
+    static const std::string kText = test::Pattern(kMaxBytesPerFlow + 256);
+    return kText;
+  }
+
+  std::size_t offset_ = 0;
+  std::uint8_t name_ = 0;
+};
+
+struct Application final : io::Channel::Listener {
+  void OnOpened() override {
+    CULVERT_CHECK(!std::exchange(open, true) && !failed &&
+                  stream->opening().response.status == 200);
+  }
+  void OnData(MutableBytes data) override {
+    CULVERT_CHECK(open && !ended && !failed);
+    received.Expect(data);
+    held += data.size();
+    // A reader that stalls is never given more than a window.
+    CULVERT_CHECK(held <= window_limit);
+    if (!stalled) Read();
+  }
+  void OnEnd() override { CULVERT_CHECK(open && !std::exchange(ended, true) && !failed); }
+  void OnWritable() override { CULVERT_CHECK(!failed); }
+  void OnFailed(const Error& error) override {
+    CULVERT_CHECK(!std::exchange(failed, true));
+    // Only a request that was never answered may be sent again.
+    CULVERT_CHECK(error.code != EAGAIN || !open);
+    stream.reset();
+  }
+
+  void Read() {
+    if (!stalled) held = 0;
+    reading = true;
+    stream->Pace(io::Channel::kAnyAmount, held);
+  }
+
+  io::Handle<Stream> stream;
+  Flow written;
+  Flow received;
+  std::size_t held = 0;
+  std::size_t window_limit = 0;
+  bool open = false;
+  bool reading = false;
+  bool stalled = false;
+  bool finished = false;
+  bool ended = false;
+  bool failed = false;
+};
+
+struct StrictAccount final : Account {
+  void OnQueued(std::size_t before, std::size_t after) override {
+    // Below zero, a count would be huge.
+    CULVERT_CHECK(std::exchange(queued, after) == before && after < 1024 * kMiB);
+  }
+
+  std::size_t queued = 0;
+};
+
+// Plays the tunnel for the session.
+class SessionRig final : Session::Host, io::Task {
+ public:
+  SessionRig(unsigned options, std::uint64_t seed)
+      : server_((options & 1U) != 0),
+        slicing_(seed),
+        context_{world_.loop,
+                 {.max_stream_window = 1U << (10 + (3 * ((options >> 1U) & 3U))),
+                  .connection_window = (options & 8U) != 0 ? 1U << 24U : 1U << 16U},
+                 kWindowBudget},
+        session_(std::in_place, context_, static_cast<Session::Host&>(*this), server_, account_) {
+    if (!server_) Open(false);
+    session_->Start();
+    if (server_) Feed(kClientPreface);
+  }
+
+  void Step(fuzz::Input& input) {
+    const std::uint8_t step = input.U8();
+    if (step >= 'a') return ApplicationStep(step, input);
+    if (!session_) return;
+    switch (step) {
+      case 'F':
+        return AnyFrame(input, 1);
+      case 'N':
+        return AnyFrame(input, 5U * input.U8());
+      case 'H':
+        return Headers(input);
+      case 'D':
+        return Data(input);
+      case 'B':
+        for (unsigned n = input.U8(); n > 0; --n) Request(next_id_ += 2, 0, "");
+        return;
+      case 'O':
+        return Open(input.Flag());
+      case 'C':
+        backlog_ = std::size_t{input.U8()} * 16 * kKiB;
+        return Schedule();
+      case 'P':
+        return session_->Ping();
+      case 'R':
+        return session_->Retire();
+      case 'S':
+        return session_->StopListening();
+      default:
+        return world_.Run();
+    }
+  }
+
+  // Every stream learns of the end, and all that was borrowed is given back.
+  void Finish() {
+    world_.Run();
+    session_.reset();
+    world_.Run();
+    for (Application& application : applications_) {
+      CULVERT_CHECK(!application.stream || application.ended || !application.reading);
+      application.stream.reset();
+    }
+    world_.Run();
+    CULVERT_CHECK(account_.queued == 0 && context_.spare_window_bytes == kWindowBudget);
+    CULVERT_CHECK(std::cmp_equal(context_.spare_widened_bytes, kWindowBudget));
+  }
+
+ private:
+  void Feed(std::string_view bytes) {
+    while (!bytes.empty()) {
+      const std::size_t size =
+          slicing_.Below(4) == 0 ? 1 + slicing_.Below(bytes.size()) : bytes.size();
+      const std::string slice(bytes.substr(0, size));
+      bytes.remove_prefix(size);
+      session_->Receive(AsBytes(slice));
+    }
+    Schedule();
+  }
+
+  void Frame(std::uint8_t type, std::uint8_t flags, std::uint32_t id, std::string_view payload) {
+    std::string frame;
+    const auto put = [&frame](std::size_t value, unsigned bytes) {
+      while (bytes-- > 0) frame += static_cast<char>(value >> (8 * bytes));
+    };
+    put(payload.size(), 3);
+    put(type, 1);
+    put(flags, 1);
+    put(id, 4);
+    if (type == kWindowUpdateFrame && id == 0) {
+      send_window_ += Cursor(AsBytes(payload)).TakeU32().value_or(0);
+    }
+    Feed(frame.append(payload));
+  }
+
+  void AnyFrame(fuzz::Input& input, unsigned count) {
+    const std::uint8_t type = input.U8();
+    const std::uint8_t flags = input.U8();
+    const std::uint8_t id = input.U8();
+    const std::string_view payload = type == kDataFrame ? "" : AsText(input.Run());
+    for (; count > 0; --count) Frame(type, flags, id, payload);
+  }
+
+  void Data(fuzz::Input& input) {
+    const std::uint8_t flags = input.U8();
+    const std::uint8_t id = input.U8();
+    std::string payload = peer_flows_[id].Next(id, input.U16());
+    if ((flags & kPaddedFlag) != 0) {
+      const std::uint8_t padding = input.U8();
+      payload = static_cast<char>(padding) + payload + std::string(padding, '\0');
+    }
+    Frame(kDataFrame, flags, id, payload);
+  }
+
+  // A literal field of HPACK (RFC 7541, section 6.2.2).
+  static std::string Field(std::string_view name, std::string_view value) {
+    std::string field(1, '\0');
+    for (const std::string_view text : {name, value}) {
+      field += static_cast<char>(std::min<std::size_t>(text.size(), 127));
+      if (text.size() >= 127) {
+        std::size_t rest = text.size() - 127;
+        for (; rest >= 128; rest /= 128) field += static_cast<char>(128 + (rest % 128));
+        field += static_cast<char>(rest);
+      }
+      field += text;
+    }
+    return field;
+  }
+
+  // Our SETTINGS turn the table off, which the first block after their acknowledgement must echo.
+  void Block(std::uint32_t id, std::uint8_t flags, const std::string& fields) {
+    constexpr char kTableSizeZero = 0x20;
+    Frame(kHeadersFrame, flags ^ kEndHeadersFlag, id, kTableSizeZero + fields);
+  }
+
+  void Request(std::uint32_t id, std::uint8_t flags, const std::string& more) {
+    Block(id, flags, Field(":method", "CONNECT") + Field(":authority", "10.0.0.2:80") + more);
+  }
+
+  // A request, or a response, with one more field that may be long.
+  void Headers(fuzz::Input& input) {
+    const std::uint8_t flags = input.U8();
+    const std::uint8_t id = input.U8();
+    const std::string name(AsText(input.Run()));
+    const std::string more = name.empty() ? "" : Field(name, std::string(input.U16(), 'v'));
+    if (server_) return Request(id, flags, more);
+    Block(id, flags, Field(":status", std::to_string(input.U16())) + more);
+  }
+
+  void Adopt(io::Handle<Stream> stream) {
+    Application& application = applications_.emplace_back();
+    application.window_limit =
+        std::max<std::size_t>(context_.settings.max_stream_window, kFirstWindowBytes);
+    application.stream = std::move(stream);
+    application.stream->Listen(application);
+  }
+
+  void Open(bool widened) {
+    if (server_ || applications_.size() == kMaxApplications || !session_->HasRoom(100)) return;
+    Adopt(session_->Open({.authority = "10.0.0.2:80"}));
+    if (widened) applications_.back().stream->WidenWindow();
+  }
+
+  void ApplicationStep(std::uint8_t step, fuzz::Input& input) {
+    const std::uint8_t index = input.U8();
+    if (index >= applications_.size() || !applications_[index].stream) return;
+    Application& application = applications_[index];
+    Stream& stream = *application.stream;
+    if (step == 'x') return application.stream.reset();
+    if (step == 'y') return stream.ResetOnRelease();
+    if (!application.open) {
+      if (!server_) return;
+      application.open = step != 'n';
+      if (application.open) return stream.Accept("baggage");
+      stream.Refuse(403, "refused");
+      return application.stream.reset();
+    }
+    if (step == 'r' || step == 's') {
+      application.stalled = step == 's';
+      return application.Read();
+    }
+    if (application.finished) return;
+    application.finished = step == 'f';
+    if (application.finished) return stream.Finish();
+    static_cast<void>(stream.Room());
+    stream.Write(AsBytes(application.written.Next(index, input.U16())));
+  }
+
+  // DATA keeps to the connection's window, and a stream ends only after all that was written.
+  void Send(Bytes head, Bytes payload) override {
+    if (AsText(head) == kClientPreface) return;
+    Cursor frame(head);
+    const std::size_t length = frame.TakeU24().value();
+    const std::uint8_t type = frame.TakeU8().value();
+    const std::uint8_t flags = frame.TakeU8().value();
+    const std::uint32_t id = frame.TakeU32().value();
+    CULVERT_CHECK(length == frame.rest().size() + payload.size());
+    CULVERT_CHECK(std::exchange(sent_any_, true) || type == kSettingsFrame);
+    if (type != kDataFrame) return;
+    CULVERT_CHECK(length <= Session::kMaxPayloadBytes && length <= send_window_);
+    CULVERT_CHECK(length > 0 || (flags & kEndStreamFlag) != 0);
+    send_window_ -= length;
+    Flow& flow = sent_flows_[id];
+    flow.Expect(payload);
+    if ((flags & kEndStreamFlag) == 0 || flow.size() == 0) return;
+    const Application& writer = applications_.at(flow.name());
+    CULVERT_CHECK(writer.finished && writer.written.size() == flow.size());
+  }
+
+  void OnRequest(io::Handle<Stream> stream) override {
+    CULVERT_CHECK(server_ && stream->opening().header_bytes <= 64 * kKiB);
+    if (applications_.size() < kMaxApplications) Adopt(std::move(stream));
+  }
+
+  void RunTask() override {
+    if (!session_) return;
+    session_->Advance();
+    CULVERT_CHECK(session_->stream_count() <= Session::kMaxPeerStreams);
+    if (!session_->failure() && !session_->Over()) return;
+    session_->FailStreams({"the tunnel has ended", EPROTO}, /*replayable=*/true);
+    session_.reset();
+  }
+
+  [[nodiscard]] std::size_t TransportBacklog() const override { return backlog_; }
+  [[nodiscard]] bool TransportCongested() const override { return backlog_ >= 192 * kKiB; }
+  void Schedule() override { world_.loop.Defer(*this); }
+  [[nodiscard]] Error DescribeTimeout() const override { return {"timed out", ETIME}; }
+  [[nodiscard]] const std::shared_ptr<const SpiffeId>& peer_identity() const override {
+    return peer_;
+  }
+
+  bool server_;
+  Random slicing_;
+  test::World world_;
+  Context context_;
+  StrictAccount account_;
+  std::shared_ptr<const SpiffeId> peer_;
+  std::deque<Application> applications_;
+  std::map<std::uint32_t, Flow> peer_flows_;
+  std::map<std::uint32_t, Flow> sent_flows_;
+  std::size_t send_window_ = kFirstWindowBytes;
+  std::size_t backlog_ = 0;
+  std::uint32_t next_id_ = 255;  // Above those that a step can name.
+  bool sent_any_ = false;
+  std::optional<Session> session_;
+};
+
+void FuzzHttp2(fuzz::Input& input) {
+  const unsigned options = input.U8();
+  SessionRig rig(options, input.U8());
+  for (int step = 0; step < kMaxSteps && !input.empty(); ++step) rig.Step(input);
+  rig.Finish();
+}
+
+const fuzz::Registration kHttp2Target("http2", FuzzHttp2);
+
+}  // namespace
+}  // namespace culvert::hbone
