@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/bytes.h"
+#include "hbone/frame_gate.h"
 #include "hbone/settings.h"
 
 namespace culvert::hbone {
@@ -23,19 +24,6 @@ constexpr std::string_view kRequestBlock =
     "\x01\x01"
     "x";
 constexpr std::string_view kResponseBlock = "\x20\x88";
-
-void AppendNumber(std::string& out, std::uint64_t value, unsigned bytes) {
-  while (bytes-- > 0) out.push_back(static_cast<char>(value >> (8 * bytes)));
-}
-
-std::string FrameHead(std::size_t length, std::uint8_t type, std::uint8_t flags, std::int32_t id) {
-  std::string head;
-  AppendNumber(head, length, 3);
-  AppendNumber(head, type, 1);
-  AppendNumber(head, flags, 1);
-  AppendNumber(head, static_cast<std::uint32_t>(id), 4);
-  return head;
-}
 
 std::string WindowUpdateFrame(std::int32_t id, std::int64_t increment) {
   if (increment <= 0) return {};

@@ -14,8 +14,6 @@ namespace {
 
 // Only replies to a peer that sends without reading can fill the transport this far.
 constexpr std::size_t kFloodedBytes = 2 * kMiB;
-// A session that is sent more than this while it is held lets go.
-constexpr std::size_t kMaxUnparsedBytes = 16 * kMiB;
 // Applications that abort connections by the thousand are real use, and each abort is a reset.
 // nghttp2's default, 33 a second, would cost their neighbours the tunnel.
 constexpr std::uint64_t kResetBurst = 100'000;
@@ -71,7 +69,7 @@ Session::Session(Context& context, Host& host, bool server, Account& account, Or
     : context_(context),
       host_(host),
       account_(account),
-      frames_(server && origin == Origin::kNew ? NGHTTP2_CLIENT_MAGIC_LEN : 0),
+      gate_(server && origin == Origin::kNew ? NGHTTP2_CLIENT_MAGIC_LEN : 0),
       server_(server) {
   nghttp2_session* raw = nullptr;
   const auto make = server ? nghttp2_session_server_new2 : nghttp2_session_client_new2;
@@ -111,34 +109,15 @@ void Session::Start() {
 }
 
 void Session::Receive(Bytes plaintext) {
-  const std::size_t due = unparsed_.empty() ? frames_.Follow(plaintext, holding_) : 0;
-  if (due > 0) Parse(plaintext.first(due));
-  if (due == plaintext.size()) return;
-  unparsed_ += AsText(plaintext.subspan(due));
-  if (unparsed_.size() > kMaxUnparsedBytes) CatchUp();
-}
-
-void Session::LetGo() {
-  holding_ = false;
-  host_.Schedule();
-}
-
-void Session::CatchUp() {
-  holding_ = false;
-  std::string kept;
-  kept.swap(unparsed_);
-  Receive(AsBytes(kept));
-}
-
-void Session::Parse(Bytes plaintext) {
-  if (failure_) return;
-  inside_nghttp2_ = true;
-  Check(nghttp2_session_mem_recv(session_.get(), plaintext.data(), plaintext.size()));
-  inside_nghttp2_ = false;
+  gate_.Pass(plaintext, [this](Bytes due) {
+    if (failure_) return;
+    inside_nghttp2_ = true;
+    Check(nghttp2_session_mem_recv(session_.get(), due.data(), due.size()));
+    inside_nghttp2_ = false;
+  });
 }
 
 void Session::Advance() {
-  if (!holding_ && !unparsed_.empty()) CatchUp();
   if (peer_settings_seen_) SubmitRequests();
   if (!server_ && retiring_ && stream_count_ == 0 && !std::exchange(goaway_submitted_, true)) {
     Pump();  // The last stream's reset.

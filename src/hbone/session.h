@@ -14,7 +14,7 @@
 #include "base/pinned.h"
 #include "hbone/account.h"
 #include "hbone/context.h"
-#include "hbone/frame_tracker.h"
+#include "hbone/frame_gate.h"
 #include "hbone/rate_limit.h"
 #include "hbone/state.h"
 #include "hbone/stream.h"
@@ -74,21 +74,15 @@ class Session : Pinned {
   // Fails every stream. `replayable` lets unanswered requests be tried on another tunnel.
   void FailStreams(const Error& error, bool replayable);
 
-  // Parses no further than the end of the present frame, until LetGo(), and keeps what follows.
-  void Hold() { holding_ = true; }
-  void LetGo();
-  // Parses what was kept. Advance() does too.
-  void CatchUp();
-  [[nodiscard]] bool held() const { return holding_ && frames_.between_frames(); }
-  // Whether the peer has settled all that it must before the session can be exported.
+  // Whether the peer has said all that it must before the session can be exported.
   [[nodiscard]] bool Negotiated() const;
-  // Whether it is held, and it and all its streams have nothing more to report.
+  // Whether it and all its streams have nothing more to report.
   [[nodiscard]] bool Still() const;
   [[nodiscard]] io::List<Stream>& streams() { return streams_; }
   // Only when Still(). It changes nothing.
   [[nodiscard]] SessionState Export() const;
   // Once, before Start(), for Origin::kImport. The streams are in the order of the state's. After a
-  // failure the session is fit only to be destroyed.
+  // failure the session is fit only to be destroyed. What is `unparsed` is left to the caller.
   [[nodiscard]] Result<std::vector<io::Handle<Stream>>> Import(const SessionState& state);
 
   // `assumed_limit` stands in for the peer's limit on streams until it is known.
@@ -123,7 +117,6 @@ class Session : Pinned {
   // Sends what can be sent. Does nothing from inside nghttp2.
   void Pump();
 
-  void Parse(Bytes plaintext);
   void SubmitSettings();
   void SubmitRequests();
   void SubmitRequest(Stream& stream);
@@ -153,13 +146,11 @@ class Session : Pinned {
   RateLimit<100, 10> settings_;
   RateLimit<1000, 100> empty_frames_;
   std::uint32_t resets_ = 0;
-  FrameTracker frames_;
-  std::string unparsed_;
+  FrameGate gate_;
   std::string first_frame_;  // What an imported session owes its peer.
   std::optional<Error> failure_;
   bool server_;
   bool started_ = false;  // Until then, whatever nghttp2 reports is part of an import.
-  bool holding_ = false;
   bool settings_acknowledged_ = false;
   bool inside_nghttp2_ = false;
   bool peer_settings_seen_ = false;

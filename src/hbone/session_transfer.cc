@@ -28,11 +28,12 @@ SessionState::SettingValues ReadSettingValues(nghttp2_session* session, SettingG
 
 // Until it has acknowledged our SETTINGS, the peer may add to its header table.
 bool Session::Negotiated() const {
-  return peer_settings_seen_ && settings_acknowledged_ && !failure_ && !limit_noted_;
+  return peer_settings_seen_ && settings_acknowledged_ && gate_.resumable() && !failure_ &&
+         !limit_noted_;
 }
 
 bool Session::Still() const {
-  return held() && Negotiated() && unsubmitted_.empty() &&
+  return Negotiated() && unsubmitted_.empty() &&
          nghttp2_session_get_outbound_queue_size(session_.get()) == 0 &&
          std::ranges::all_of(streams_, &Stream::Still);
 }
@@ -43,12 +44,12 @@ SessionState Session::Export() const {
   SessionState state{
       .our_settings = ReadSettingValues(raw, nghttp2_session_get_local_settings),
       .peer_settings = ReadSettingValues(raw, nghttp2_session_get_remote_settings),
-      .highest_stream_id = server_ ? frames_.highest_stream_id() : std::max(next_id, 2U) - 2,
+      .highest_stream_id = server_ ? gate_.highest_stream_id() : std::max(next_id, 2U) - 2,
       .send_window = static_cast<std::uint32_t>(nghttp2_session_get_remote_window_size(raw)),
       .receive_window = static_cast<std::uint32_t>(nghttp2_session_get_local_window_size(raw)),
       .retiring = retiring_,
       .goaway_sent = goaway_submitted_,
-      .unparsed = unparsed_};
+      .unparsed = gate_.Unparsed()};
   if (!server_) state.our_settings[NGHTTP2_SETTINGS_ENABLE_PUSH] = 0;
   const std::int64_t initial_window = InitialWindowOf(state.peer_settings);
   for (const Stream& stream : streams_) {
@@ -74,8 +75,7 @@ Result<std::vector<io::Handle<Stream>>> Session::Import(const SessionState& stat
   if (owed && failure_) owed = std::unexpected(*failure_);
   if (!owed) return FailWith("cannot rebuild HTTP/2", owed.error());
   first_frame_ = std::move(*owed);
-  unparsed_ = state.unparsed;
-  if (server_) frames_.NoteStream(state.highest_stream_id);
+  if (server_) gate_.NoteStream(state.highest_stream_id);
   peer_settings_seen_ = settings_acknowledged_ = true;
   retiring_ = state.retiring;
   goaway_submitted_ = state.goaway_sent;
@@ -93,7 +93,7 @@ Result<std::vector<io::Handle<Stream>>> Session::Import(const SessionState& stat
     stream.window_.Import(context_, from);
     stream.finish_asked_ = from.finish_asked;
     stream.end_sent_ = from.end_sent;
-    stream.peer_ended_ = stream.end_reported_ = from.peer_ended;
+    if (from.peer_ended) stream.MarkEndReported();
     stream.outgoing().Append(AsBytes(from.unsent));
     if (!from.unsent.empty() || from.finish_asked != from.end_sent) stream.SubmitData();
   }
@@ -103,7 +103,7 @@ Result<std::vector<io::Handle<Stream>>> Session::Import(const SessionState& stat
 io::Handle<Stream> Stream::ImportClosed(Context& context, bool finished) {
   io::Handle<Stream> stream(new Stream(context, nullptr, /*from_peer=*/false));
   stream->MarkOpen();
-  stream->peer_ended_ = stream->end_reported_ = true;
+  stream->MarkEndReported();
   stream->finish_asked_ = stream->end_sent_ = finished;
   return stream;
 }
@@ -112,6 +112,9 @@ void Stream::MarkOpen() {
   opening_.reset();
   headers_seen_ = true;
 }
+
+// Nobody will ask it for data again.
+void Stream::MarkEndReported() { reading_started_ = peer_ended_ = end_reported_ = true; }
 
 bool Stream::Still() const {
   return open() && reading_started_ && !error_ && !Task::is_linked() && early_.empty() &&

@@ -84,6 +84,7 @@ class Stream final : public io::Channel,
   void Dispose();
   void SubmitData();
   void MarkOpen();
+  void MarkEndReported();
 
   // Called by the session, mostly from inside nghttp2. Only data reaches the listener from there.
   void OnHeaders();

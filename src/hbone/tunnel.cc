@@ -71,6 +71,7 @@ Result<std::vector<io::Handle<Stream>>> Tunnel::Import(const TunnelState& state)
   last_opened_ = context_.loop.now() - state.idle;
   settings_differ_ =
       InitialWindowOf(state.http2.our_settings) != ReceiveWindow::InitialSize(context_.settings);
+  unparsed_ = state.http2.unparsed;
   return session_.Import(state.http2);
 }
 
@@ -86,6 +87,9 @@ void Tunnel::Resume(Owner& owner) {
   // New streams belong on a tunnel with our own settings.
   if (settings_differ_) Retire();
   CheckRevocation();
+  std::string unparsed;
+  unparsed.swap(unparsed_);
+  if (state_ == State::kOpen) session_.Receive(AsBytes(unparsed));
 }
 
 void Tunnel::Retire() {
@@ -174,14 +178,12 @@ void Tunnel::OnPeerClosed() {
     return Fail({"io error: the peer closed the connection during the TLS handshake", EBADMSG});
   }
   if (state_ != State::kOpen) return;
-  session_.CatchUp();
   if (session_.failure()) return Fail(*session_.failure());
   if (session_.stream_count() == 0) return Close();
   Fail({"io error: the peer closed the tunnel", ECONNABORTED});
 }
 
 void Tunnel::OnFailed(const Error& error) {
-  if (state_ == State::kOpen && error.code != EKEYREVOKED) session_.CatchUp();
   if (state_ == State::kDialling && outer() != nullptr) {
     Fail(error);
   } else if (state_ == State::kDialling && error.code == ETIMEDOUT) {

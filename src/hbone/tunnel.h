@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "base/error.h"
@@ -68,8 +69,8 @@ class Tunnel final : public io::Channel::Listener,
   // Fails the streams and resets the transport, without waiting for what is queued.
   void Abort(Error error);
 
-  // Moving to another process: hold the session, stop the transport and the streams' writers, and
-  // export once Still(). Then either let the session go, or Depart().
+  // Moving to another process: stop the transport and the streams' writers, and export once
+  // Still(). Then either let them go on, or Depart().
   [[nodiscard]] bool Negotiated() const { return state_ == State::kOpen && session_.Negotiated(); }
   // TLS 1.2 cannot move.
   [[nodiscard]] bool Immovable() const { return state_ == State::kOpen && !tls_.CanExport(); }
@@ -145,6 +146,7 @@ class Tunnel final : public io::Channel::Listener,
   Session session_;
   std::shared_ptr<const SpiffeId> peer_identity_;
   std::optional<Error> failure_;
+  std::string unparsed_;  // From Import() to Resume().
   io::Timer timer_;  // The deadline for set-up, then liveness, then the wait for the peer's end.
   io::Timer retirement_timer_;
   Instant last_heard_;

@@ -35,7 +35,8 @@ Handle<Socket> Socket::Import(Loop& loop, SocketState state, StallMonitor& monit
   socket->Disown();
   socket->frozen_ = true;
   socket->outgoing().Append(AsBytes(state.unsent));
-  socket->reading_over_ = state.reading_over;
+  // After the end, nobody will ask it for data again, and it must still notice a reset.
+  socket->reading_started_ = socket->reading_over_ = state.reading_over;
   socket->finish_asked_ = state.finish_asked;
   socket->end_sent_ = state.end_sent;
   socket->refusal_reported_ = state.writes_refused;

@@ -11,11 +11,9 @@ namespace {
 
 // In idle connections. A batch this heavy is paused for a few milliseconds.
 constexpr std::size_t kBatchWeight = 100;
-// For a peer to finish its frame, while traffic still flows.
-constexpr Duration kLongestFrameWait = std::chrono::milliseconds(500);
 constexpr Duration kPollInterval = std::chrono::microseconds(100);
 // However slow the turns are, cancelling, dialling an application and flushing take a few.
-constexpr unsigned kFewestPausedPolls = 8;
+constexpr unsigned kFewestPolls = 8;
 
 bool IsOnTunnel(const Connection& connection) {
   return std::ranges::any_of(connection.relay().channels(), [](const io::Channel* channel) {
@@ -60,27 +58,21 @@ void Departure::BeginBatch() {
     if (weight > kBatchWeight && !batch_.empty()) break;
     batch_.splice(batch_.end(), queued_, queued_.begin());
   }
-  began_ = loop_.now();
-  paused_polls_ = 0;
-  poll_.StartAt(began_ + Duration(1));
+  polls_ = 0;
+  poll_.Start(Duration::zero());
 }
 
 void Departure::Poll() {
   std::vector<Moves::iterator> still;
-  bool paused = false;
+  if (polls_++ == 0) paused_at_ = loop_.now();
   for (auto next = batch_.begin(); next != batch_.end();) {
     const auto move = next++;
     const Move::Step step = move->Advance();
     if (step == Move::Step::kStill) still.push_back(move);
     if (step == Move::Step::kNotNow) batch_.erase(move);
     if (step == Move::Step::kNever) Decline(move);
-    paused = paused || step == Move::Step::kStill || step == Move::Step::kPaused;
   }
-  const Instant now = loop_.now();
-  if (paused && paused_polls_++ == 0) paused_at_ = now;
-  const bool time_is_up = paused
-                              ? paused_polls_ >= kFewestPausedPolls && now - paused_at_ >= patience_
-                              : now - began_ >= kLongestFrameWait;
+  const bool time_is_up = polls_ >= kFewestPolls && loop_.now() - paused_at_ >= patience_;
   if (still.size() < batch_.size() && !time_is_up) return poll_.Start(kPollInterval);
   Deliver(still);
 }

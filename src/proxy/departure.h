@@ -62,9 +62,8 @@ class Departure : Pinned {
   Moves declined_;  // Kept so that their roots stay tracked, and so are not enlisted again.
   Collected done_;
   Duration patience_{};
-  Instant began_;
   Instant paused_at_;
-  unsigned paused_polls_ = 0;
+  unsigned polls_ = 0;
 };
 
 }  // namespace culvert::proxy

@@ -80,29 +80,12 @@ Move::Step Move::Advance() {
   if (!members.complete && hbone::Pool::KeyOf(*root) != nullptr) return Step::kNotNow;
 
   begun_ = true;
-  if (root != nullptr) {
-    if (const Step step = HoldTunnels(members); step != Step::kStill) return step;
-    AsSocket(&root->transport())->Freeze();
-  }
+  if (root != nullptr) AsSocket(&root->transport())->Freeze();
   for (Connection* connection : members.connections) {
     if (!connection->tracked()) stopped_connections_.emplace_back(connection);
     ForEachSocket(*connection, [](io::Socket& socket) { socket.Freeze(); });
   }
   return Still(members) ? Step::kStill : Step::kPaused;
-}
-
-// The inner ones first: each needs the outer one to bring the rest of its frame.
-Move::Step Move::HoldTunnels(const Members& members) {
-  std::size_t held = 0;
-  for (hbone::Tunnel* inner : std::span(members.tunnels).subspan(1)) {
-    if (!inner->tracked()) stopped_tunnels_.emplace_back(inner);
-    inner->session().Hold();
-    if (inner->session().held()) ++held;
-  }
-  hbone::Session& outer = members.tunnels.front()->session();
-  if (held + 1 == members.tunnels.size()) outer.Hold();
-  if (outer.held() && held + 1 == members.tunnels.size()) return Step::kStill;
-  return held > 0 ? Step::kPaused : Step::kWaiting;
 }
 
 bool Move::Still(const Members& members) {
@@ -157,7 +140,6 @@ void Move::Depart() {
   begun_ = false;
   if (hbone::Tunnel* root = tunnel_.get()) AsSocket(&root->transport())->Disown();
   for (hbone::Tunnel* tunnel : members.tunnels) tunnel->Depart();
-  stopped_tunnels_.clear();
   for (Connection* connection : members.connections) {
     ForEachSocket(*connection, [](io::Socket& socket) { socket.Disown(); });
     connection->Depart();
@@ -175,17 +157,10 @@ void Move::Resume() {
     ForEachSocket(*connection, [](io::Socket& socket) { socket.Thaw(); });
   };
   for (const io::Tracker<Connection>& stopped : stopped_connections_) thaw(stopped.get());
-  for (const io::Tracker<hbone::Tunnel>& stopped : stopped_tunnels_) {
-    if (hbone::Tunnel* inner = stopped.get()) inner->session().LetGo();
-  }
   stopped_connections_.clear();
-  stopped_tunnels_.clear();
   if (!std::exchange(begun_, false)) return;
   thaw(connection_.get());
-  if (hbone::Tunnel* root = tunnel_.get()) {
-    root->session().LetGo();
-    AsSocket(&root->transport())->Thaw();
-  }
+  if (hbone::Tunnel* root = tunnel_.get()) AsSocket(&root->transport())->Thaw();
 }
 
 }  // namespace culvert::proxy

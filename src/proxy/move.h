@@ -19,13 +19,7 @@ namespace culvert::proxy {
 // time. Destroying it lets whatever it has stopped go on.
 class Move : Pinned {
  public:
-  enum class Step : std::uint8_t {
-    kWaiting,  // For the end of a frame. Traffic still flows.
-    kPaused,
-    kStill,
-    kNotNow,
-    kNever,
-  };
+  enum class Step : std::uint8_t { kPaused, kStill, kNotNow, kNever };
 
   // The root must not be tracked, and one of the two must be null.
   Move(ServedPod& pod, Connection* connection, hbone::Tunnel* tunnel)
@@ -55,7 +49,6 @@ class Move : Pinned {
   };
 
   [[nodiscard]] Members Find() const;
-  [[nodiscard]] Step HoldTunnels(const Members& members);
   [[nodiscard]] static bool Still(const Members& members);
   void Resume();
 
@@ -64,7 +57,6 @@ class Move : Pinned {
   io::Tracker<hbone::Tunnel> tunnel_;
   // What was stopped. A member that leaves the tunnel meanwhile must go on too.
   std::list<io::Tracker<Connection>> stopped_connections_;
-  std::list<io::Tracker<hbone::Tunnel>> stopped_tunnels_;
   std::size_t exported_members_ = 0;
   bool begun_ = false;
 };

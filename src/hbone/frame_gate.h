@@ -1,0 +1,72 @@
+// Passes received bytes on to nghttp2 only as far as another process could take over from.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+
+#include "base/bytes.h"
+
+namespace culvert::hbone {
+
+inline constexpr std::size_t kFrameHeaderBytes = 9;
+
+// RFC 9113, section 4.1.
+[[nodiscard]] std::string FrameHead(std::size_t length, std::uint8_t type, std::uint8_t flags,
+                                    std::int32_t stream_id);
+// In network order.
+void AppendNumber(std::string& out, std::uint64_t value, unsigned bytes);
+
+// DATA without padding passes as it comes. Any other frame, or header block, is kept until it is
+// whole, unless it is longer than an honest one would be. The gate judges nothing: nghttp2 does.
+class FrameGate {
+ public:
+  // The first frame follows `preamble_bytes`.
+  explicit FrameGate(std::uint32_t preamble_bytes) : payload_left_(preamble_bytes) {}
+
+  // Calls `parse` with each run of bytes that is due.
+  template <typename Parse>
+  void Pass(Bytes bytes, const Parse& parse) {
+    const std::size_t due = Follow(bytes);
+    if (due > 0 && !kept_.empty()) {
+      std::string earlier;
+      earlier.swap(kept_);
+      parse(AsBytes(earlier));
+    }
+    if (due > 0) parse(bytes.first(due));
+    if (due < bytes.size()) kept_ += AsText(bytes.subspan(due));
+  }
+
+  // Whether Unparsed() can say where we are.
+  [[nodiscard]] bool resumable() const { return !overlong_; }
+  // What puts a parser that is between frames where we are.
+  [[nodiscard]] std::string Unparsed() const;
+
+  // Of any header block that has passed, whatever became of it.
+  [[nodiscard]] std::uint32_t highest_stream_id() const { return highest_stream_id_; }
+  void NoteStream(std::uint32_t id) { highest_stream_id_ = std::max(highest_stream_id_, id); }
+
+ private:
+  // Returns how many of them are due.
+  [[nodiscard]] std::size_t Follow(Bytes bytes);
+  void OnHeader();
+  void OnFrameEnd();
+  [[nodiscard]] std::uint8_t type() const { return header_[3]; }
+  [[nodiscard]] std::uint8_t flags() const { return header_[4]; }
+  [[nodiscard]] std::uint32_t stream_id() const;
+
+  std::string kept_;
+  std::uint32_t payload_left_;
+  std::uint32_t highest_stream_id_ = 0;
+  // Of the frame or header block that is being kept.
+  std::uint32_t kept_bytes_ = 0;
+  std::uint8_t kept_frames_ = 0;
+  std::array<std::uint8_t, kFrameHeaderBytes> header_{};
+  std::uint8_t header_bytes_ = 0;
+  bool in_header_block_ = false;
+  bool overlong_ = false;
+};
+
+}  // namespace culvert::hbone
