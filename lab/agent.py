@@ -128,6 +128,13 @@ class Agent:
                 if session.alive and (error := session.delete(uid)):
                     raise LabError(f"the proxy refused to delete {uid}: {error}")
 
+    def close_dead_sessions(self) -> None:
+        """Each would keep its proxy's network namespace alive."""
+        with self._changed:
+            for session in self.sessions:
+                if not session.alive:
+                    session.close()
+
     def _accept(self, listener: socket.socket, snapshot: bool) -> None:
         while True:
             try:

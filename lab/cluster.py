@@ -105,7 +105,7 @@ class Node:
         )
 
     def replace_proxy(self, env: Environment | None = None, program: Path | None = None) -> Proxy:
-        """A rolling update: once a successor is ready, the proxy is retired. Returns the old one."""
+        """A rolling update: retires the proxy once a successor is ready. Returns the old one."""
         old = self.proxy
         old.wait_ready()
         self.start_successor(env, program).wait_ready()
@@ -116,6 +116,7 @@ class Node:
         """Deletes a proxy's pod: SIGTERM, a clean exit, and then its network namespace goes."""
         proxy.send_signal(signal.SIGTERM)
         proxy.stop()
+        self.agent.close_dead_sessions()
         proxy.host.close_sockets()
         proxy.host.namespace.close()
         self.proxies.remove(proxy)

@@ -179,7 +179,7 @@ class Proxy:
         return self.wait_for(lambda: self.access_log(error, **fields), what)[0]
 
     def send_signal(self, number: signal.Signals) -> None:
-        self._signalled = True
+        self._signalled |= number not in (signal.SIGSTOP, signal.SIGCONT)
         if self.running:
             with contextlib.suppress(ProcessLookupError):  # A sandbox outlasts its process.
                 os.kill(self.pid, number)

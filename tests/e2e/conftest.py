@@ -9,7 +9,7 @@ import pytest
 
 _HERE = Path(__file__).resolve().parent
 sys.path[:0] = [str(_HERE.parent.parent), str(_HERE)]
-pytest.register_assert_rewrite("common")
+pytest.register_assert_rewrite("common", "upgrades")
 
 from common import Mesh  # noqa: E402
 
@@ -25,6 +25,7 @@ _MARKERS = {
     "one_proxy": "uses one proxy, so mixed arrangements would add nothing",
     "one_engine": "the I/O engine plays no part, so CTest runs it on one only",
     "slow": "left out unless --slow is given",
+    "two_users": "left out in a user namespace that has only one",
     "needs(*names)": "left out unless --with supplies these programs",
     "envoy": "the same as needs('envoy')",
 }
@@ -83,6 +84,11 @@ def _needs(item: pytest.Item) -> set[str]:
     return names | {"envoy"} if item.get_closest_marker("envoy") else names
 
 
+def _has_other_users() -> bool:
+    ranges = Path("/proc/self/uid_map").read_text().splitlines()
+    return sum(int(line.split()[2]) for line in ranges) > 1
+
+
 def _arrangements(config: pytest.Config) -> dict[str, tuple[str, ...]]:
     """The programs that a scenario's nodes take in turn, by name of arrangement."""
     proxy, peer = config.getoption("--proxy"), config.getoption("--peer")
@@ -109,6 +115,9 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
 
     def wanted(item: pytest.Item) -> bool:
         if item.get_closest_marker("slow") and not config.getoption("--slow"):
+            return False
+        if item.get_closest_marker("two_users") and not _has_other_users():
+            lacking.setdefault(item.path.name, set()).add("real root")
             return False
         if needed := _needs(item):
             if absent := needed - present:

@@ -1,0 +1,157 @@
+"""A proxy dies or falls silent at each step of the exchange."""
+
+import signal
+from collections.abc import Callable
+
+import flows
+import pytest
+from flows import Flow
+from upgrades import HANDOVERS, Upgradable, flows_on, handovers, listeners
+
+from lab import Lab, Proxy, wait_until
+from lab.apps import Address
+from lab.go_between import LEAVER, STAYER, GoBetween, unmapped
+
+pytestmark = pytest.mark.culvert_only
+
+# The victim dies while this message is on its way, and the message never arrives.
+STEPS = [
+    (LEAVER, "hello"),
+    (STAYER, "hello"),
+    (LEAVER, "pods"),
+    (STAYER, "pods_taken"),
+    (LEAVER, "offer"),
+    (STAYER, "verdict"),
+    (LEAVER, "release"),
+    (STAYER, "adopted"),
+    (LEAVER, "done"),
+]
+
+
+class Interrupted:
+    """A handover that the death of `victim` ends at `step`."""
+
+    def __init__(self, mesh: Upgradable, step: tuple[str, str], victim: str) -> None:
+        self.flows = flows_on(mesh.ways, ["idle", "idle", "blocked", "client_ended"])
+        self.released: list[Flow] = []  # Those for which the leaver has sent a Release.
+        self.adopted: list[Flow] = []  # Those whose Release has arrived too.
+        self.leaver, self.stayer = mesh.a.proxy, mesh.a.start_successor()
+        self._pod = mesh.pod
+        self.stayer.wait_ready()
+        flows.block(self.flows)
+        with GoBetween(mesh.a, self.stayer) as between:
+            self.leaver.send_signal(signal.SIGTERM)
+            self._relay_until(between, step)
+            (self.leaver if victim == LEAVER else self.stayer).kill()
+
+    def _relay_until(self, between: GoBetween, step: tuple[str, str]) -> None:
+        parcels: list[list[Flow]] = []
+        for letter in between.letters():
+            if letter.kind == "offer":
+                parcels = [self._among(letter.ends(p)) for p in letter.message.offer.parcels]
+            elif letter.kind == "release":
+                for parcel, goes in zip(parcels, letter.message.release.released, strict=True):
+                    self.released += parcel if goes else []
+            if (letter.sender, letter.kind) == step:
+                return
+            self.adopted = list(self.released)
+
+    def _among(self, ends: set[tuple[Address, Address]]) -> list[Flow]:
+        def is_there(flow: Flow) -> bool:
+            if flow.address[0] in self._pod.addresses:  # Redirected: the two see different servers.
+                return any(remote == flow.address for _, remote in ends)
+            return (unmapped(flow.far.getpeername()), unmapped(flow.far.getsockname())) in ends
+
+        return list(filter(is_there, self.flows))
+
+
+def at_each_step(check: Callable[[tuple[str, str]], None]) -> None:
+    for step in STEPS:
+        try:
+            check(step)
+        except Exception as error:
+            error.add_note(f"at the {step[0]}'s {step[1]}")
+            raise
+
+
+@pytest.mark.one_engine
+def test_a_killed_leaver_loses_only_what_it_had_not_released(lab: Lab) -> None:
+    mesh = Upgradable(lab)
+    first_listeners = listeners(mesh.pod)
+
+    def check(step: tuple[str, str]) -> None:
+        handover = Interrupted(mesh, step, LEAVER)
+        assert bool(handover.adopted) == (step in STEPS[-2:])
+        assert step != STEPS[-1] or len(handover.adopted) == len(handover.flows)
+        for flow in handover.flows:
+            (flow.finish if flow in handover.adopted else flow.expect_reset)()
+        assert all(each.works() for each in mesh.ways)
+        # It knows how many there were only once it has had the leaver's pods.
+        lost = len(handover.flows) - len(handover.adopted) if step in STEPS[3:] else 0
+        for outcome, count in (("moved", len(handover.adopted)), ("lost", lost)):
+            handover.stayer.wait_metric(HANDOVERS, count, direction="in", outcome=outcome)
+
+    at_each_step(check)
+    assert listeners(mesh.pod) == first_listeners
+
+
+def test_a_killed_stayer_loses_only_what_it_had_been_given(lab: Lab) -> None:
+    mesh = Upgradable(lab)
+
+    def check(step: tuple[str, str]) -> None:
+        handover = Interrupted(mesh, step, STAYER)
+        assert bool(handover.released) == (step in STEPS[-3:])
+        kept = [flow for flow in handover.flows if flow not in handover.released]
+        for flow in handover.released:
+            flow.expect_reset()
+        flows.check(kept)
+        mesh.a.start_successor().wait_ready()
+        assert handover.leaver.wait_exit() == 0
+        flows.finish(kept)
+        assert all(each.works() for each in mesh.ways)
+
+    at_each_step(check)
+
+
+def leaving(mesh: Upgradable) -> tuple[Proxy, GoBetween]:
+    old, new = mesh.a.proxy, mesh.a.start_successor()
+    new.wait_ready()
+    return old, GoBetween(mesh.a, new)
+
+
+def test_a_late_verdict_finds_the_connections_thawed_and_they_move_at_the_next_try(
+    lab: Lab,
+) -> None:
+    mesh = Upgradable(lab)
+    held = flows_on(mesh.ways)
+    old, between = leaving(mesh)
+
+    with between:
+        flows.block(held)
+        old.send_signal(signal.SIGTERM)
+        between.until("verdict")
+        flows.check(held)  # Moves bytes on each, so the state that was offered is now stale.
+        with flows.under_way(held):
+            between.until("done")
+            between.deliver()
+
+    assert old.wait_exit() == 0
+    assert handovers(mesh.a.proxy, "in")["moved"] == len(held)
+    flows.finish(held)
+
+
+@pytest.mark.one_engine
+def test_a_pod_that_is_deleted_during_the_handover_does_not_come_back(lab: Lab) -> None:
+    mesh = Upgradable(lab)
+    old, between = leaving(mesh)
+
+    with between:
+        old.send_signal(signal.SIGTERM)
+        assert len(between.until("pods").message.pods.pods) == 1
+        mesh.a.agent.delete(mesh.pod.uid)
+        between.until("pods_taken")
+
+    assert old.wait_exit() == 0
+    wait_until(lambda: not listeners(mesh.pod), "the listeners to close")
+    name = mesh.pod.namespace.name
+    wait_until(lambda: name not in mesh.a.proxy.descriptors(), "the pod to be let go")
