@@ -2,7 +2,9 @@
 
 import argparse
 import collections
+import concurrent.futures
 import contextlib
+import hashlib
 import http.client
 import os
 import signal
@@ -23,6 +25,9 @@ HTTP_PORT = 8080
 BULK_PORT = 9000
 SERVICE_REQUESTS = 30
 BULK_SECONDS = 2.0
+DOWNLOAD_PORT = 9001
+DOWNLOAD_MIB = 96
+DOWNLOAD_PAUSE_SECONDS = 0.05  # After each MiB.
 
 
 def heading(text: str) -> None:
@@ -140,6 +145,32 @@ class Tour:
         cores = len(os.sched_getaffinity(0))
         show(f"{rate:.2f} Gbit/s, with both proxies and both applications on these {cores} cores")
 
+    def upgrade(self) -> None:
+        heading(f"6. Both proxies are replaced in the middle of a download of {DOWNLOAD_MIB} MiB")
+        if not self.shop.run([self.a.program, "version"]).stdout.startswith("culvert"):
+            show("Left out: only culvert hands its connections over.")
+            return
+        listener = self.web.listen(DOWNLOAD_PORT)
+        client, server = self.shop.connect(self.web.at(DOWNLOAD_PORT)), self.web.accept(listener)
+        sent = apps.in_background(lambda: apps.send_checksummed(server, DOWNLOAD_MIB << 20))
+        digest, done = hashlib.sha1(usedforsecurity=False), 0
+        with client, server:
+            for node in (self.a, self.b):
+                # The download slows down meanwhile, so that it cannot end first.
+                replacing = apps.in_background(node.replace_proxy)
+                for _ in range(DOWNLOAD_MIB // 3):
+                    digest.update(apps.read_exactly(client, 1 << 20))
+                    done += 1
+                    if concurrent.futures.wait([replacing], DOWNLOAD_PAUSE_SECONDS).done:
+                        break
+                old = replacing.result()
+                line = old.wait_log("handed over")["message"]
+                show(f"at {done} MiB: node {node.name}'s process {old.pid} has exited, and logged")
+                show(f"    {line}")
+            digest.update(apps.read_to_end(client))
+            expect(digest.hexdigest() == sent.result(), "the download to be intact")
+        show(f"All {DOWNLOAD_MIB} MiB came over the one connection, with the right checksum.")
+
     def stay(self) -> None:
         heading("The mesh is still running. Try these in another terminal; Ctrl-C here ends it.")
         page, proxy = f"curl -sS http://{apps.authority(self.service.at(80))}/", self.b.proxy
@@ -175,6 +206,7 @@ def main() -> int:
             tour = Tour(lab)
             for step in (tour.request, tour.spread, tour.policy, tour.waypoint, tour.throughput):
                 step()
+            tour.upgrade()
             if options.stay:
                 tour.stay()
     except (LabError, OSError) as error:

@@ -43,6 +43,7 @@ def test_the_demo_shows_each_step_and_its_commands_work(programs: tuple[str, ...
         "explicitly denied by: default/no-guests",
         "spiffe://cluster.local/ns/default/sa/waypoint",
         "Gbit/s",
+        "Both proxies are replaced",
     ):
         assert expected in shown
     page, refusal, metrics, state = outputs
