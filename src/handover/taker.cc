@@ -98,16 +98,17 @@ class Taker : Pinned {
       release = Fail("the release does not match the offer");
     }
     const Instant released_at = std::chrono::steady_clock::now();
+    const auto pause = [&] { return release->paused + (std::chrono::steady_clock::now() - released_at); };
     std::size_t taken = 0;
     OnEachShare(shares, [&](proxy::Worker& worker, std::size_t i) {
-      taken += worker.reception().Conclude(first + i, release && release->released[i]);
+      const bool ours = release && release->released[i];
+      taken += worker.reception().Conclude(first + i, ours, ours ? pause() : Duration());
     });
     if (!release) return std::unexpected(release.error());
 
     left_ = release->connections;
     Count({.moved = taken});
-    context_.statistics.NotePause(
-        release->paused + (std::chrono::steady_clock::now() - released_at), taken);
+    context_.statistics.NotePause(pause(), taken);
     return Say(link_, Adopted{});
   }
 

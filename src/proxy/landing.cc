@@ -97,13 +97,14 @@ Result<io::Handle<io::Channel>> Landing::RebuildChannel(ChannelState state) {
 }
 
 // Nothing moves before the loop's next tasks, by when all of this is done.
-void Landing::Activate() {
+void Landing::Activate(Duration away) {
   for (io::Socket* socket : sockets_) {
     socket->Own();
     socket->Thaw();
   }
   const mesh::Workload* record = pod().FindRecord();
   for (auto& [client, server, moved] : connections_) {
+    moved.record.age += away;
     auto* connection =
         new Connection(pod(), std::move(moved), std::move(client), std::move(server));
     if (record != nullptr) connection->Review(*record);

@@ -24,7 +24,8 @@ class Landing final : public Flow, public io::Trackable, hbone::Tunnel::Owner {
 
   [[nodiscard]] std::size_t connection_count() const { return connections_.size(); }
   // Each ends this object. Connections meet our own policies and revocations before a byte moves.
-  void Activate();
+  // `away` is added to their ages.
+  void Activate(Duration away = {});
   void Abandon() { End(); }
 
  private:

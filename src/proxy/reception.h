@@ -26,13 +26,13 @@ class Reception : Pinned {
   }
 
   // Returns how many connections it has taken on. A parcel whose pod has gone is lost with it.
-  std::size_t Conclude(Ticket ticket, bool released) {
+  std::size_t Conclude(Ticket ticket, bool released, Duration away = {}) {
     const auto entry = landings_.extract(ticket);
     Landing* landing = entry ? entry.mapped().get() : nullptr;
     if (landing == nullptr) return 0;
     const std::size_t count = released ? landing->connection_count() : 0;
     if (released) {
-      landing->Activate();
+      landing->Activate(away);
     } else {
       landing->Abandon();
     }
