@@ -10,7 +10,8 @@ Result<> PodListeners::Add(const inpod::PodPtr& pod, inpod::Listeners listeners,
   Result<inpod::Listeners> theirs = listeners.Duplicate();
   if (!theirs) return std::unexpected(theirs.error());
   workers_.AddPod(pod, listeners.transparent);
-  Entry& entry = entries_[pod->uid()] = {.pod = pod, .ours = std::move(listeners)};
+  Entry& entry =
+      entries_[pod->uid()] = {.pod = pod, .ours = std::move(listeners), .lent = inherited};
   if (inherited && standing_by_) {
     entry.withheld = std::move(*theirs);
   } else {
@@ -32,17 +33,21 @@ std::vector<int> PodListeners::Of(const std::string& uid) const {
   return found == entries_.end() || closing_ ? std::vector<int>() : found->second.ours.All();
 }
 
+void PodListeners::NoteLent(const std::string& uid) {
+  if (const auto found = entries_.find(uid); found != entries_.end()) found->second.lent = true;
+}
+
 void PodListeners::Yield(const std::string& uid) {
   if (!closing_ && entries_.erase(uid) > 0) workers_.StopAccepting(uid);
 }
 
-bool PodListeners::SteerAway(const std::string& except_uid) {
+bool PodListeners::SteerAway(const std::string& except_uid, bool spare_lent) {
   closing_ = true;
   // They were never ours to accept on.
   std::erase_if(entries_, [](const auto& entry) { return entry.second.withheld.has_value(); });
   bool any = false;
   for (auto& [uid, entry] : entries_) {
-    if (uid == except_uid) continue;
+    if (uid == except_uid || (spare_lent && entry.lent)) continue;
     any = entry.steered = true;
     for (const int listener : entry.ours.All()) inpod::SteerAway(listener);
   }

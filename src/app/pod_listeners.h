@@ -17,6 +17,7 @@ namespace culvert::app {
 class PodListeners : Pinned {
  public:
   explicit PodListeners(proxy::Workers& workers) : workers_(workers) {}
+  ~PodListeners() { Close(); }
 
   // Adds the pod to the workers. While we stand by, they do not accept on listeners that are
   // `inherited`: the process that lent them does.
@@ -25,11 +26,14 @@ class PodListeners : Pinned {
   void StopStandingBy();
   // Empty for a pod that is unknown, and once we have begun to close.
   [[nodiscard]] std::vector<int> Of(const std::string& uid) const;
+  void NoteLent(const std::string& uid);
 
   // Leaves them to the other process that accepts on them.
   void Yield(const std::string& uid);
-  // Of those that are left, except the pod's that is named. Whether there were any.
-  bool SteerAway(const std::string& except_uid);
+  // Of those that are left, except the pod's that is named. With `spare_lent`, not of any that
+  // were lent or borrowed either: if we were killed, their other holder would stay deaf. Whether
+  // there were any.
+  bool SteerAway(const std::string& except_uid, bool spare_lent);
   // After the workers have closed theirs.
   void Close();
 
@@ -38,6 +42,7 @@ class PodListeners : Pinned {
     inpod::PodPtr pod;
     inpod::Listeners ours;
     std::optional<inpod::Listeners> withheld;
+    bool lent = false;
     bool steered = false;
   };
 

@@ -78,7 +78,8 @@ Succession::Succession(const Settings& settings, ControlThread& thread, proxy::W
   if (settings.handover_directory.empty()) return;
   service_ = std::make_unique<handover::Service>(
       handover::Context{*this, workers, statistics_, IdentityOf(settings),
-                        settings.pods.dedicated ? "" : pods.resident_uid()},
+                        settings.pods.dedicated ? "" : pods.resident_uid(),
+                        settings.drain_deadline},
       settings.handover_directory);
 }
 
@@ -117,6 +118,7 @@ Result<handover::Pods> Succession::Lend(bool pods, bool own) {
     Result<UniqueFd> netns = inpod::Duplicate(entry.pod->namespace_fd());
     if (!netns) return std::unexpected(netns.error());
     lent.pods.push_back({.info = entry.pod->info(), .netns = std::move(*netns)});
+    pods_.listeners().NoteLent(uid);
     step = DuplicateAll(pods_.listeners().Of(uid), lent.pods.back().listeners);
   }
   if (!step) return std::unexpected(step.error());
@@ -142,7 +144,7 @@ void Succession::Leave(std::function<void()> done) {
   standby_timer_.reset();
   pods_.LeaveAgent();
   if (service_) return service_->Leave();
-  Drain();
+  Drain(/*alone=*/true);
 }
 
 void Succession::OnPodsTaken(const handover::PodsTaken& taken) {
@@ -153,19 +155,19 @@ void Succession::OnPodsTaken(const handover::PodsTaken& taken) {
   }
   if (!settings_.pods.dedicated) workers_.Retire(pods_.resident_uid());
   // For the DNS queries that are in flight.
-  CloseListeners(/*linger=*/true);
+  CloseListeners(/*linger=*/true, /*spare_lent=*/false);
 }
 
-void Succession::Drain() {
+void Succession::Drain(bool alone) {
   if (std::exchange(draining_, true)) return;
-  CloseListeners(/*linger=*/false);
+  CloseListeners(/*linger=*/false, /*spare_lent=*/!alone);
   workers_.Retire();
 }
 
-void Succession::CloseListeners(bool linger) {
+void Succession::CloseListeners(bool linger, bool spare_lent) {
   if (closing_timer_) return;
   // No other process can have bound the ports of our own namespace.
-  const bool steering = pods_.listeners().SteerAway(pods_.resident_uid());
+  const bool steering = pods_.listeners().SteerAway(pods_.resident_uid(), spare_lent);
   const Duration wait = steering || linger ? inpod::kSteeringTime : Duration::zero();
   closing_timer_ = thread_.scheduler().After(wait, [this] {
     workers_.CloseListeners(thread_.Posting([this] {

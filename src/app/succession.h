@@ -38,11 +38,11 @@ class Succession final : handover::Host {
   Result<handover::Pods> Lend(bool pods, bool own) override;
   Result<handover::PodsTaken> Take(handover::Pods theirs) override;
   void OnPodsTaken(const handover::PodsTaken& taken) override;
-  void Drain() override;
+  void Drain(bool alone) override;
 
   void StandBy();
   [[nodiscard]] std::vector<int> OwnListeners() const;
-  void CloseListeners(bool linger);
+  void CloseListeners(bool linger, bool spare_lent);
 
   const Settings& settings_;
   ControlThread& thread_;

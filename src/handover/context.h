@@ -37,7 +37,8 @@ class Host : Pinned {
   // We are leaving. Stop accepting, at once on the listeners that are shared.
   virtual void OnPodsTaken(const PodsTaken& taken) = 0;
   // Connections may have to end here: stop accepting, and ask peers to go elsewhere.
-  virtual void Drain() = 0;
+  // Unless we are `alone`, listeners that were lent or borrowed may be another's too.
+  virtual void Drain(bool alone) = 0;
 };
 
 struct Context {
@@ -46,6 +47,7 @@ struct Context {
   Statistics& statistics;
   Hello identity;
   std::string fixed_pod_uid;  // Its sockets are in a namespace that goes with this process.
+  Duration deadline{};        // From SIGTERM until all that is left is cut.
 };
 
 // Runs `task` on a worker, and waits for its result.

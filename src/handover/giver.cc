@@ -15,22 +15,21 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-// How long a batch waits, paused, for a member that is not at rest. With time a longer pause
-// becomes better than the cut that would follow.
-constexpr Duration kFirstPatience = std::chrono::milliseconds(5);
-constexpr Duration kLongestPatience = std::chrono::milliseconds(250);
-constexpr int kWaitedPerPatience = 50;
 // Between passes, as a share of the time so far.
 constexpr int kWaitedPerRest = 10;
 constexpr Duration kLongestRest = std::chrono::milliseconds(250);
-// Tunnels that new streams have kept from rest for this long are closed to them.
-constexpr Duration kTimeBeforeRetiring = std::chrono::seconds(5);
+// One stream that is not yet set up keeps its whole tunnel here. So after the first of these shares
+// of our time, tunnels are closed to new streams, and after the second, such streams are cut.
+constexpr double kShareBeforeRetiring = 0.2;
+constexpr double kShareBeforeCutting = 0.6;
 
 class Giver : Pinned {
  public:
-  Giver(const Context& context, const Link& link, std::stop_token stop)
-      : context_(context), link_(link), stop_(std::move(stop)) {}
-  ~Giver() { ResetWorkers(); }
+  Giver(const Context& context, const Link& link, Instant deadline, std::stop_token stop)
+      : context_(context), link_(link), deadline_(deadline), stop_(std::move(stop)) {}
+  ~Giver() {
+    OnEachWorker([](proxy::Worker& worker) { worker.departure().Reset(); });
+  }
 
   Result<> Run() {
     const Result<Hello> theirs = Greet(link_, context_.identity, Purpose::kHandOver);
@@ -75,13 +74,20 @@ class Giver : Pinned {
       empty_in_a_row = census.candidates + census.unsettled == 0 ? empty_in_a_row + 1 : 0;
       if (empty_in_a_row > 0) continue;
       const Duration waited = Clock::now() - began_;
-      const Duration patience =
-          std::clamp(waited / kWaitedPerPatience, kFirstPatience, kLongestPatience);
-      for (std::size_t worker = 0; worker < context_.workers.count(); ++worker) {
-        if (Result<> given = GiveAllOf(worker, patience); !given) return given;
+      // A batch that always fails must not always come before the same workers.
+      const std::size_t count = context_.workers.count();
+      const auto first =
+          static_cast<std::size_t>(began_.time_since_epoch() / std::chrono::microseconds(1));
+      for (std::size_t i = 0; i < count; ++i) {
+        if (Result<> given = GiveAllOf((first + i) % count); !given) return given;
       }
-      if (waited > kTimeBeforeRetiring && !std::exchange(retired, true)) {
-        context_.host.Post([&host = context_.host] { host.Drain(); });
+      const auto allowed = deadline_ - began_;
+      if (waited > allowed * kShareBeforeRetiring && !std::exchange(retired, true)) {
+        context_.host.Post([&host = context_.host] { host.Drain(/*alone=*/false); });
+      }
+      if (waited > allowed * kShareBeforeCutting) {
+        OnEachWorker(
+            [this](proxy::Worker& worker) { worker.CutUnsettled(context_.fixed_pod_uid); });
       }
       Rest(stop_, std::min(waited / kWaitedPerRest, kLongestRest));
     }
@@ -91,33 +97,29 @@ class Giver : Pinned {
   // It begins a pass on every worker.
   proxy::Census TakeCensus() {
     proxy::Census census;
-    for (std::size_t index = 0; index < context_.workers.count(); ++index) {
-      OnWorker(context_, index,
-               [&](proxy::Worker& worker) { worker.BeginPass(context_.fixed_pod_uid, census); });
-    }
+    OnEachWorker([&](proxy::Worker& worker) { worker.BeginPass(context_.fixed_pod_uid, census); });
     left_ = census.connections;
     return census;
   }
 
-  Result<> GiveAllOf(std::size_t worker, Duration patience) {
+  Result<> GiveAllOf(std::size_t worker) {
     while (!stop_.stop_requested()) {
-      std::vector<proxy::Parcel> parcels = Collect(worker, patience);
+      std::vector<proxy::Parcel> parcels = Collect(worker);
       if (parcels.empty()) break;
       if (Result<> given = GiveBatch(worker, std::move(parcels)); !given) return given;
     }
     return {};
   }
 
-  std::vector<proxy::Parcel> Collect(std::size_t index, Duration patience) {
+  std::vector<proxy::Parcel> Collect(std::size_t index) {
     std::promise<std::vector<proxy::Parcel>> promise;
     auto collected = promise.get_future();
     auto deliver = [promise = std::move(promise)](std::vector<proxy::Parcel> parcels) mutable {
       promise.set_value(std::move(parcels));
     };
-    context_.workers.Post(index,
-                          [patience, deliver = std::move(deliver)](proxy::Worker& worker) mutable {
-                            worker.departure().Collect(patience, std::move(deliver));
-                          });
+    context_.workers.Post(index, [deliver = std::move(deliver)](proxy::Worker& worker) mutable {
+      worker.departure().Collect(std::move(deliver));
+    });
     return collected.get();
   }
 
@@ -156,14 +158,15 @@ class Giver : Pinned {
     return {};
   }
 
-  void ResetWorkers() {
-    for (std::size_t index = 0; index < context_.workers.count(); ++index) {
-      context_.workers.Post(index, [](proxy::Worker& worker) { worker.departure().Reset(); });
-    }
+  template <typename Task>
+  void OnEachWorker(const Task& task) {
+    for (std::size_t index = 0; index < context_.workers.count(); ++index)
+      OnWorker(context_, index, task);
   }
 
   const Context& context_;
   const Link& link_;
+  Instant deadline_;
   std::stop_token stop_;
   Instant began_ = Clock::now();
   Instant last_moved_ = began_;
@@ -174,8 +177,9 @@ class Giver : Pinned {
 
 }  // namespace
 
-Result<> Give(const Context& context, const Link& link, const std::stop_token& stop) {
-  return Giver(context, link, stop).Run();
+Result<> Give(const Context& context, const Link& link, Instant deadline,
+              const std::stop_token& stop) {
+  return Giver(context, link, deadline, stop).Run();
 }
 
 }  // namespace culvert::handover

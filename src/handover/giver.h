@@ -11,6 +11,7 @@ namespace culvert::handover {
 
 // Blocks until all that can move has moved, or a stop is requested. After a failure, whatever was
 // not released carries on here.
-[[nodiscard]] Result<> Give(const Context& context, const Link& link, const std::stop_token& stop);
+[[nodiscard]] Result<> Give(const Context& context, const Link& link, Instant deadline,
+                            const std::stop_token& stop);
 
 }  // namespace culvert::handover

@@ -117,19 +117,25 @@ Result<> Service::Serve(const Link& link, const std::stop_token& stop) {
 }
 
 void Service::SeekSuccessor(const std::stop_token& stop) {
-  const auto drain = [&host = context_.host] { host.Post([&host] { host.Drain(); }); };
+  const auto drain = [&host = context_.host](bool alone) {
+    host.Post([&host, alone] { host.Drain(alone); });
+  };
+  const Instant deadline = std::chrono::steady_clock::now() + context_.deadline;
   std::string last_failure;
   do {
+    bool alone = true;
     for (const std::string& name : ListDoorways(directory_)) {
       const Result<Link> link = Knock(directory_, name);
-      const Result<> given = link ? Give(context_, *link, stop) : std::unexpected(link.error());
-      if (given) return drain();
+      const Result<> given =
+          link ? Give(context_, *link, deadline, stop) : std::unexpected(link.error());
+      if (given) return drain(/*alone=*/false);
+      alone = alone && IsAbsence(given.error());
       const std::string& cause = given.error().message;
       if (!IsAbsence(given.error()) && std::exchange(last_failure, cause) != cause) {
         log::Warn(log::kApp, "cannot hand over to the proxy at {}/{}: {}", directory_, name, cause);
       }
     }
-    drain();
+    drain(alone);
   } while (Rest(stop, kSearchInterval));
 }
 

@@ -84,6 +84,9 @@ class Taker : Pinned {
   Result<> TakeBatch(std::vector<proxy::Parcel> parcels) {
     const Ticket first = FirstOfTickets(parcels.size());
     const Shares shares = Share(parcels);
+    std::vector<std::size_t> sizes;
+    sizes.reserve(parcels.size());
+    for (const proxy::Parcel& parcel : parcels) sizes.push_back(parcel.connections.size());
     Verdict verdict{std::vector<std::string>(parcels.size())};
     OnEachShare(shares, [&](proxy::Worker& worker, std::size_t i) {
       const Result<> prepared = worker.Prepare(first + i, std::move(parcels[i]));
@@ -98,16 +101,20 @@ class Taker : Pinned {
       release = Fail("the release does not match the offer");
     }
     const Instant released_at = std::chrono::steady_clock::now();
-    const auto pause = [&] { return release->paused + (std::chrono::steady_clock::now() - released_at); };
+    const auto pause = [&] {
+      return release->paused + (std::chrono::steady_clock::now() - released_at);
+    };
+    std::size_t given = 0;
     std::size_t taken = 0;
     OnEachShare(shares, [&](proxy::Worker& worker, std::size_t i) {
       const bool ours = release && release->released[i];
+      if (ours) given += sizes[i];
       taken += worker.reception().Conclude(first + i, ours, ours ? pause() : Duration());
     });
     if (!release) return std::unexpected(release.error());
 
     left_ = release->connections;
-    Count({.moved = taken});
+    Count({.moved = taken, .lost = given - taken});
     context_.statistics.NotePause(pause(), taken);
     return Say(link_, Adopted{});
   }

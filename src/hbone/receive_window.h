@@ -46,6 +46,7 @@ class ReceiveWindow {
   void Surrender(Context& context);
 
   [[nodiscard]] std::uint32_t size() const { return size_; }
+  [[nodiscard]] std::uint32_t uncredited() const { return uncredited_; }
   [[nodiscard]] bool widened() const { return widened_; }
 
  private:

@@ -14,6 +14,7 @@ namespace {
 
 // Only replies to a peer that sends without reading can fill the transport this far.
 constexpr std::size_t kFloodedBytes = 2 * kMiB;
+constexpr std::size_t kRenewalBytes = 512 * kKiB;
 // Applications that abort connections by the thousand are real use, and each abort is a reset.
 // nghttp2's default, 33 a second, would cost their neighbours the tunnel.
 constexpr std::uint64_t kResetBurst = 100'000;
@@ -224,9 +225,19 @@ std::size_t Session::SendWindow(Stream& stream) {
   return static_cast<std::size_t>(std::max(window, 0));
 }
 
-// nghttp2 gathers credit into one update for each half of a window.
+// nghttp2 gathers credit into one update for each half of a window. On a long path that can leave
+// half of it unused, so a large window is renewed in smaller steps.
 void Session::Credit(Stream& stream, std::size_t bytes) {
   Check(nghttp2_session_consume_stream(session_.get(), stream.id_, bytes));
+  if (stream.window_.size() > kRenewalBytes * 2) {
+    const std::int64_t due = std::int64_t{nghttp2_session_get_stream_effective_recv_data_length(
+                                 session_.get(), stream.id_)} -
+                             stream.window_.uncredited();
+    if (std::cmp_greater_equal(due, kRenewalBytes)) {
+      Check(nghttp2_submit_window_update(session_.get(), NGHTTP2_FLAG_NONE, stream.id_,
+                                         static_cast<std::int32_t>(due)));
+    }
+  }
   if (nghttp2_session_get_outbound_queue_size(session_.get()) > 0) host_.Schedule();
 }
 

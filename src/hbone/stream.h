@@ -1,6 +1,7 @@
 // One CONNECT stream of a tunnel, as a channel.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -56,6 +57,10 @@ class Stream final : public io::Channel,
   [[nodiscard]] bool open() const { return !opening_ && !released_; }
   // Whether it is being read, and has nothing more to report.
   [[nodiscard]] bool Still() const;
+  // Of both windows together. Importing it takes time in proportion.
+  [[nodiscard]] std::size_t spent_window() const {
+    return static_cast<std::size_t>(std::max(send_debt_, 0)) + window_.uncredited();
+  }
   // 0 once it is no longer part of a tunnel.
   [[nodiscard]] std::uint32_t id() const {
     return session_ != nullptr ? static_cast<std::uint32_t>(id_) : 0;

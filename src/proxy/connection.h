@@ -42,6 +42,7 @@ class Connection final : public Flow, public Relay::Owner, public io::Trackable 
   void Depart();
   [[nodiscard]] const Relay& relay() const { return relay_; }
 
+  [[nodiscard]] bool settled() const override { return true; }
   void OnCut(std::string_view cause, log::Level level) override;
   void Review(const mesh::Workload& local) override;
   void Describe(Inspection& inspection) const override;

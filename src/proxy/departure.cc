@@ -11,6 +11,10 @@ namespace {
 
 // In idle connections. A batch this heavy is paused for a few milliseconds.
 constexpr std::size_t kBatchWeight = 100;
+// One that is heavier, some 256 MiB, waits until its queues are shorter.
+constexpr std::size_t kHeaviestMove = 16'000;
+// For a member that does not come to rest.
+constexpr Duration kPatience = std::chrono::milliseconds(5);
 constexpr Duration kPollInterval = std::chrono::microseconds(100);
 // However slow the turns are, cancelling, dialling an application and flushing take a few.
 constexpr unsigned kFewestPolls = 8;
@@ -27,8 +31,10 @@ bool IsOnTunnel(const Connection& connection) {
 void Departure::Enlist(ServedPod& pod, bool may_move, Census& census) {
   const auto enlist = [&](Connection* connection, hbone::Tunnel* tunnel) {
     if (!may_move || (connection != nullptr ? connection->tracked() : tunnel->tracked())) return;
-    queued_.emplace_back(pod, connection, tunnel);
     ++census.candidates;
+    Moves one;
+    const std::size_t weight = one.emplace_back(pod, connection, tunnel).Weight();
+    if (weight <= kHeaviestMove) queued_[weight].splice(queued_[weight].end(), one);
   };
   for (Flow& flow : pod.flows()) {
     if (auto* connection = dynamic_cast<Connection*>(&flow)) {
@@ -45,8 +51,7 @@ void Departure::Enlist(ServedPod& pod, bool may_move, Census& census) {
   });
 }
 
-void Departure::Collect(Duration patience, Collected done) {
-  patience_ = patience;
+void Departure::Collect(Collected done) {
   done_ = std::move(done);
   BeginBatch();
 }
@@ -54,9 +59,11 @@ void Departure::Collect(Duration patience, Collected done) {
 void Departure::BeginBatch() {
   if (queued_.empty()) return std::exchange(done_, nullptr)({});
   for (std::size_t weight = 0; !queued_.empty();) {
-    weight += queued_.front().Weight();
+    Moves& lightest = queued_.begin()->second;
+    weight += lightest.front().Weight();
     if (weight > kBatchWeight && !batch_.empty()) break;
-    batch_.splice(batch_.end(), queued_, queued_.begin());
+    batch_.splice(batch_.end(), lightest, lightest.begin());
+    if (lightest.empty()) queued_.erase(queued_.begin());
   }
   polls_ = 0;
   poll_.Start(Duration::zero());
@@ -72,7 +79,7 @@ void Departure::Poll() {
     if (step == Move::Step::kNotNow) batch_.erase(move);
     if (step == Move::Step::kNever) Decline(move);
   }
-  const bool time_is_up = polls_ >= kFewestPolls && loop_.now() - paused_at_ >= patience_;
+  const bool time_is_up = polls_ >= kFewestPolls && loop_.now() - paused_at_ >= kPatience;
   if (still.size() < batch_.size() && !time_is_up) return poll_.Start(kPollInterval);
   Deliver(still);
 }

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <functional>
 #include <list>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -37,9 +38,8 @@ class Departure : Pinned {
   void BeginPass() { queued_.clear(); }
   // Counts what the pod holds, and queues it if it `may_move`.
   void Enlist(ServedPod& pod, bool may_move, Census& census);
-  // Freezes the next batch. Nothing stays paused for longer than `patience` for the sake of a
-  // member that does not come to rest.
-  void Collect(Duration patience, Collected done);
+  // Freezes the next batch. The lightest go first, so that one that cannot travel holds up few.
+  void Collect(Collected done);
   // `objections` has an entry for each parcel. Those with none that are unchanged are given up, if
   // `release` succeeds: it must tell the other process all or nothing. The rest carry on here.
   void Conclude(const std::vector<std::string>& objections,
@@ -57,11 +57,10 @@ class Departure : Pinned {
 
   io::Loop& loop_;
   io::Timer poll_;
-  Moves queued_;
+  std::map<std::size_t, Moves> queued_;  // By weight.
   Moves batch_;
   Moves declined_;  // Kept so that their roots stay tracked, and so are not enlisted again.
   Collected done_;
-  Duration patience_{};
   Instant paused_at_;
   unsigned polls_ = 0;
 };

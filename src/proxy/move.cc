@@ -11,6 +11,8 @@ namespace {
 
 // Copying this much takes about as long as moving an idle connection.
 constexpr std::size_t kBytesPerWeight = 16 * kKiB;
+// And so does replaying this much of a window.
+constexpr std::size_t kWindowBytesPerWeight = 4 * kMiB;
 
 using StreamPlaces = std::unordered_map<const io::Channel*, StreamReference>;
 
@@ -66,8 +68,13 @@ std::size_t Move::Weight() const {
   const Members members = Find();
   std::size_t bytes = 0;
   for (const Connection* connection : members.connections) bytes += connection->Queued();
-  for (const hbone::Tunnel* tunnel : members.tunnels) bytes += tunnel->session().queued();
-  return members.connections.size() + members.tunnels.size() + (bytes / kBytesPerWeight);
+  std::size_t window = 0;
+  for (hbone::Tunnel* tunnel : members.tunnels) {
+    bytes += tunnel->session().queued();
+    for (const hbone::Stream& stream : tunnel->session().streams()) window += stream.spent_window();
+  }
+  return members.connections.size() + members.tunnels.size() + (bytes / kBytesPerWeight) +
+         (window / kWindowBytesPerWeight);
 }
 
 Move::Step Move::Advance() {

@@ -87,6 +87,20 @@ void ServedPod::Describe(Inspection& inspection) {
   });
 }
 
+void ServedPod::CutUnsettled() {
+  constexpr std::string_view kCause = "connection closed: it was not set up in time for an upgrade";
+  for (auto next = flows_.begin(); next != flows_.end();) {
+    Flow& flow = *next++;
+    if (flow.settled()) continue;
+    flow.OnCut(kCause, log::Level::kError);
+    flow.End();
+  }
+  pool_.ForEachTunnel([&](const hbone::PoolKey& /*key*/, hbone::Tunnel& tunnel) {
+    const bool inner = dynamic_cast<const hbone::Stream*>(&tunnel.transport()) != nullptr;
+    if (inner && !tunnel.Negotiated()) tunnel.Abort({std::string(kCause), ECONNABORTED});
+  });
+}
+
 void ServedPod::CutAll(std::string_view cause, log::Level level) {
   while (!flows_.empty()) {
     Flow& flow = flows_.front();

@@ -35,6 +35,7 @@ class Flow : public io::ListHook<Flow>, Pinned {
   // The pod or the proxy is going away: peers should send nothing new.
   virtual void Retire() {}
   virtual void Describe(Inspection& /*inspection*/) const {}
+  [[nodiscard]] virtual bool settled() const { return tunnel() != nullptr; }
   // If it is a tunnel from a peer.
   [[nodiscard]] virtual hbone::Tunnel* tunnel() const { return nullptr; }
   // The bytes that cutting it would free.
@@ -97,6 +98,8 @@ class ServedPod final : hbone::Pool::Observer, Pinned {
   void Drain();
   [[nodiscard]] bool draining() const { return draining_; }
   void Describe(Inspection& inspection);
+  // Resets and logs what is still being set up, and inner tunnels that are opening or closing.
+  void CutUnsettled();
   // Resets and logs everything.
   void CutAll(std::string_view cause, log::Level level);
 

@@ -163,6 +163,12 @@ void Worker::BeginPass(const std::string& fixed_uid, Census& census) {
   }
 }
 
+void Worker::CutUnsettled(const std::string& fixed_uid) {
+  for (auto& [uid, tenant] : pods_) {
+    if (uid != fixed_uid) tenant.served.CutUnsettled();
+  }
+}
+
 Result<> Worker::Prepare(Reception::Ticket ticket, Parcel parcel) {
   const auto found = pods_.find(parcel.pod_uid);
   if (found == pods_.end()) return Fail("it does not serve the pod with uid {}", parcel.pod_uid);

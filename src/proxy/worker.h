@@ -60,6 +60,8 @@ class Worker final : Supervisor, io::Task, Pinned {
 
   // Begins a pass of departure(), over every pod but the one named, and adds to `census`.
   void BeginPass(const std::string& fixed_uid, Census& census);
+  // Over the same pods: see ServedPod.
+  void CutUnsettled(const std::string& fixed_uid);
   [[nodiscard]] Departure& departure() { return departure_; }
   // Gives the parcel to reception(), if its pod is served.
   [[nodiscard]] Result<> Prepare(Reception::Ticket ticket, Parcel parcel);
