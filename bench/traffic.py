@@ -62,10 +62,10 @@ class Load:
         cpus = [plan.load_cpu if self.cpu is None else self.cpu]
         with route.client.spawn([plan.load, self.mode, *options, "--stepped"], cpus=cpus) as client:
             try:
-                _next_line(client)
+                next_line(client)
                 with charged(route) as cost:
                     client.send_signal(signal.SIGUSR1)
-                    report = json.loads(_next_line(client))
+                    report = json.loads(next_line(client))
                 yield report | rates(report["work"], report["seconds"], cost())
             finally:
                 client.kill()
@@ -135,7 +135,7 @@ def _named_turn(name: str, turn: Turn, route: Route) -> Sample:
         raise LabError(f"{name}: {error}\n{logs}") from error
 
 
-def _next_line(client: "subprocess.Popen[str]") -> str:
+def next_line(client: "subprocess.Popen[str]") -> str:
     """Bounded by the client, which gives up when its connections stall."""
     if client.stdout and (line := client.stdout.readline()):
         return str(line)

@@ -18,6 +18,7 @@ constexpr std::string_view kUsage = R"(usage: culvert_load MODE [--OPTION=VALUE.
   echo | sink | http                  --listen=IP:PORT
   bulk | trips | connect | hold       --to=IP:PORT [--connections=N] [--milliseconds=N]
                                       [--limit=TRIPS] [--stepped]
+  patrol                              the same, without --limit
   relay | tunnel-entry | tunnel-exit  --listen=IP:PORT --to=IP:PORT
   delay                               --device=TAP --device=TAP --milliseconds=N
 A client prints its result as JSON. With --stepped it first prints "ready", and after each line
@@ -34,7 +35,7 @@ constexpr std::array kModes{
     Mode{"trips", RunRoundTripClient},    Mode{"connect", RunConnectClient},
     Mode{"hold", RunHoldClient},          Mode{"relay", RunRelay},
     Mode{"tunnel-entry", RunTunnelEntry}, Mode{"tunnel-exit", RunTunnelExit},
-    Mode{"delay", RunDelayLine},
+    Mode{"delay", RunDelayLine},          Mode{"patrol", RunPatrolClient},
 };
 
 std::uint32_t ParseCount(std::string_view text) {

@@ -33,6 +33,9 @@ void RunRoundTripClient(const Options& options);
 void RunConnectClient(const Options& options);
 // The same, but the connections are left open.
 void RunHoldClient(const Options& options);
+// Holds its connections, and makes trips on each in turn at a fixed rate. When stepped, it does so
+// again and again, and before each patrol it checks every connection.
+void RunPatrolClient(const Options& options);
 
 void RunRelay(const Options& options);
 void RunTunnelEntry(const Options& options);

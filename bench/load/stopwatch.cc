@@ -23,7 +23,8 @@ void Announce(std::string_view line, bool then_pause) {
 
 double PercentileMicroseconds(const std::vector<Duration>& sorted, std::size_t percent) {
   if (sorted.empty()) return 0;
-  return std::chrono::duration<double, std::micro>(sorted[sorted.size() * percent / 100]).count();
+  const std::size_t rank = std::min(sorted.size() * percent / 100, sorted.size() - 1);
+  return std::chrono::duration<double, std::micro>(sorted[rank]).count();
 }
 
 }  // namespace
@@ -37,10 +38,11 @@ Stopwatch::Stopwatch(const Options& options)
 void Stopwatch::Report(std::uint64_t work, std::vector<Duration> latencies) const {
   const std::chrono::duration<double> elapsed = Now() - start_;
   std::ranges::sort(latencies);
-  Announce(fmt::format(R"({{"work": {}, "seconds": {}, "p50_us": {}, "p99_us": {}}})", work,
-                       elapsed.count(), PercentileMicroseconds(latencies, 50),
-                       PercentileMicroseconds(latencies, 99)),
-           stepped_);
+  Announce(
+      fmt::format(R"({{"work": {}, "seconds": {}, "p50_us": {}, "p99_us": {}, "max_us": {}}})",
+                  work, elapsed.count(), PercentileMicroseconds(latencies, 50),
+                  PercentileMicroseconds(latencies, 99), PercentileMicroseconds(latencies, 100)),
+      stepped_);
 }
 
 }  // namespace culvert::load

@@ -1,5 +1,6 @@
 // Small round trips to an echo server, each checked byte for byte.
 #include <sys/epoll.h>
+#include <sys/timerfd.h>
 
 #include <array>
 #include <cstring>
@@ -16,6 +17,10 @@ namespace culvert::load {
 namespace {
 
 constexpr std::size_t kTripBytes = 128;
+// A patrol begins this many trips each millisecond, whether or not earlier ones have ended.
+constexpr std::size_t kPatrolTripsPerTick = 2;
+// Trips at once while a patrol's connections are opened or checked.
+constexpr std::size_t kSweepWidth = 16;
 
 class Tripper final : public Pollee {
  public:
@@ -32,6 +37,7 @@ class Tripper final : public Pollee {
     SendMessage();
   }
   [[nodiscard]] Instant started() const { return started_; }
+  [[nodiscard]] bool idle() const { return awaited_.empty(); }
 
  private:
   void SendMessage() {
@@ -100,7 +106,89 @@ void RunNewConnections(const Options& options, bool keep_open) {
   tally.Finish(poller);
 }
 
+// Calls back once for each millisecond that passes.
+class Ticker final : public Pollee {
+ public:
+  Ticker(Poller& poller, std::function<void()> on_tick)
+      : Pollee(poller, UniqueFd(Must(timerfd_create(CLOCK_MONOTONIC, 0), "timerfd_create"))),
+        on_tick_(std::move(on_tick)) {
+    constexpr timespec kTick{.tv_nsec = 1'000'000};
+    const itimerspec schedule{.it_interval = kTick, .it_value = kTick};
+    Must(timerfd_settime(socket().get(), 0, &schedule, nullptr), "timerfd_settime");
+    Await(EPOLLIN);
+  }
+
+ private:
+  void OnReady(std::uint32_t /*events*/) override {
+    std::uint64_t ticks = 0;
+    Must(static_cast<int>(read(socket().get(), &ticks, sizeof ticks)), "reading a timer");
+    for (; ticks > 0; --ticks) on_tick_();
+  }
+
+  std::function<void()> on_tick_;
+};
+
+class Patrol {
+ public:
+  explicit Patrol(const Options& options) : options_(&options) {}
+
+  // One trip on every connection, which the first sweep opens.
+  void Sweep() {
+    for (std::size_t i = 0; i < options_->connections; ++i) {
+      poller_.RunUntil([&] { return under_way_ < kSweepWidth; });
+      ++under_way_;
+      if (i < trippers_.size()) {
+        trippers_[i]->StartTrip();
+      } else {
+        trippers_.push_back(&poller_.Add<Tripper>(options_->to, on_trip_));
+      }
+    }
+    poller_.RunUntil([&] { return under_way_ == 0; });
+    latencies_.clear();
+  }
+
+  void Measure() {
+    const Stopwatch stopwatch(*options_);
+    Ticker& ticker = poller_.Add<Ticker>([this] {
+      for (std::size_t i = 0; i < kPatrolTripsPerTick; ++i) VisitNext();
+    });
+    poller_.RunUntil([&] { return stopwatch.expired(Now()); });
+    ticker.Retire();
+    poller_.RunUntil([&] { return under_way_ == 0; });
+    stopwatch.Report(latencies_.size(), latencies_);
+  }
+
+ private:
+  // Neighbours share a tunnel and move together, so consecutive visits go far apart.
+  void VisitNext() {
+    constexpr std::size_t kPrimeStride = 1009;
+    next_ = (next_ + kPrimeStride) % trippers_.size();
+    if (!trippers_[next_]->idle()) return;
+    ++under_way_;
+    trippers_[next_]->StartTrip();
+  }
+
+  const Options* options_;
+  Poller poller_;
+  std::vector<Tripper*> trippers_;
+  std::vector<Duration> latencies_;
+  std::size_t under_way_ = 0;
+  std::size_t next_ = 0;
+  Tripper::Callback on_trip_ = [this](Tripper& tripper) {
+    --under_way_;
+    latencies_.push_back(Now() - tripper.started());
+  };
+};
+
 }  // namespace
+
+void RunPatrolClient(const Options& options) {
+  Patrol patrol(options);
+  for (bool again = true; again; again = options.stepped) {
+    patrol.Sweep();
+    patrol.Measure();
+  }
+}
 
 void RunRoundTripClient(const Options& options) {
   Poller poller;

@@ -1,13 +1,14 @@
 """Every row of the benchmark, by the name that --only takes."""
 
 from bench.plan import Row
-from bench.rows import control, interference, memory, paths, speed, witnesses, workers
+from bench.rows import control, interference, memory, paths, speed, upgrade, witnesses, workers
 
 GROUPS: dict[str, dict[str, Row]] = {
     "core": speed.ROWS,
     "paths": paths.ROWS | workers.ROWS,
     "witnesses": witnesses.ROWS,
     "memory": memory.ROWS,
+    "upgrades": upgrade.ROWS,
     "control": control.ROWS | interference.ROWS,
 }
 ROWS = {name: row for group in GROUPS.values() for name, row in group.items()}
