@@ -13,6 +13,11 @@ namespace {
 
 using proxy::Relay;
 using FailureKind = wire::Connection::Failure;
+using BufferStage = io::ReceiveBuffer::Stage;
+
+static_assert(std::to_underlying(BufferStage::kUnset) == wire::Socket::UNSET &&
+              std::to_underlying(BufferStage::kSmall) == wire::Socket::SMALL &&
+              std::to_underlying(BufferStage::kLarge) == wire::Socket::LARGE);
 
 std::string Text(Bytes bytes) { return std::string(AsText(bytes)); }
 std::vector<std::uint8_t> Octets(const std::string& text) { return {text.begin(), text.end()}; }
@@ -49,6 +54,7 @@ void WriteChannel(proxy::ChannelState state, Enclosures& enclosures, wire::Chann
     to.set_end_sent(socket->end_sent);
     to.set_writes_refused(socket->writes_refused);
     to.set_monitored(socket->monitored);
+    to.set_receive_buffer(static_cast<wire::Socket::ReceiveBuffer>(socket->receive_buffer));
   } else if (const auto* place = std::get_if<proxy::StreamReference>(&state)) {
     out.mutable_stream()->set_tunnel_index(place->tunnel_index);
     out.mutable_stream()->set_stream_id(place->stream_id);
@@ -64,13 +70,17 @@ proxy::ChannelState ReadChannel(wire::Channel& in, Enclosures& enclosures) {
   if (in.has_closed_stream()) return proxy::ClosedStream{in.closed_stream().finished()};
   if (!in.has_socket()) return {};
   wire::Socket& from = *in.mutable_socket();
-  return io::SocketState{.fd = enclosures.Take(from.descriptor_index()),
-                         .unsent = std::move(*from.mutable_unsent()),
-                         .reading_over = from.reading_over(),
-                         .finish_asked = from.finish_asked(),
-                         .end_sent = from.end_sent(),
-                         .writes_refused = from.writes_refused(),
-                         .monitored = from.monitored()};
+  return io::SocketState{
+      .fd = enclosures.Take(from.descriptor_index()),
+      .unsent = std::move(*from.mutable_unsent()),
+      .reading_over = from.reading_over(),
+      .finish_asked = from.finish_asked(),
+      .end_sent = from.end_sent(),
+      .writes_refused = from.writes_refused(),
+      .monitored = from.monitored(),
+      .receive_buffer = wire::Socket::ReceiveBuffer_IsValid(from.receive_buffer())
+                            ? static_cast<BufferStage>(from.receive_buffer())
+                            : BufferStage::kUnmanaged};
 }
 
 void WriteDirection(const tls::SessionState::Direction& direction, wire::Tls::Direction& out) {

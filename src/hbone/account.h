@@ -27,7 +27,7 @@ class Account {
   }
 
   virtual void OnLimit(Limit /*limit*/) {}
-  // What one tunnel has queued has changed, in bytes.
+  // The memory that one tunnel's queues hold has changed, in bytes.
   virtual void OnQueued(std::size_t /*before*/, std::size_t /*after*/) {}
   // Whether windows should stay as they are.
   [[nodiscard]] virtual bool slowed() const { return false; }

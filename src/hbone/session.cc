@@ -126,7 +126,7 @@ void Session::Advance() {
   }
   Pump();
   const std::size_t backlog = host_.TransportBacklog();
-  if (const std::size_t before = std::exchange(queued_, backlog + early_bytes_);
+  if (const std::size_t before = std::exchange(queued_, host_.TransportFootprint() + early_bytes_);
       before != queued_) {
     account_.OnQueued(before, queued_);
   }
@@ -323,7 +323,7 @@ void Session::Detach(Stream& stream) {
   stream.io::ListHook<Stream>::unlink();
   stream.io::ListHook<AwaitsRoom>::unlink();
   stream.session_ = nullptr;
-  early_bytes_ -= stream.early_.size();
+  early_bytes_ -= stream.early_.footprint();
   --stream_count_;
   if (retiring_) host_.Schedule();
 }

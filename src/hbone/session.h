@@ -38,6 +38,8 @@ class Session : Pinned {
     virtual void Send(Bytes head, Bytes payload) = 0;
     // Bytes that were sent and that the transport has not passed on.
     [[nodiscard]] virtual std::size_t TransportBacklog() const = 0;
+    // The memory that holds them.
+    [[nodiscard]] virtual std::size_t TransportFootprint() const { return TransportBacklog(); }
     // Whether streams should wait. Advance() follows when that may have changed.
     [[nodiscard]] virtual bool TransportCongested() const = 0;
     // Asks for Advance() before the turn ends.
@@ -89,7 +91,8 @@ class Session : Pinned {
   [[nodiscard]] bool HasRoom(std::uint32_t assumed_limit) const;
   [[nodiscard]] std::optional<std::uint32_t> peer_stream_limit() const;
   [[nodiscard]] std::size_t stream_count() const { return stream_count_; }
-  // Bytes that wait for the transport or for a stream's first reader, as of the last Advance().
+  // Memory that holds bytes for the transport or for a stream's first reader, as of the last
+  // Advance().
   [[nodiscard]] std::size_t queued() const { return queued_; }
   [[nodiscard]] Account& account() const { return account_; }
   [[nodiscard]] bool retiring() const { return retiring_; }

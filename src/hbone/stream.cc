@@ -140,11 +140,12 @@ void Stream::Report() {
     const MutableBytes run = early_.Front();
     in_hand_ = static_cast<std::uint32_t>(run.size());
     listener()->OnData(run);
+    const std::size_t held = early_.footprint();
+    early_.Drop(std::exchange(in_hand_, 0));
     if (session_ != nullptr) {
-      session_->early_bytes_ -= in_hand_;
+      session_->early_bytes_ -= held - early_.footprint();
       session_->host().Schedule();
     }
-    early_.Drop(std::exchange(in_hand_, 0));
   }
   if (reading_started_ && peer_ended_ && !end_reported_ && listener() != nullptr) {
     end_reported_ = true;
@@ -173,7 +174,11 @@ void Stream::Dispose() {
 }
 
 void Stream::OnHeaders() {
-  if (headers_seen_) return;  // Trailers.
+  // RFC 9113, section 8.5: a connected stream has no trailers.
+  if (headers_seen_) {
+    session_->Abandon(*this, NGHTTP2_PROTOCOL_ERROR);
+    return Fail({"the peer sent headers on a connected stream", EPROTO});
+  }
   Response& response = opening_->response;
   if (!from_peer_ && response.status < 200) {
     response = {};
@@ -194,8 +199,9 @@ void Stream::OnPayload(MutableBytes payload) {
   }
   if (unwanted) return;
   if (reading_started_ && early_.empty()) return listener()->OnData(payload);
+  const std::size_t held = early_.footprint();
   early_.Append(payload);
-  session_->early_bytes_ += payload.size();
+  session_->early_bytes_ += early_.footprint() - held;
 }
 
 void Stream::OnPeerEnded() {
@@ -209,7 +215,10 @@ void Stream::OnClosed(std::uint32_t http2_error) {
   if (awaiting_response() && http2_error == NGHTTP2_REFUSED_STREAM) {
     return Fail({"the peer refused the stream", EAGAIN});
   }
-  if (!peer_ended_ || http2_error != NGHTTP2_NO_ERROR) return Fail(ResetError(http2_error));
+  // A request that is withdrawn before its answer must not keep what came with it.
+  const bool withdrawn = from_peer_ && opening_ != nullptr;
+  if (!peer_ended_ || withdrawn || http2_error != NGHTTP2_NO_ERROR)
+    return Fail(ResetError(http2_error));
   // The peer has ended cleanly. If we have not, it has closed like a socket: only a write fails.
   if (unsent() > 0) return Fail(PeerTakesNoMore());
   end_sent_ = finish_asked_;

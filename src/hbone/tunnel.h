@@ -116,6 +116,7 @@ class Tunnel final : public io::Channel::Listener,
   // From the session.
   void Send(Bytes head, Bytes payload) override;
   [[nodiscard]] std::size_t TransportBacklog() const override { return transport_->Backlog(); }
+  [[nodiscard]] std::size_t TransportFootprint() const override { return transport_->Footprint(); }
   // Asking for room like any other writer is what keeps nested tunnels fair to each other.
   [[nodiscard]] bool TransportCongested() const override { return transport_->Room() == 0; }
   void Schedule() override { context_.loop.Defer(*this); }

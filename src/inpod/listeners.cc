@@ -189,9 +189,9 @@ Result<Listeners> OpenListeners(const Pod& pod, const ListenerOptions& options,
   for (const int listener : set.All()) {
     if (step) step = ResetOnClose(listener);
   }
-  if (step && set.outbound) step = ConfigurePodLocal(set.outbound.get());
+  if (step && set.outbound) ConfigurePodLocal(set.outbound.get());
   for (const UniqueFd& listener : set.socks5) {
-    if (step) step = ConfigurePodLocal(listener.get());
+    if (step) ConfigurePodLocal(listener.get());
   }
   if (options.dns) {
     if (step)

@@ -82,12 +82,11 @@ Result<> ResetOnClose(int fd) {
   return {};
 }
 
-Result<> ConfigurePodLocal(int fd) {
+void ConfigurePodLocal(int fd) {
   // Loopback has no congestion, and a default such as BBR would pace it with timers. Reno is in
   // every kernel; where it is not allowed, the default only costs time.
   constexpr std::string_view kUnpaced = "reno";
   ::setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, kUnpaced.data(), kUnpaced.size());
-  return SetOptions(fd, {{"SO_RCVBUF", SOL_SOCKET, SO_RCVBUF, kPodLocalReceiveBytes}});
 }
 
 // Our connection and the client's own have the same two IPs and destination port, so with equal

@@ -30,11 +30,8 @@ inline constexpr int kUnsentLimitBytes = 128 * 1024;
 // Accepted sockets inherit it.
 [[nodiscard]] Result<> ResetOnClose(int fd);
 
-// For a socket whose peer is in the same pod. The kernel would grow its receive buffer to
-// megabytes, which a path with no delay does not need, and a sender would get that far ahead of a
-// slow reader.
-inline constexpr int kPodLocalReceiveBytes = 256 * 1024;  // The kernel doubles it.
-[[nodiscard]] Result<> ConfigurePodLocal(int fd);
+// For a socket whose peer is in the same pod. Accepted sockets inherit it.
+void ConfigurePodLocal(int fd);
 
 // A configured TCP socket in `pod` that resets on closing, ready for connect() to `destination`.
 //

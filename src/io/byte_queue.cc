@@ -95,13 +95,15 @@ MutableBytes ByteQueue::Reserve(std::size_t min_bytes) {
   Block* block = CacheFor(size_ + min_bytes).Take();
   (tail_ == nullptr ? head_ : tail_->next) = block;
   tail_ = block;
+  CULVERT_CHECK(block->capacity <= UINT32_MAX - footprint_);
+  footprint_ += static_cast<std::uint32_t>(block->capacity);
   return block->spare();
 }
 
 void ByteQueue::Commit(std::size_t bytes) {
   CULVERT_CHECK(tail_ != nullptr && bytes <= tail_->spare().size());
   tail_->end += bytes;
-  size_ += bytes;
+  size_ += static_cast<std::uint32_t>(bytes);
 }
 
 MutableBytes ByteQueue::Front() const { return head_ == nullptr ? MutableBytes() : head_->used(); }
@@ -123,7 +125,7 @@ std::string ByteQueue::Copy() const {
 
 void ByteQueue::Drop(std::size_t bytes) {
   CULVERT_CHECK(bytes <= size_);
-  size_ -= bytes;
+  size_ -= static_cast<std::uint32_t>(bytes);
   while (head_ != nullptr && bytes >= head_->used().size()) {
     bytes -= head_->used().size();
     PopBlock();
@@ -140,6 +142,7 @@ void ByteQueue::PopBlock() {
   Block* block = head_;
   head_ = block->next;
   if (head_ == nullptr) tail_ = nullptr;
+  footprint_ -= static_cast<std::uint32_t>(block->capacity);
   CacheFor(block->capacity).Give(block);
 }
 

@@ -4,6 +4,7 @@
 #include <sys/uio.h>
 
 #include <cstddef>
+#include <cstdint>
 #include <span>
 #include <string>
 
@@ -22,6 +23,8 @@ class ByteQueue : Pinned {
   ~ByteQueue() { Clear(); }
 
   [[nodiscard]] std::size_t size() const { return size_; }
+  // The capacity of the blocks that it holds, which can be far more than its size.
+  [[nodiscard]] std::size_t footprint() const { return footprint_; }
   [[nodiscard]] bool empty() const { return size_ == 0; }
 
   void Append(Bytes bytes);
@@ -44,7 +47,9 @@ class ByteQueue : Pinned {
 
   Block* head_ = nullptr;
   Block* tail_ = nullptr;
-  std::size_t size_ = 0;
+  // No window allows 4 GiB.
+  std::uint32_t size_ = 0;
+  std::uint32_t footprint_ = 0;
 };
 
 }  // namespace culvert::io

@@ -60,6 +60,8 @@ class Channel {
   [[nodiscard]] virtual std::size_t Room() = 0;
   // Bytes written and not yet passed to the layer beneath.
   [[nodiscard]] std::size_t Backlog() const { return outgoing_.size(); }
+  // The memory that holds them.
+  [[nodiscard]] std::size_t Footprint() const { return outgoing_.footprint(); }
   // Bytes that a reset would destroy: the backlog, and what the layer beneath would drop.
   [[nodiscard]] virtual std::size_t Undelivered() const = 0;
 

@@ -116,6 +116,8 @@ class Engine : Pinned {
   [[nodiscard]] virtual Forwarded Forward(Descriptor& from, Descriptor& to, std::size_t limit,
                                           ByteQueue& overflow) = 0;
   virtual void ShutdownWrite(Descriptor& socket) = 0;
+  // A hint, which an engine without a kernel may ignore.
+  virtual void SetReceiveBuffer(Descriptor& /*socket*/, std::size_t /*bytes*/) {}
   [[nodiscard]] virtual SendProgress Progress(const Descriptor& socket) = 0;
   // With nothing in flight. `reset` decides whether a socket ends its connection with a reset,
   // unless it is `shared`.

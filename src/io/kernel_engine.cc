@@ -51,6 +51,13 @@ Forwarded KernelEngine::Forward(Descriptor& from, Descriptor& to, std::size_t li
 // It fails only on a connection that has already ended, which the other operations report.
 void KernelEngine::ShutdownWrite(Descriptor& socket) { shutdown(socket.fd(), SHUT_WR); }
 
+// The first way may exceed net.core.rmem_max, and needs CAP_NET_ADMIN on the host.
+void KernelEngine::SetReceiveBuffer(Descriptor& socket, std::size_t bytes) {
+  const int size = static_cast<int>(bytes);
+  if (setsockopt(socket.fd(), SOL_SOCKET, SO_RCVBUFFORCE, &size, sizeof(size)) == 0) return;
+  setsockopt(socket.fd(), SOL_SOCKET, SO_RCVBUF, &size, sizeof(size));
+}
+
 SendProgress KernelEngine::Progress(const Descriptor& socket) {
   tcp_info info{};
   socklen_t length = sizeof(info);

@@ -31,6 +31,7 @@ class KernelEngine : public Engine {
   void SendWhatFits(Descriptor& socket, ByteQueue& queue) final;
   Forwarded Forward(Descriptor& from, Descriptor& to, std::size_t limit, ByteQueue& overflow) final;
   void ShutdownWrite(Descriptor& socket) final;
+  void SetReceiveBuffer(Descriptor& socket, std::size_t bytes) final;
   SendProgress Progress(const Descriptor& socket) final;
   void Close(Descriptor& descriptor, bool reset) override;
   void Wake() final;

@@ -41,6 +41,7 @@ Handle<Socket> Socket::Import(Loop& loop, SocketState state, StallMonitor& monit
   socket->end_sent_ = state.end_sent;
   socket->refusal_reported_ = state.writes_refused;
   if (state.writes_refused) socket->error_ = EPIPE;
+  socket->receive_buffer_.SetStage(state.receive_buffer);
   if (state.monitored) socket->MonitorWith(monitor);
   return socket;
 }
@@ -54,7 +55,8 @@ Result<SocketState> Socket::Export() {
                      .finish_asked = finish_asked_,
                      .end_sent = end_sent_,
                      .writes_refused = error_ != 0,
-                     .monitored = monitor_ != nullptr};
+                     .monitored = monitor_ != nullptr,
+                     .receive_buffer = receive_buffer_.stage()};
 }
 
 void Socket::Freeze() {
@@ -158,11 +160,20 @@ void Socket::OnCompletion(Op op, int result, MutableBytes received) {
 
 void Socket::OnReceived(int result, MutableBytes received) {
   bulk_ = result >= kBulkBytes;
-  if (result > 0) return listener()->OnData(received);
+  if (result > 0) {
+    NoteRead(result);
+    return listener()->OnData(received);
+  }
   reading_over_ = true;
   // The kernel reports an error once, and an end of stream after that. Only EPIPE says that the
   // peer did finish, before it refused our bytes.
   if (result == 0 && (error_ == 0 || error_ == EPIPE)) listener()->OnEnd();
+}
+
+void Socket::NoteRead(int bytes) {
+  if (const auto size = receive_buffer_.NoteRead(static_cast<std::size_t>(bytes), loop().now())) {
+    engine().SetReceiveBuffer(*this, *size);
+  }
 }
 
 // Forwarded bytes would overtake any that the partner still has to send.
@@ -182,6 +193,7 @@ void Socket::OnDataAwaited() {
   bulk_ = received >= kBulkBytes || (found_nothing_ && !second_miss);
   if (received < 0 && received != -EAGAIN) NoteError(-received);
   if (received <= 0) return;
+  NoteRead(received);
   partner_kept_up_ = sink.Backlog() < room_;
   sink.NoteError(send_error);
   if (sink.monitor_ != nullptr) sink.monitor_->NoteSend(sink);

@@ -8,6 +8,7 @@
 #include "base/unique_fd.h"
 #include "io/channel.h"
 #include "io/owned_descriptor.h"
+#include "io/receive_buffer.h"
 #include "io/stall_monitor.h"
 
 namespace culvert::io {
@@ -21,6 +22,7 @@ struct SocketState {
   bool end_sent = false;
   bool writes_refused = false;  // The peer has closed, and that has been reported.
   bool monitored = false;
+  ReceiveBuffer::Stage receive_buffer = ReceiveBuffer::Stage::kUnmanaged;
 };
 
 // Call Listen() in the turn that makes it.
@@ -38,6 +40,8 @@ class Socket final : public Channel, public OwnedDescriptor, public StallMonitor
 
   // Fails the connection if its peer stops acknowledging. The monitor must outlive the handle.
   void MonitorWith(StallMonitor& monitor) { monitor_ = &monitor; }
+  // Its peer is in the same pod: see ReceiveBuffer.
+  void MarkPodLocal() { receive_buffer_.SetStage(ReceiveBuffer::Stage::kUnset); }
 
   // Ends its operations and starts none, until Thaw(). Those that win the race are reported, and
   // writes are queued. A socket that is failing cannot be frozen, and goes on to its end.
@@ -75,6 +79,7 @@ class Socket final : public Channel, public OwnedDescriptor, public StallMonitor
 
   void OnReceived(int result, MutableBytes received);
   void OnDataAwaited();
+  void NoteRead(int bytes);
   [[nodiscard]] bool MayForward() const;
   [[nodiscard]] bool Receiving() const {
     return InFlight(Op::kReceive) || InFlight(Op::kAwaitData);
@@ -88,6 +93,7 @@ class Socket final : public Channel, public OwnedDescriptor, public StallMonitor
 
   StallMonitor* monitor_ = nullptr;
   Socket* partner_ = nullptr;
+  ReceiveBuffer receive_buffer_;
   std::uint32_t room_ = 0;  // What the reader asked for and no receive has been started for.
   int error_ = 0;           // The first errno. Sending stops; receiving may go on.
   bool reading_started_ : 1 = false;

@@ -63,6 +63,7 @@ void AcceptOutbound(ServedPod& pod, UniqueFd socket, const SocketAddress& peer) 
   const bool loops = pod.services().options.mesh.IsProxyPort(target->port) &&
                      inpod::LocalAddress(socket.get()) == *target;
   io::Handle<io::Socket> client = io::Socket::Adopt(pod.services().loop, std::move(socket));
+  client->MarkPodLocal();
   if (!pod.Admit(kSetupCost, Direction::kOutbound, peer)) return;
   auto* outbound = new Outbound(pod, std::move(client), peer, *target);
   if (loops) return outbound->RefuseLoop();

@@ -7,7 +7,6 @@
 
 #include "base/bytes.h"
 #include "base/log.h"
-#include "io/byte_queue.h"
 
 namespace culvert::proxy {
 namespace {
@@ -27,15 +26,6 @@ constexpr auto kDnsLimitNames =
     std::to_array<std::string_view>({"dns_queries", "dns_connections", "dns_query_time"});
 static_assert(kDnsLimitNames.size() == static_cast<std::size_t>(dns::Limit::kTcpQueryTime) + 1);
 
-// A queue takes one small block, or else whole large ones.
-std::int64_t Footprint(std::size_t queued) {
-  constexpr std::size_t kSmall = 2 * kKiB;
-  constexpr std::size_t kLarge = io::ByteQueue::kMaxReserveBytes;
-  if (queued == 0) return 0;
-  return static_cast<std::int64_t>(queued <= kSmall ? kSmall
-                                                    : (queued + kLarge - 1) / kLarge * kLarge);
-}
-
 Amount AmountOf(Cost cost) {
   return {cost.kib * static_cast<std::int64_t>(kKiB), cost.descriptors};
 }
@@ -43,13 +33,14 @@ Amount AmountOf(Cost cost) {
 }  // namespace
 
 PodAccount::PodAccount(io::Loop& loop, NodeBudget& budget, std::shared_ptr<Usage> usage,
-                       WorkerMetrics& metrics, const inpod::Pod& pod, Shed shed)
+                       WorkerMetrics& metrics, const inpod::Pod& pod,
+                       std::function<void()> on_exhausted)
     : loop_(loop),
       budget_(budget),
       usage_(std::move(usage)),
       metrics_(metrics),
       pod_(pod),
-      shed_(std::move(shed)),
+      on_exhausted_(std::move(on_exhausted)),
       period_(loop, [this] { OnPeriodOver(); }) {}
 
 PodAccount::~PodAccount() { budget_.used().Add({.bytes = -published_bytes_}); }
@@ -75,7 +66,7 @@ void PodAccount::Reached(std::string_view limit) {
 }
 
 void PodAccount::OnQueued(std::size_t before, std::size_t after) {
-  bytes_ += Footprint(after) - Footprint(before);
+  bytes_ += static_cast<std::int64_t>(after) - static_cast<std::int64_t>(before);
   if (!period_.running()) period_.Start(kPeakPeriod);
   peak_bytes_ = std::max(peak_bytes_, bytes_);
   if (bytes_ <= published_bytes_) return;
@@ -106,11 +97,19 @@ void PodAccount::ReturnSockets(std::size_t count) {
   Settle({-kSocketBytes, -static_cast<std::int64_t>(count)});
 }
 
-// Finding what to shed takes a look at every connection, so it is worth shedding a little more.
 void PodAccount::RunTask() {
+  if (BytesToShed() > 0) on_exhausted_();
+}
+
+// Finding what to shed takes a look at every connection, so it is worth shedding a little more.
+std::size_t PodAccount::BytesToShed() {
   Settle();
   const std::int64_t excess = Excess(usage_->Read().bytes, budget_.Free().bytes);
-  if (excess > 0) shed_(static_cast<std::size_t>(excess + (bytes_ / 32)));
+  return excess > 0 ? static_cast<std::size_t>(excess + (bytes_ / 32)) : 0;
+}
+
+bool PodAccount::HoldsLittle(std::size_t workers) const {
+  return bytes_ * 2 * static_cast<std::int64_t>(workers) < usage_->Read().bytes;
 }
 
 void PodAccount::Settle(const Amount& change) {
@@ -136,7 +135,7 @@ void PodAccount::OnPeriodOver() {
 Charge::Charge(PodAccount& account, Cost cost) : account_(account) { SetCost(cost); }
 
 Charge::~Charge() {
-  account_.bytes_ -= Footprint(queued_);
+  account_.bytes_ -= queued_;
   SetCost({});
 }
 

@@ -35,18 +35,21 @@ inline constexpr Cost kTunnelCost{.kib = 48, .descriptors = 1};
 // so of them they learn only a recent peak, which moves a few times a second under steady traffic.
 class PodAccount final : public hbone::Account, public dns::Allowance, io::Task, Pinned {
  public:
-  // Runs from the loop, and should free that many bytes.
-  using Shed = std::function<void(std::size_t bytes)>;
-
-  // `usage` is the pod's, which its accounts on all workers share.
+  // `usage` is the pod's, which its accounts on all workers share. `on_exhausted` runs from the
+  // loop.
   PodAccount(io::Loop& loop, NodeBudget& budget, std::shared_ptr<Usage> usage,
-             WorkerMetrics& metrics, const inpod::Pod& pod, Shed shed);
+             WorkerMetrics& metrics, const inpod::Pod& pod, std::function<void()> on_exhausted);
   ~PodAccount() override;
 
   // The name of the budget that has no room for `cost`, or nothing if both have.
   [[nodiscard]] std::string_view Shortage(Cost cost);
   // Counts a limit under the pod's name, and warns of it at most once a minute.
   void Reached(std::string_view limit);
+
+  // For the pod to be exhausted no longer, on all workers together.
+  [[nodiscard]] std::size_t BytesToShed();
+  // Whether this worker has less than half of an even share of what the pod holds.
+  [[nodiscard]] bool HoldsLittle(std::size_t workers) const;
 
   void OnQueued(std::size_t before, std::size_t after) override;
   [[nodiscard]] bool slowed() const override { return pressure_ != Pressure::kNone; }
@@ -70,7 +73,7 @@ class PodAccount final : public hbone::Account, public dns::Allowance, io::Task,
   std::shared_ptr<Usage> usage_;
   WorkerMetrics& metrics_;
   const inpod::Pod& pod_;
-  Shed shed_;
+  std::function<void()> on_exhausted_;
   io::Timer period_;  // Runs only while queues change.
   Instant quiet_until_;
   std::int64_t bytes_ = 0;

@@ -46,7 +46,7 @@ io::Channel* Relay::Side::Sink() const {
 }
 
 void Relay::Side::Pace() {
-  const bool slowed = relay_.owner_.OnQueued(Backlog() + other().Backlog());
+  const bool slowed = relay_.owner_.OnQueued(Footprint() + other().Footprint());
   if (ended_ || !channel_) return;
   io::Channel* sink = Sink();
   if (sink == nullptr) return channel_->Pace(io::Channel::kAnyAmount, 0);

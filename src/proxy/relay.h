@@ -37,7 +37,7 @@ class Relay : Pinned {
   class Owner {
    public:
     virtual void OnRelayed(End from, std::size_t bytes) = 0;
-    // What both directions have queued together. Returns whether to queue as little as possible.
+    // The memory that both directions' queues hold. Returns whether to queue as little as possible.
     [[nodiscard]] virtual bool OnQueued(std::size_t /*bytes*/) { return false; }
     // The last call, in which the owner destroys the relay.
     virtual void OnRelayOver(const std::optional<Failure>& failure) = 0;
@@ -84,7 +84,7 @@ class Relay : Pinned {
     }
     // Where its bytes go, or null if nobody takes them any more.
     [[nodiscard]] io::Channel* Sink() const;
-    [[nodiscard]] std::size_t Backlog() const { return channel_ ? channel_->Backlog() : 0; }
+    [[nodiscard]] std::size_t Footprint() const { return channel_ ? channel_->Footprint() : 0; }
     void Pace();
 
     Relay& relay_;

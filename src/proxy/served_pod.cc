@@ -25,7 +25,9 @@ ServedPod::ServedPod(Services& services, inpod::PodPtr pod, bool transparent,
       pod_(std::move(pod)),
       transparent_(transparent),
       account_(services.loop, services.budget, std::move(usage), services.metrics, *pod_,
-               [this](std::size_t bytes) { Shed(bytes); }),
+               [this] {
+                 if (!Shed()) services_.supervisor.OnPodExhausted(pod_);
+               }),
       pool_(services.tunnels, *this) {
   OnMeshChanged();
 }
@@ -46,9 +48,11 @@ Result<io::Handle<io::Socket>> ServedPod::DialApplication(
     const SocketAddress& destination, const std::optional<SocketAddress>& original_source) const {
   Result<UniqueFd> fd =
       inpod::DialSocket(*pod_, destination, services_.options.socket, original_source);
-  const Result<> ready = fd ? inpod::ConfigurePodLocal(fd->get()) : std::unexpected(fd.error());
-  if (!ready) return FailWith("io error", ready.error());
-  return io::Socket::Dial(services_.loop, std::move(*fd), destination);
+  if (!fd) return FailWith("io error", fd.error());
+  inpod::ConfigurePodLocal(fd->get());
+  io::Handle<io::Socket> socket = io::Socket::Dial(services_.loop, std::move(*fd), destination);
+  socket->MarkPodLocal();
+  return socket;
 }
 
 void ServedPod::OnMeshChanged() {

@@ -89,6 +89,9 @@ class ServedPod final : hbone::Pool::Observer, Pinned {
   // unfinished handshakes.
   [[nodiscard]] bool Admit(Cost cost, Direction direction, const SocketAddress& source);
   [[nodiscard]] Handshakes& MakeRoomForHandshake();
+  // Cuts whatever has the longest queues, until the pod is exhausted no longer. False, and nothing
+  // cut, if other workers hold most of what it has queued.
+  bool Shed();
   // Retires each dialled tunnel that is idle, and has an older one to stand in for it.
   void CloseSpareTunnels();
 
@@ -109,8 +112,6 @@ class ServedPod final : hbone::Pool::Observer, Pinned {
   void OnTunnelDialled() override;
   void OnTunnelGone(const SocketAddress& peer, const std::optional<Error>& failure) override;
   void DropHandshake();
-  // Cuts whatever has the longest queues, until they add up to `bytes`.
-  void Shed(std::size_t bytes);
 
   Services& services_;
   inpod::PodPtr pod_;

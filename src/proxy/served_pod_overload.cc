@@ -58,7 +58,10 @@ void ServedPod::DropHandshake() {
 }
 
 // Credit that peers were given cannot be taken back, so slowing a pod does not bound it.
-void ServedPod::Shed(std::size_t bytes) {
+bool ServedPod::Shed() {
+  std::size_t bytes = account_.BytesToShed();
+  if (bytes == 0) return true;
+  if (account_.HoldsLittle(services_.options.worker_count)) return false;
   struct Queue {
     std::size_t bytes;
     Flow* flow;  // One of these two is set.
@@ -81,9 +84,10 @@ void ServedPod::Shed(std::size_t bytes) {
     } else {
       queue.tunnel->Abort({std::string(kShedCause), ENOBUFS});
     }
-    if (queue.bytes >= bytes) return;
+    if (queue.bytes >= bytes) break;
     bytes -= queue.bytes;
   }
+  return true;
 }
 
 }  // namespace culvert::proxy

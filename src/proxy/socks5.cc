@@ -118,6 +118,7 @@ class Socks5Client final : public Flow, io::Channel::Listener {
 
 void AcceptSocks5(ServedPod& pod, UniqueFd socket, const SocketAddress& peer) {
   io::Handle<io::Socket> client = io::Socket::Adopt(pod.services().loop, std::move(socket));
+  client->MarkPodLocal();
   if (!pod.Admit(kSetupCost, Direction::kOutbound, peer)) return;
   new Socks5Client(pod, std::move(client), peer);
 }

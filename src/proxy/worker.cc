@@ -206,6 +206,15 @@ void Worker::RunTask() {
   }
 }
 
+void Worker::OnPodExhausted(const inpod::PodPtr& pod) {
+  for (Worker* other : crew_.workers) {
+    if (other == this) continue;
+    other->Post([pod](Worker& worker) {
+      if (Tenant* tenant = worker.Find(pod)) tenant->served.Shed();
+    });
+  }
+}
+
 void Worker::OnEndpointFailed(const mesh::EndpointKey& endpoint) {
   io::Loop& loop = services_.loop;
   if (services_.avoided.Contains(endpoint, loop.now())) return;

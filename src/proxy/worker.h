@@ -89,6 +89,7 @@ class Worker final : Supervisor, io::Task, Pinned {
   void OnFlowBegun() override;
   void OnFlowEnded() override;
   void OnEndpointFailed(const mesh::EndpointKey& endpoint) override;
+  void OnPodExhausted(const inpod::PodPtr& pod) override;
   [[nodiscard]] bool xds_on_demand() const override { return crew_.demand_resource != nullptr; }
   [[nodiscard]] WaitList& DemandResource(const std::string& name) override;
   void RunTask() override;

@@ -153,6 +153,7 @@ Result<Event> RecordReader::OnRecord(MutableBytes record) {
 }
 
 Result<Event> RecordReader::OnAlert(Bytes content) {
+  if (content.empty()) return Refuse(Alert::kUnexpectedMessage, "an empty alert");
   if (content.size() != 2) return Refuse(Alert::kDecodeError, "a malformed alert");
   // The level says nothing in TLS 1.3: all alerts are fatal but these two.
   const Alert alert{content[1]};

@@ -219,7 +219,7 @@ INSTANTIATE_TEST_SUITE_P(
         {"no content type", Alert::kUnexpectedMessage, {{0, 0, 0}}},
         {"unknown type 20", Alert::kUnexpectedMessage, {{1, 20}}},
         {"malformed alert", Alert::kDecodeError, {{1, 0, 0, 21}}},
-        {"malformed alert", Alert::kDecodeError, {{21}}},
+        {"empty alert", Alert::kUnexpectedMessage, {{21}}},
         {"empty handshake", Alert::kUnexpectedMessage, {{22}}},
         {"handshake message 13", Alert::kUnexpectedMessage, {{13, 0, 0, 1, 22}}},
         {"ticket of 196608 bytes", Alert::kDecodeError, {{4, 3, 0, 0, 22}}},
