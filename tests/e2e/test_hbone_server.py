@@ -4,6 +4,7 @@ import ssl
 
 import pytest
 from common import ECHO_PORT, both_families, has_ended, tunnel_to
+from h2.errors import ErrorCodes
 
 from lab import Lab, apps, hbone
 from lab.model import Authorization, Match
@@ -126,3 +127,19 @@ def test_a_client_that_never_finishes_its_handshake_is_dropped(lab: Lab) -> None
     inbound = Inbound(lab, {"CULVERT_CONNECT_TIMEOUT": "300ms"})
 
     assert has_ended(lab.host("mute").connect(inbound.server.at(HBONE_PORT)))
+
+
+@pytest.mark.culvert_only
+@pytest.mark.one_engine
+def test_trailers_reset_a_connected_stream_and_are_no_clean_end(lab: Lab) -> None:
+    server = lab.node("a").pod("server")
+    with server.listen(ECHO_PORT) as listener:
+        stream = tunnel_to(lab, server).connect(apps.authority(server.at(ECHO_PORT)))
+        app = server.accept(listener)
+    assert stream.status == 200
+
+    stream.tunnel.act(lambda h: h.send_headers(stream.id, [("x-done", "1")], end_stream=True))
+
+    assert stream.wait_reset() == ErrorCodes.PROTOCOL_ERROR
+    with pytest.raises(ConnectionResetError):
+        app.recv(1)

@@ -3,6 +3,7 @@
 
 #include <cerrno>
 
+#include "io/receive_buffer.h"
 #include "tests/support/sim_world.h"
 
 namespace culvert::io {
@@ -59,6 +60,29 @@ TEST(ByteQueue, KeepsOrderThroughAnyMixOfAppendsReservesAndDrops) {
     ASSERT_EQ(queue.Front().empty(), model.empty());
     ASSERT_TRUE(model.starts_with(AsText(queue.Front())));
   }
+}
+
+TEST(ByteQueue, CountsAWholeBlockForAsLongAsOneByteIsLeftInIt) {
+  ByteQueue queue;
+  queue.Append(AsBytes(std::string(16 * kKiB, 'x')));
+
+  queue.Drop(queue.size() - 1);
+  EXPECT_EQ(queue.footprint(), ByteQueue::kMaxReserveBytes);
+  queue.Drop(1);
+  EXPECT_EQ(queue.footprint(), 0U);
+}
+
+TEST(ReceiveBuffer, StaysSmallForASlowConnectionAndGrowsOnceForAFastOne) {
+  ReceiveBuffer buffer;
+  Instant now;
+  EXPECT_EQ(buffer.NoteRead(32 * kMiB, now), std::nullopt);
+
+  buffer.SetStage(ReceiveBuffer::Stage::kUnset);
+  EXPECT_EQ(buffer.NoteRead(128, now), std::nullopt);
+  EXPECT_EQ(buffer.NoteRead(16 * kKiB, now), 256 * kKiB);
+  for (int i = 0; i < 100; ++i) EXPECT_EQ(buffer.NoteRead(kMiB, now += 1s), std::nullopt);
+  EXPECT_EQ(buffer.NoteRead(16 * kMiB, now), 4 * kMiB);
+  EXPECT_EQ(buffer.NoteRead(16 * kMiB, now), std::nullopt);
 }
 
 TEST(StallMonitor, FailsASilentPeerAndSparesOneThatMerelyDoesNotRead) {
