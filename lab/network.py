@@ -14,6 +14,7 @@ import select
 import socket
 import subprocess
 import threading
+import time
 import weakref
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
@@ -31,6 +32,7 @@ CONTROL_HOSTNAME = "istiod.istio-system.svc"
 Command = Sequence[str | Path]
 Output = IO[str] | int | None
 
+_PROMPT_SECONDS = 1.0
 _LISTENING = "0A"  # The state's number in /proc/net/tcp.
 _NO_ADDRESS_PROBES = {"net.ipv6.conf.all.accept_dad": 0, "net.ipv6.conf.default.accept_dad": 0}
 
@@ -110,12 +112,23 @@ class Host:
         return connection
 
     def http(self, port: int, path: str, method: str = "GET") -> tuple[int, str]:
-        """The status and body of a request to this host's own loopback address."""
-        with contextlib.closing(http.client.HTTPConnection("localhost", port)) as connection:
-            connection.sock = self.connect(("127.0.0.1", port))
-            connection.request(method, path)
-            response = connection.getresponse()
-            return response.status, response.read().decode()
+        """The status and body of a request to this host's own loopback address.
+
+        A server may hang up on a client that is slow to ask. If this thread was, it asks again.
+        """
+        give_up = time.monotonic() + PATIENCE
+        while True:
+            with contextlib.closing(http.client.HTTPConnection("localhost", port)) as connection:
+                dialled = time.monotonic()
+                connection.sock = self.connect(("127.0.0.1", port))
+                connection.request(method, path)
+                asked = time.monotonic()
+                try:
+                    response = connection.getresponse()
+                    return response.status, response.read().decode()
+                except ConnectionError:
+                    if asked - dialled < _PROMPT_SECONDS or asked > give_up:
+                        raise
 
     def listen(self, port: int, ip: str = "::") -> socket.socket:
         """A listening socket; by default for both families."""
