@@ -1,7 +1,7 @@
 """Every row of the benchmark, by the name that --only takes."""
 
 from bench.plan import Row
-from bench.rows import control, interference, memory, paths, speed, upgrade, witnesses, workers
+from bench.rows import control, interference, memory, overload, paths, speed, upgrade, witnesses, workers
 
 GROUPS: dict[str, dict[str, Row]] = {
     "core": speed.ROWS,
@@ -9,6 +9,7 @@ GROUPS: dict[str, dict[str, Row]] = {
     "witnesses": witnesses.ROWS,
     "memory": memory.ROWS,
     "upgrades": upgrade.ROWS,
+    "overload": overload.ROWS,
     "control": control.ROWS | interference.ROWS,
 }
 ROWS = {name: row for group in GROUPS.values() for name, row in group.items()}

@@ -1,1 +1,1 @@
-culvert_test(app SOURCES reports_test.cc settings_test.cc LIBRARIES culvert_app)
+culvert_test(app SOURCES memory_budget_test.cc reports_test.cc settings_test.cc LIBRARIES culvert_app)

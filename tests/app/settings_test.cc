@@ -45,6 +45,15 @@ TEST(Durations, AreSummedTermsInAnySpelling) {
   }
 }
 
+TEST(Settings, HandoverUsesTheAgentsDirectoryUnlessToldOtherwise) {
+  EXPECT_EQ(Valid({{"INPOD_UDS", "/run/agent/zds.sock"}}).handover_directory, "/run/agent");
+  EXPECT_EQ(Valid({{"CULVERT_HANDOVER_DIR", "/run/own"}}).handover_directory, "/run/own");
+  EXPECT_EQ(Valid({{"CULVERT_HANDOVER", "off"}}).handover_directory, "");
+  EXPECT_EQ(
+      Valid({{"PROXY_MODE", "dedicated"}, {"PROXY_WORKLOAD_INFO", "a/b/c"}}).handover_directory,
+      "");
+}
+
 TEST(Settings, TheStockChartsEnvironmentIsUnderstoodWhole) {
   const Settings settings = Valid({{"CA_ADDRESS", "istiod-1.istio-system.svc:15012"},
                                    {"XDS_ADDRESS", "istiod-2.istio-system.svc:15012"},
