@@ -1,7 +1,17 @@
 """Every row of the benchmark, by the name that --only takes."""
 
 from bench.plan import Row
-from bench.rows import control, interference, memory, overload, paths, speed, upgrade, witnesses, workers
+from bench.rows import (
+    control,
+    interference,
+    memory,
+    overload,
+    paths,
+    speed,
+    upgrade,
+    witnesses,
+    workers,
+)
 
 GROUPS: dict[str, dict[str, Row]] = {
     "core": speed.ROWS,

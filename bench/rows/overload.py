@@ -130,15 +130,15 @@ def _bursts(plan: Plan, contender: str) -> Sample:
 
 
 _STALLED = fresh_each_round(
-        f"Round trips beside {_STALLED_STREAMS} streams that are stalled both ways",
-        [
-            Measure("p99_factor", "p99, times that without them"),
-            Measure("p50_factor", "p50, times that without them"),
-            Measure("p99_us", "p99, µs"),
-            Measure("p50_us", "p50, µs"),
-        ],
-        _stalled,
-    )
+    f"Round trips beside {_STALLED_STREAMS} streams that are stalled both ways",
+    [
+        Measure("p99_factor", "p99, times that without them"),
+        Measure("p50_factor", "p50, times that without them"),
+        Measure("p99_us", "p99, µs"),
+        Measure("p50_us", "p50, µs"),
+    ],
+    _stalled,
+)
 
 ROWS: dict[str, Row] = {
     "slow-readers": fresh_each_round(

@@ -37,7 +37,9 @@ def test_a_neighbour_outlives_a_thousand_aborts(lab: Lab, aborter: str) -> None:
 
 @pytest.mark.envoy
 @either_end
-def test_a_neighbour_outlives_a_thousand_aborts_through_envoy(lab: Lab, envoy: Path, aborter: str) -> None:
+def test_a_neighbour_outlives_a_thousand_aborts_through_envoy(
+    lab: Lab, envoy: Path, aborter: str
+) -> None:
     mesh = Mesh(lab, ONE_WORKER)
     mesh.server.update(waypoint=EnvoyWaypoint(lab, envoy).gateway)
 

@@ -79,16 +79,17 @@ def test_a_pod_that_is_out_of_descriptors_refuses_on_every_path(lab: Lab) -> Non
 
 
 def test_unfinished_handshakes_cannot_use_up_a_pods_budget(lab: Lab) -> None:
-    with overloading(lab, {"CULVERT_CONNECT_TIMEOUT": NEVER}, open_files="256:256") as site:
+    # Few enough that the budget is reached first, with room for the sockets that are still closing.
+    with overloading(lab, {"CULVERT_CONNECT_TIMEOUT": NEVER}, open_files="640:640") as site:
         stranger, outside = lab.host("stranger"), lab.host("outside")
         outside.serve(ECHO_PORT)
 
-        flood = [stranger.connect(site.target.at(HBONE_PORT)) for _ in range(400)]
+        flood = [stranger.connect(site.target.at(HBONE_PORT)) for _ in range(700)]
 
         tunnel = tunnel_to(lab, site.target)
         assert tunnel.connect(apps.authority(site.target.at(ECHO_PORT))).status == 200
         assert echoes(site.target, outside.at(ECHO_PORT))
-        assert site.reached("handshakes") > len(flood) - 256
+        assert site.reached("handshakes") > len(flood) - 450
         assert site.reached("descriptors") == 0
 
 
@@ -181,4 +182,6 @@ def test_a_removed_pod_gives_back_all_that_it_held(lab: Lab) -> None:
 
         site.node.remove(pod)
 
-        wait_until(lambda: used()[0] <= before[0] and used()[1] == before[1], "the books to balance")
+        wait_until(
+            lambda: used()[0] <= before[0] and used()[1] == before[1], "the books to balance"
+        )

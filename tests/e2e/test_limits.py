@@ -49,24 +49,24 @@ def as_server(site: Site) -> Opener:
 
 
 def pings(count: int, _stream: int) -> bytes:
-    return count * frame.PingFrame().serialize()
+    return bytes(count * frame.PingFrame().serialize())
 
 
 def settings(count: int, _stream: int) -> bytes:
-    return count * frame.SettingsFrame().serialize()
+    return bytes(count * frame.SettingsFrame().serialize())
 
 
 def entries_of_settings(count: int, _stream: int) -> bytes:
-    return frame.SettingsFrame(settings={0x80 + n: 0 for n in range(count)}).serialize()
+    return bytes(frame.SettingsFrame(settings={0x80 + n: 0 for n in range(count)}).serialize())
 
 
 def empty_frames(count: int, stream: int) -> bytes:
-    return count * frame.DataFrame(stream).serialize()
+    return bytes(count * frame.DataFrame(stream).serialize())
 
 
 def continuations(count: int, stream: int) -> bytes:
     no_table = b"\x20"  # The update that the proxy's settings call for (RFC 7541, section 4.2).
-    return (
+    return bytes(
         frame.HeadersFrame(stream, no_table, flags=["END_STREAM"]).serialize()
         + (count - 1) * frame.ContinuationFrame(stream).serialize()
         + frame.ContinuationFrame(stream, flags=["END_HEADERS"]).serialize()
