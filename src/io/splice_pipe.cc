@@ -11,15 +11,26 @@
 #include "base/check.h"
 
 namespace culvert::io {
+namespace {
+
+// Unlike a send, it gives way to a pending signal even though it would not have to wait.
+ssize_t Splice(int from, int to, std::size_t limit) {
+  ssize_t count = 0;
+  do {
+    count = splice(from, nullptr, to, nullptr, limit, SPLICE_F_NONBLOCK);
+  } while (count < 0 && errno == EINTR);
+  return count < 0 ? -errno : count;
+}
+
+}  // namespace
 
 Forwarded SplicePipe::Forward(int from, int to, std::size_t limit, ByteQueue& overflow) {
   if (!usable() && !Open()) return {-EAGAIN};
-  const ssize_t received =
-      splice(from, nullptr, write_end_.get(), nullptr, limit, SPLICE_F_NONBLOCK);
-  if (received <= 0) return {received == 0 ? 0 : -errno};
+  const ssize_t received = Splice(from, write_end_.get(), limit);
+  if (received <= 0) return {static_cast<int>(received)};
   const auto size = static_cast<std::size_t>(received);
-  const ssize_t sent = splice(read_end_.get(), nullptr, to, nullptr, size, SPLICE_F_NONBLOCK);
-  const int send_error = sent < 0 && errno != EAGAIN ? errno : 0;
+  const ssize_t sent = Splice(read_end_.get(), to, size);
+  const int send_error = sent < 0 && sent != -EAGAIN ? static_cast<int>(-sent) : 0;
   Empty(size - static_cast<std::size_t>(std::max<ssize_t>(sent, 0)), overflow);
   return {static_cast<int>(received), send_error};
 }
