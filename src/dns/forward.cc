@@ -14,6 +14,7 @@ namespace {
 // How long a server has before the next is asked too. Servers of one list can disagree, so the
 // first should win whenever it is well; when it is not, this is all that a query loses.
 constexpr Duration kHeadStart = std::chrono::milliseconds(300);
+constexpr std::uint16_t kQueryKib = 2;
 
 // Everything that could change the response: who is asked, how, and all of the query but its id.
 std::string CacheKey(const Route& route, const Query& query) {
@@ -36,9 +37,10 @@ Route Route::Configured(const ResolvConf& conf, std::uint16_t port) {
 
 FlightSlot TakeFlightSlot(Origin& origin, std::size_t sockets) {
   if (origin.in_flight < kMaxQueriesInFlight) {
-    if (!origin.allowance.TakeSockets(sockets)) return nullptr;
+    const Need need{.sockets = static_cast<std::uint16_t>(sockets), .kib = kQueryKib};
+    if (!origin.allowance.Take(need)) return nullptr;
     ++origin.in_flight;
-    return {&origin, LeaveFlight{sockets}};
+    return {&origin, LeaveFlight{need}};
   }
   origin.allowance.OnLimit(Limit::kQueriesInFlight);
   if (!std::exchange(origin.warned_full, true)) {

@@ -52,10 +52,10 @@ struct Origin {
 struct LeaveFlight {
   void operator()(Origin* origin) const {
     --origin->in_flight;
-    origin->allowance.ReturnSockets(sockets);
+    origin->allowance.Return(need);
   }
 
-  std::size_t sockets;
+  Need need;
 };
 using FlightSlot = std::unique_ptr<Origin, LeaveFlight>;
 // Null if none is free, or if the origin cannot have that many sockets.

@@ -12,6 +12,8 @@ namespace culvert::dns {
 namespace {
 
 constexpr std::size_t kQueryReadBytes = kKiB;
+// A pod may choose a resolver that never finishes the longest answers, or may never read them.
+constexpr Need kConnectionNeed{.sockets = 1, .kib = 64 * kMaxPipelinedQueries};
 
 std::optional<SocketAddress> RedirectedFrom(int fd, Family family) {
   const Result<SocketAddress> original = inpod::OriginalDestination(fd, family);
@@ -38,7 +40,7 @@ class TcpServer::Connection final : Pinned, io::Channel::Listener {
   }
   ~Connection() override {
     socket_->Finish();
-    server_.origin_.allowance.ReturnSockets(1);
+    server_.origin_.allowance.Return(kConnectionNeed);
   }
 
   [[nodiscard]] bool owed_reply() const { return requests_.size() > 0; }
@@ -130,7 +132,7 @@ void TcpServer::OnAccept(UniqueFd socket, const SocketAddress& peer) {
     if (idle == connections_.end()) return;
     connections_.erase(idle);
   }
-  if (!origin_.allowance.TakeSockets(1)) return;
+  if (!origin_.allowance.Take(kConnectionNeed)) return;
   const auto place = connections_.emplace(connections_.end());
   *place = std::make_unique<Connection>(*this, place, std::move(socket), peer.ip.family());
 }

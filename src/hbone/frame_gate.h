@@ -39,6 +39,9 @@ class FrameGate {
     if (due < bytes.size()) kept_ += AsText(bytes.subspan(due));
   }
 
+  // The memory that holds what is being kept.
+  [[nodiscard]] std::size_t footprint() const { return kept_.empty() ? 0 : kept_.capacity(); }
+
   // Whether Unparsed() can say where we are.
   [[nodiscard]] bool resumable() const { return !overlong_; }
   // What puts a parser that is between frames where we are.

@@ -126,10 +126,8 @@ void Session::Advance() {
   }
   Pump();
   const std::size_t backlog = host_.TransportBacklog();
-  if (const std::size_t before = std::exchange(queued_, host_.TransportFootprint() + early_bytes_);
-      before != queued_) {
-    account_.OnQueued(before, queued_);
-  }
+  const std::size_t held = host_.TransportFootprint() + early_bytes_ + gate_.footprint();
+  if (held != queued_) account_.OnQueued(std::exchange(queued_, held), held);
   if (backlog > kFloodedBytes) {
     NoteFatalLimit(Limit::kUnreadReplies);
     NoteFailure("the peer sends and does not read");

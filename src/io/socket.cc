@@ -12,6 +12,7 @@ namespace {
 // A writer is offered one read's worth until the backlog passes one and a half, so that the next
 // read overlaps the previous send.
 constexpr std::size_t kRoomBytes = 128 * kKiB;
+static_assert(kRoomBytes <= kMaxReceiveBytes);
 constexpr std::size_t kBacklogLimitBytes = kRoomBytes * 3 / 2;
 // Smaller reads are cheaper to copy, in the ring, than to forward with two system calls.
 constexpr int kBulkBytes = 16 * kKiB;
@@ -186,7 +187,8 @@ bool Socket::MayForward() const {
 void Socket::OnDataAwaited() {
   if (!MayForward()) return;
   Socket& sink = *partner_;
-  const std::size_t limit = partner_kept_up_ ? kForwardBytes : room_;
+  // A reader that asks for less than usual is short of memory, and must get no more.
+  const std::size_t limit = partner_kept_up_ && room_ >= kRoomBytes ? kForwardBytes : room_;
   const auto [received, send_error] = engine().Forward(*this, sink, limit, sink.outgoing());
   const bool second_miss = found_nothing_;
   found_nothing_ = received == -EAGAIN;

@@ -20,6 +20,10 @@ void Usage::Add(const Amount& change) {
     descriptors_.fetch_add(change.descriptors, std::memory_order_relaxed);
 }
 
+void Usage::AddQueued(std::int64_t change) {
+  if (change != 0) queued_bytes_.fetch_add(change, std::memory_order_relaxed);
+}
+
 Amount Usage::Read() const {
   return {bytes_.load(std::memory_order_relaxed), descriptors_.load(std::memory_order_relaxed)};
 }

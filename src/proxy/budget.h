@@ -18,10 +18,16 @@ class alignas(64) Usage {
  public:
   void Add(const Amount& change);
   [[nodiscard]] Amount Read() const;
+  // How many of the bytes are in queues.
+  void AddQueued(std::int64_t change);
+  [[nodiscard]] std::int64_t queued_bytes() const {
+    return queued_bytes_.load(std::memory_order_relaxed);
+  }
 
  private:
   std::atomic<std::int64_t> bytes_ = 0;
   std::atomic<std::int64_t> descriptors_ = 0;
+  std::atomic<std::int64_t> queued_bytes_ = 0;
 };
 
 // A pod is judged by what it holds against what is still free. So one pod may take most of a

@@ -15,7 +15,6 @@ constexpr Duration kPeakPeriod = std::chrono::milliseconds(500);
 constexpr Duration kWarningPeriod = std::chrono::minutes(1);
 // Published on top of a new peak, with a sixteenth of it, so that a growing queue seldom publishes.
 constexpr std::int64_t kHeadroomBytes = 16 * kKiB;
-constexpr std::int64_t kSocketBytes = 2 * kKiB;  // A DNS query or connection.
 
 constexpr auto kTunnelLimitNames = std::to_array<std::string_view>(
     {"handshake_time", "streams", "header_size", "resets", "pings", "settings", "continuations",
@@ -30,24 +29,30 @@ Amount AmountOf(Cost cost) {
   return {cost.kib * static_cast<std::int64_t>(kKiB), cost.descriptors};
 }
 
+Cost CostOf(dns::Need need) { return {.kib = need.kib, .descriptors = need.sockets}; }
+
 }  // namespace
 
 PodAccount::PodAccount(io::Loop& loop, NodeBudget& budget, std::shared_ptr<Usage> usage,
-                       WorkerMetrics& metrics, const inpod::Pod& pod,
-                       std::function<void()> on_exhausted)
+                       WorkerMetrics& metrics, const inpod::Pod& pod, Owner& owner)
     : loop_(loop),
       budget_(budget),
       usage_(std::move(usage)),
       metrics_(metrics),
       pod_(pod),
-      on_exhausted_(std::move(on_exhausted)),
+      owner_(owner),
       period_(loop, [this] { OnPeriodOver(); }) {}
 
 PodAccount::~PodAccount() { budget_.used().Add({.bytes = -published_bytes_}); }
 
 std::string_view PodAccount::Shortage(Cost cost) {
+  std::string_view shortage = FindShortage(AmountOf(cost));
+  while (!shortage.empty() && owner_.MakeWay()) shortage = FindShortage(AmountOf(cost));
+  return shortage;
+}
+
+std::string_view PodAccount::FindShortage(const Amount& more) {
   Settle();
-  const Amount more = AmountOf(cost);
   const Amount held = usage_->Read();
   const Amount free = budget_.Free();
   const auto lacks = [&](std::int64_t Amount::* kind) {
@@ -66,12 +71,12 @@ void PodAccount::Reached(std::string_view limit) {
 }
 
 void PodAccount::OnQueued(std::size_t before, std::size_t after) {
-  bytes_ += static_cast<std::int64_t>(after) - static_cast<std::int64_t>(before);
+  const std::int64_t change = static_cast<std::int64_t>(after) - static_cast<std::int64_t>(before);
+  bytes_ += change;
+  queued_bytes_ += change;
   if (!period_.running()) period_.Start(kPeakPeriod);
   peak_bytes_ = std::max(peak_bytes_, bytes_);
-  if (bytes_ <= published_bytes_) return;
-  Publish(bytes_ + kHeadroomBytes + (bytes_ / 16), 0);
-  if (pressure_ == Pressure::kExhausted) loop_.Defer(*this);
+  if (bytes_ > published_bytes_) Publish(bytes_ + kHeadroomBytes + (bytes_ / 16), 0);
 }
 
 void PodAccount::OnLimit(hbone::Limit limit) {
@@ -83,33 +88,34 @@ void PodAccount::OnLimit(dns::Limit limit) {
   metrics_.LimitReached(kDnsLimitNames.at(static_cast<std::size_t>(limit)), pod_.ns(), pod_.name());
 }
 
-bool PodAccount::TakeSockets(std::size_t count) {
-  const std::string_view shortage = Shortage({.descriptors = static_cast<std::uint16_t>(count)});
+bool PodAccount::Take(dns::Need need) {
+  const std::string_view shortage = Shortage(CostOf(need));
   if (!shortage.empty()) {
     Reached(shortage);
     return false;
   }
-  Settle({kSocketBytes, static_cast<std::int64_t>(count)});
+  Settle(AmountOf(CostOf(need)));
   return true;
 }
 
-void PodAccount::ReturnSockets(std::size_t count) {
-  Settle({-kSocketBytes, -static_cast<std::int64_t>(count)});
+void PodAccount::Return(dns::Need need) {
+  const Amount amount = AmountOf(CostOf(need));
+  Settle({-amount.bytes, -amount.descriptors});
 }
 
-void PodAccount::RunTask() {
-  if (BytesToShed() > 0) on_exhausted_();
+std::int64_t PodAccount::excess() const {
+  return Excess(usage_->Read().bytes, budget_.Free().bytes);
 }
 
 // Finding what to shed takes a look at every connection, so it is worth shedding a little more.
 std::size_t PodAccount::BytesToShed() {
   Settle();
-  const std::int64_t excess = Excess(usage_->Read().bytes, budget_.Free().bytes);
-  return excess > 0 ? static_cast<std::size_t>(excess + (bytes_ / 32)) : 0;
+  const std::int64_t bytes = excess();
+  return bytes > 0 ? static_cast<std::size_t>(bytes + (bytes_ / 32)) : 0;
 }
 
 bool PodAccount::HoldsLittle(std::size_t workers) const {
-  return bytes_ * 2 * static_cast<std::int64_t>(workers) < usage_->Read().bytes;
+  return queued_bytes_ * 2 * static_cast<std::int64_t>(workers) < usage_->queued_bytes();
 }
 
 void PodAccount::Settle(const Amount& change) {
@@ -121,10 +127,12 @@ void PodAccount::Settle(const Amount& change) {
 void PodAccount::Publish(std::int64_t bytes, std::int64_t more_descriptors) {
   const Amount change{bytes - std::exchange(published_bytes_, bytes), more_descriptors};
   usage_->Add(change);
+  usage_->AddQueued(queued_bytes_ - std::exchange(published_queued_bytes_, queued_bytes_));
   budget_.used().Add(change);
   const bool was_slowed = slowed();
   pressure_ = PressureOn(usage_->Read().bytes, budget_.Free().bytes);
   if (slowed() && !was_slowed) Reached("memory_slowed");
+  if (slowed() && change.bytes > 0) loop_.Defer(*this);
 }
 
 void PodAccount::OnPeriodOver() {
@@ -136,6 +144,7 @@ Charge::Charge(PodAccount& account, Cost cost) : account_(account) { SetCost(cos
 
 Charge::~Charge() {
   account_.bytes_ -= queued_;
+  account_.queued_bytes_ -= queued_;
   SetCost({});
 }
 

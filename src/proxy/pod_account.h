@@ -3,7 +3,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <memory>
 #include <string_view>
 
@@ -29,26 +28,39 @@ inline constexpr Cost kStreamSetupCost{.kib = 4, .descriptors = 1};
 inline constexpr Cost kPlainConnectionCost{.kib = 2, .descriptors = 2};
 inline constexpr Cost kTunnelledConnectionCost{.kib = 2, .descriptors = 1};
 inline constexpr Cost kHandshakeCost{.kib = 96, .descriptors = 1};
-inline constexpr Cost kTunnelCost{.kib = 48, .descriptors = 1};
+inline constexpr Cost kTunnelCost{.kib = 64, .descriptors = 1};
 
 // Other workers learn at once of a connection that begins or ends. Queues change with every read,
 // so of them they learn only a recent peak, which moves a few times a second under steady traffic.
 class PodAccount final : public hbone::Account, public dns::Allowance, io::Task, Pinned {
  public:
-  // `usage` is the pod's, which its accounts on all workers share. `on_exhausted` runs from the
-  // loop.
+  class Owner {
+   public:
+    // Ends one thing that deserves its room less than any other, if there is such a thing.
+    virtual bool MakeWay() = 0;
+    // The pod has grown while memory is short. It runs from the loop.
+    virtual void OnMemoryShort() = 0;
+
+   protected:
+    Owner() = default;
+    virtual ~Owner() = default;
+  };
+
+  // `usage` is the pod's, which its accounts on all workers share.
   PodAccount(io::Loop& loop, NodeBudget& budget, std::shared_ptr<Usage> usage,
-             WorkerMetrics& metrics, const inpod::Pod& pod, std::function<void()> on_exhausted);
+             WorkerMetrics& metrics, const inpod::Pod& pod, Owner& owner);
   ~PodAccount() override;
 
-  // The name of the budget that has no room for `cost`, or nothing if both have.
+  // The name of the budget that has no room for `cost`, even after the owner has made way.
   [[nodiscard]] std::string_view Shortage(Cost cost);
   // Counts a limit under the pod's name, and warns of it at most once a minute.
   void Reached(std::string_view limit);
 
   // For the pod to be exhausted no longer, on all workers together.
   [[nodiscard]] std::size_t BytesToShed();
-  // Whether this worker has less than half of an even share of what the pod holds.
+  // The same, roughly, from what was last published.
+  [[nodiscard]] std::int64_t excess() const;
+  // Whether this worker has less than half of an even share of what the pod has queued.
   [[nodiscard]] bool HoldsLittle(std::size_t workers) const;
 
   void OnQueued(std::size_t before, std::size_t after) override;
@@ -59,10 +71,11 @@ class PodAccount final : public hbone::Account, public dns::Allowance, io::Task,
 
   void OnLimit(hbone::Limit limit) override;
   void OnLimit(dns::Limit limit) override;
-  [[nodiscard]] bool TakeSockets(std::size_t count) override;
-  void ReturnSockets(std::size_t count) override;
-  void RunTask() override;
+  [[nodiscard]] bool Take(dns::Need need) override;
+  void Return(dns::Need need) override;
+  void RunTask() override { owner_.OnMemoryShort(); }
 
+  [[nodiscard]] std::string_view FindShortage(const Amount& more);
   // Adds `change`, and publishes exactly what is held.
   void Settle(const Amount& change = {});
   void Publish(std::int64_t bytes, std::int64_t more_descriptors);
@@ -73,10 +86,12 @@ class PodAccount final : public hbone::Account, public dns::Allowance, io::Task,
   std::shared_ptr<Usage> usage_;
   WorkerMetrics& metrics_;
   const inpod::Pod& pod_;
-  std::function<void()> on_exhausted_;
+  Owner& owner_;
   io::Timer period_;  // Runs only while queues change.
   Instant quiet_until_;
   std::int64_t bytes_ = 0;
+  std::int64_t queued_bytes_ = 0;  // Among them.
+  std::int64_t published_queued_bytes_ = 0;
   std::int64_t peak_bytes_ = 0;          // Of this period.
   std::int64_t published_bytes_ = 0;     // Never less than the peak.
   Pressure pressure_ = Pressure::kNone;  // On memory, when it was last published.

@@ -24,10 +24,7 @@ ServedPod::ServedPod(Services& services, inpod::PodPtr pod, bool transparent,
     : services_(services),
       pod_(std::move(pod)),
       transparent_(transparent),
-      account_(services.loop, services.budget, std::move(usage), services.metrics, *pod_,
-               [this] {
-                 if (!Shed()) services_.supervisor.OnPodExhausted(pod_);
-               }),
+      account_(services.loop, services.budget, std::move(usage), services.metrics, *pod_, *this),
       pool_(services.tunnels, *this) {
   OnMeshChanged();
 }

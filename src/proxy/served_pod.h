@@ -62,7 +62,7 @@ class Flow : public io::ListHook<Flow>, Pinned {
   std::optional<Direction> accepted_;
 };
 
-class ServedPod final : hbone::Pool::Observer, Pinned {
+class ServedPod final : hbone::Pool::Observer, PodAccount::Owner, Pinned {
  public:
   // `transparent`: whether inbound dials keep the client's address. All workers share `usage`.
   ServedPod(Services& services, inpod::PodPtr pod, bool transparent, std::shared_ptr<Usage> usage);
@@ -89,8 +89,8 @@ class ServedPod final : hbone::Pool::Observer, Pinned {
   // unfinished handshakes.
   [[nodiscard]] bool Admit(Cost cost, Direction direction, const SocketAddress& source);
   [[nodiscard]] Handshakes& MakeRoomForHandshake();
-  // Cuts whatever has the longest queues, until the pod is exhausted no longer. False, and nothing
-  // cut, if other workers hold most of what it has queued.
+  // Cuts a flood of handshakes and then whatever has the longest queues, until the pod is exhausted
+  // no longer. False, and no queue cut, if other workers hold most of what it has queued.
   bool Shed();
   // Retires each dialled tunnel that is idle, and has an older one to stand in for it.
   void CloseSpareTunnels();
@@ -111,6 +111,8 @@ class ServedPod final : hbone::Pool::Observer, Pinned {
 
   void OnTunnelDialled() override;
   void OnTunnelGone(const SocketAddress& peer, const std::optional<Error>& failure) override;
+  bool MakeWay() override;
+  void OnMemoryShort() override { services_.supervisor.OnMemoryShort(); }
   void DropHandshake();
 
   Services& services_;

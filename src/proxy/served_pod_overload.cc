@@ -6,7 +6,6 @@
 #include <utility>
 #include <vector>
 
-#include "base/bytes.h"
 #include "proxy/served_pod.h"
 
 namespace culvert::proxy {
@@ -15,20 +14,13 @@ namespace {
 constexpr std::size_t kMaxHandshakes = 512;
 // So few are no flood, and do not make way when the budget is short.
 constexpr std::size_t kOrdinaryHandshakes = 16;
-// A queue this short costs no more than its connection does.
-constexpr std::size_t kHarmlessQueueBytes = 2 * kKiB;
 
 constexpr std::string_view kShedCause = "connection closed: the pod is over its memory budget";
 
 }  // namespace
 
 bool ServedPod::Admit(Cost cost, Direction direction, const SocketAddress& source) {
-  std::string_view shortage = account_.Shortage(cost);
-  // Anyone can begin a handshake, so those must not be what keeps a real connection out.
-  while (!shortage.empty() && handshakes_.size() > kOrdinaryHandshakes) {
-    DropHandshake();
-    shortage = account_.Shortage(cost);
-  }
+  const std::string_view shortage = account_.Shortage(cost);
   if (shortage.empty()) return true;
   account_.Reached(shortage);
   services_.metrics.Refused(
@@ -52,6 +44,13 @@ void ServedPod::CloseSpareTunnels() {
   });
 }
 
+// Anyone can begin a handshake, so those must not be what keeps real work out, or gets it cut.
+bool ServedPod::MakeWay() {
+  if (handshakes_.size() <= kOrdinaryHandshakes) return false;
+  DropHandshake();
+  return true;
+}
+
 void ServedPod::DropHandshake() {
   account_.Reached("handshakes");
   handshakes_.LeastDeserving().End();
@@ -60,6 +59,7 @@ void ServedPod::DropHandshake() {
 // Credit that peers were given cannot be taken back, so slowing a pod does not bound it.
 bool ServedPod::Shed() {
   std::size_t bytes = account_.BytesToShed();
+  while (bytes > 0 && MakeWay()) bytes = account_.BytesToShed();
   if (bytes == 0) return true;
   if (account_.HoldsLittle(services_.options.worker_count)) return false;
   struct Queue {
@@ -69,7 +69,7 @@ bool ServedPod::Shed() {
   };
   std::vector<Queue> queues;
   const auto consider = [&queues](const Queue& queue) {
-    if (queue.bytes > kHarmlessQueueBytes) queues.push_back(queue);
+    if (queue.bytes > 0) queues.push_back(queue);
   };
   for (Flow& flow : flows_) consider({flow.Queued(), &flow, nullptr});
   pool_.ForEachTunnel([&](const hbone::PoolKey& /*key*/, hbone::Tunnel& tunnel) {

@@ -39,8 +39,8 @@ class Supervisor {
   virtual void OnFlowEnded() = 0;
   // Has every worker avoid the endpoint for a while.
   virtual void OnEndpointFailed(const mesh::EndpointKey& endpoint) = 0;
-  // Has the other workers shed the pod's longest queues.
-  virtual void OnPodExhausted(const inpod::PodPtr& /*pod*/) {}
+  // Has every pod that is exhausted shed its longest queues.
+  virtual void OnMemoryShort() = 0;
   [[nodiscard]] virtual bool xds_on_demand() const = 0;
   // Asks the control plane for a resource. Its answer wakes the list.
   [[nodiscard]] virtual WaitList& DemandResource(const std::string& name) = 0;

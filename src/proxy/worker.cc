@@ -1,5 +1,7 @@
 #include "proxy/worker.h"
 
+#include <algorithm>
+#include <functional>
 #include <utility>
 
 #include "proxy/inbound_plaintext.h"
@@ -11,11 +13,11 @@ namespace culvert::proxy {
 namespace {
 
 Cost CostOf(const inpod::Listeners& listeners) {
-  // The namespace, the three listeners for TCP, and DNS's socket for connection tracking.
-  constexpr std::size_t kFixedDescriptors = 5;
+  // The namespace, and DNS's socket for connection tracking.
+  constexpr std::size_t kFixedDescriptors = 2;
+  // The control thread has a second descriptor of each listener, to lend it.
   return {.descriptors =
-              static_cast<std::uint16_t>(kFixedDescriptors + listeners.socks5.size() +
-                                         listeners.dns_udp.size() + listeners.dns_tcp.size())};
+              static_cast<std::uint16_t>(kFixedDescriptors + (2 * listeners.All().size()))};
 }
 
 }  // namespace
@@ -58,10 +60,10 @@ void Worker::OnResourceAnswered(const std::string& name) {
   if (auto demand = demands_.extract(name)) Waiter::WakeAll(demand.mapped());
 }
 
-void Worker::AddPod(const inpod::PodPtr& pod, bool transparent, std::shared_ptr<Usage> usage) {
+void Worker::AddPod(const inpod::PodPtr& pod, bool transparent,
+                    const std::shared_ptr<Usage>& usage) {
   pods_.erase(pod->uid());
-  Tenant& tenant =
-      pods_.try_emplace(pod->uid(), services_, pod, transparent, std::move(usage)).first->second;
+  Tenant& tenant = pods_.try_emplace(pod->uid(), services_, pod, transparent, usage).first->second;
   if (draining_) tenant.served.Drain();
 }
 
@@ -206,7 +208,20 @@ void Worker::RunTask() {
   }
 }
 
-void Worker::OnPodExhausted(const inpod::PodPtr& pod) {
+// The pod that holds most goes first, even if it has stopped growing: that may spare the others.
+void Worker::OnMemoryShort() {
+  std::vector<std::pair<std::int64_t, ServedPod*>> exhausted;
+  for (auto& [uid, tenant] : pods_) {
+    const std::int64_t excess = tenant.served.account().excess();
+    if (excess > 0) exhausted.emplace_back(excess, &tenant.served);
+  }
+  std::ranges::sort(exhausted, std::greater());
+  for (const auto& [excess, served] : exhausted) {
+    if (!served->Shed()) ShedElsewhere(served->pod());
+  }
+}
+
+void Worker::ShedElsewhere(const inpod::PodPtr& pod) {
   for (Worker* other : crew_.workers) {
     if (other == this) continue;
     other->Post([pod](Worker& worker) {

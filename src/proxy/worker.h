@@ -47,7 +47,7 @@ class Worker final : Supervisor, io::Task, Pinned {
   void OnResourceAnswered(const std::string& name);
 
   // Every worker is told of every pod, and then one of them is given its listeners.
-  void AddPod(const inpod::PodPtr& pod, bool transparent, std::shared_ptr<Usage> usage);
+  void AddPod(const inpod::PodPtr& pod, bool transparent, const std::shared_ptr<Usage>& usage);
   void Listen(const inpod::PodPtr& pod, inpod::Listeners listeners);
   // Calls `done` when its sockets have closed.
   void RemovePod(const std::string& uid, std::move_only_function<void()> done);
@@ -89,7 +89,7 @@ class Worker final : Supervisor, io::Task, Pinned {
   void OnFlowBegun() override;
   void OnFlowEnded() override;
   void OnEndpointFailed(const mesh::EndpointKey& endpoint) override;
-  void OnPodExhausted(const inpod::PodPtr& pod) override;
+  void OnMemoryShort() override;
   [[nodiscard]] bool xds_on_demand() const override { return crew_.demand_resource != nullptr; }
   [[nodiscard]] WaitList& DemandResource(const std::string& name) override;
   void RunTask() override;
@@ -97,6 +97,7 @@ class Worker final : Supervisor, io::Task, Pinned {
   [[nodiscard]] Tenant* Find(const inpod::PodPtr& pod);
   void Place(ServedPod& pod, Accept accept, std::uint32_t slack, UniqueFd socket,
              const SocketAddress& peer);
+  void ShedElsewhere(const inpod::PodPtr& pod);
   void CloseSpareTunnels();
   void WhenClosed(std::move_only_function<void()> done);
   [[nodiscard]] Load& load() { return crew_.loads[index_]; }

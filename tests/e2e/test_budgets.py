@@ -6,13 +6,13 @@ import socket
 from collections.abc import Callable
 
 import pytest
-from common import ECHO_PORT, connected_pair, echoes, tunnel_to
-from overload import Site, overloading
+from common import ECHO_PORT, ONE_WORKER, connected_pair, echoes, tunnel_to
+from overload import LIMITS_REACHED, Site, overloading
 from paths import NEVER, dials_into_reset
 from resolver import resolve
 from transfers import arrives_whole, fill
 
-from lab import Lab, apps, wait_until
+from lab import Lab, Pod, apps, wait_until
 from lab.redirection import HBONE_PORT
 
 pytestmark = pytest.mark.culvert_only
@@ -60,7 +60,7 @@ def test_a_pod_gets_most_of_the_descriptors_and_no_more(lab: Lab) -> None:
 
 
 def test_a_pod_that_is_out_of_descriptors_refuses_on_every_path(lab: Lab) -> None:
-    with overloading(lab, open_files="256:256") as site, site.target.listen(9000):
+    with overloading(lab, open_files="320:320") as site, site.target.listen(9000):
         tunnel, authority = tunnel_to(lab, site.target), apps.authority(site.target.at(9000))
         visitor = lab.host("visitor")
 
@@ -94,17 +94,16 @@ def test_unfinished_handshakes_cannot_use_up_a_pods_budget(lab: Lab) -> None:
 
 
 class Hoarder:
-    """Connections from another node, which the target never reads."""
+    """Connections from another node, which `pod` never reads."""
 
-    def __init__(self, site: Site, count: int) -> None:
-        self.sender = site.lab.node("b", {"ZTUNNEL_WORKER_THREADS": "1"}).pod("sender")
-        self._probe = self.sender.connect(site.target.at(ECHO_PORT))
+    def __init__(self, site: Site, sender: Pod, pod: Pod, count: int) -> None:
+        self.sender = sender
+        self._probe = sender.connect(pod.at(ECHO_PORT))
         self._site = site
-        with site.target.listen(9000) as listener:
+        with pod.listen(9000) as listener:
             listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, SMALL_BUFFER_BYTES)
             self.pairs = [
-                (self.sender.connect(site.target.at(9000)), site.target.accept(listener))
-                for _ in range(count)
+                (sender.connect(pod.at(9000)), pod.accept(listener)) for _ in range(count)
             ]
         self._writers = select.poll()
         self._stalled: dict[int, socket.socket] = {}
@@ -141,7 +140,7 @@ def test_a_pod_that_hoards_memory_is_slowed_then_refused_then_cut(lab: Lab) -> N
         outside = lab.host("outside")
         outside.serve(ECHO_PORT)
         before = gauge(site, MEMORY_USED)
-        hoarder = Hoarder(site, 160)
+        hoarder = Hoarder(site, lab.node("b", ONE_WORKER).pod("sender"), site.target, 160)
 
         hoarder.stall_until(lambda: site.reached("memory_slowed"))
         hoarder.stall_until(lambda: gauge(site, MEMORY_USED) > 0.55 * MEMORY_BUDGET)
@@ -164,8 +163,22 @@ def test_a_pod_that_hoards_memory_is_slowed_then_refused_then_cut(lab: Lab) -> N
             for end in pair:
                 apps.abort(end)
         # What is left is the idle tunnels.
-        wait_until(lambda: gauge(site, MEMORY_USED) < before + (300 << 10), "the memory to return")
+        wait_until(lambda: gauge(site, MEMORY_USED) < before + (400 << 10), "the memory to return")
         assert echoes(site.target, outside.at(ECHO_PORT))
+
+
+def test_a_hoarder_that_has_stopped_growing_is_cut_to_make_room_on_any_worker(lab: Lab) -> None:
+    site = Site(lab, {**LITTLE_MEMORY, "ZTUNNEL_WORKER_THREADS": "2"}, None)
+    sender, grower = lab.node("b", ONE_WORKER).pod("sender"), site.node.pod("grower")
+    grower.serve(ECHO_PORT)
+    large, small = Hoarder(site, sender, site.target, 160), Hoarder(site, sender, grower, 60)
+    large.stall_until(lambda: gauge(site, MEMORY_USED) > 0.78 * MEMORY_BUDGET)
+    before = site.reached("memory_cut")
+
+    small.stall_until(lambda: site.reached("memory_cut") > before)
+
+    cuts = site.proxy.metrics().select(LIMITS_REACHED, limit="memory_cut")
+    assert [sample.labels["pod_name"] for sample in cuts] == ["target"]
 
 
 def test_a_removed_pod_gives_back_all_that_it_held(lab: Lab) -> None:
@@ -178,7 +191,7 @@ def test_a_removed_pod_gives_back_all_that_it_held(lab: Lab) -> None:
         pod, outside = site.node.pod("leaver"), lab.host("outside")
         pairs = [connected_pair(*hosts) for hosts in ((pod, outside), (outside, pod), (pod, pod))]
         fill(*(near for near, _ in pairs))
-        assert used()[0] > before[0] + (100 << 10)
+        wait_until(lambda: used()[0] > before[0] + (100 << 10), "the queues to be charged")
 
         site.node.remove(pod)
 

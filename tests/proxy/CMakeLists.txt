@@ -1,5 +1,5 @@
 culvert_test(proxy
-  SOURCES placement_test.cc protocols_test.cc relay_test.cc
+  SOURCES placement_test.cc pod_account_test.cc protocols_test.cc relay_test.cc
   LIBRARIES culvert_proxy culvert_test_simulation)
 
 # A program of its own, since it replaces OpenSSL's randomness, and is worth optimising.
