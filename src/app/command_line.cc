@@ -42,7 +42,8 @@ int HelpCommand(Arguments arguments);
 
 constexpr std::array kCommands = {
     Command{"proxy", "[ztunnel]", "Run the proxy. This is the default.",
-            "Settings come from the environment, and are ztunnel's. SIGTERM drains and exits.\n",
+            "Settings come from the environment, and are ztunnel's.\n"
+            "On SIGTERM it hands its connections to a successor, or else drains, and exits.\n",
             ProxyCommand},
     Command{"reload", "PID [TIMEOUT] [--json]",
             "Replace the proxy with that process id, keeping its connections.",

@@ -13,6 +13,8 @@ namespace {
 
 // What a ConfigMap can hold.
 constexpr std::size_t kMaxMeshConfigBytes = 1 * kMiB;
+// Peers can mint series, so on a small node their labels may take only a part of the memory.
+constexpr std::size_t kBudgetPerLabelByte = 4;
 
 ProxyConfig ReadProxyConfig(Environment& env, const std::string& mesh_config_path) {
   ProxyConfig config;
@@ -69,6 +71,8 @@ void ReadHandover(Environment& env, Settings& settings) {
     settings.handover_directory = directory.empty() ? "." : directory.string();
   }
   env.Read("CULVERT_HANDOVER_DIR", settings.handover_directory);
+  env.Read("CULVERT_HANDOVER_TIMEOUT", settings.handover_timeout, std::chrono::milliseconds(1),
+           std::chrono::hours(1));
   if (env.Choice("CULVERT_HANDOVER", {"on", "true", "off", "false"}) >= 2U) {
     settings.handover_directory.clear();
   }
@@ -85,6 +89,8 @@ Settings ReadSettings(Environment& env, std::string_view mesh_config_path) {
   env.Read("TRUST_DOMAIN", settings.trust_domain);
   env.Read("ISTIO_META_ISTIO_VERSION", settings.istio_version);
   ReadDataPlaneSettings(env, config, settings);
+  settings.metrics.max_label_bytes = std::min(settings.metrics.max_label_bytes,
+                                              settings.proxy.memory_budget / kBudgetPerLabelByte);
   ReadHandover(env, settings);
   ReadControlPlaneSettings(env, config, settings);
   return settings;

@@ -62,6 +62,7 @@ struct Settings {
   telemetry::TableLimits metrics;
   Duration drain_deadline = std::chrono::seconds(5);
   std::string handover_directory;  // Where a successor finds this process. Empty: no handover.
+  Duration handover_timeout = std::chrono::seconds(2);  // For each of the other process's answers.
   std::string istio_version = "unknown";
   std::string trust_domain = "cluster.local";  // Only shown: certificates use each workload's.
 

@@ -29,6 +29,10 @@ handover::Hello IdentityOf(const Settings& settings) {
   return hello;
 }
 
+handover::Venue VenueOf(const Settings& settings) {
+  return {settings.handover_directory, settings.handover_timeout};
+}
+
 Result<> DuplicateAll(const std::vector<int>& descriptors, inpod::Inherited& into) {
   for (const int fd : descriptors) {
     Result<UniqueFd> copy = inpod::Duplicate(fd);
@@ -64,7 +68,7 @@ class SocketSet {
 inpod::Inherited BorrowOwnListeners(const Settings& settings) {
   inpod::Inherited all;
   if (settings.handover_directory.empty()) return all;
-  for (handover::Pods& lent : handover::Borrow(settings.handover_directory, IdentityOf(settings),
+  for (handover::Pods& lent : handover::Borrow(VenueOf(settings), IdentityOf(settings),
                                                handover::Purpose::kAskOwnListeners)) {
     std::ranges::move(lent.own_listeners, std::back_inserter(all));
   }
@@ -80,7 +84,7 @@ Succession::Succession(const Settings& settings, ControlThread& thread, proxy::W
       handover::Context{*this, workers, statistics_, IdentityOf(settings),
                         settings.pods.dedicated ? "" : pods.resident_uid(),
                         settings.drain_deadline},
-      settings.handover_directory);
+      VenueOf(settings));
 }
 
 // First, because its threads call this object.

@@ -24,9 +24,7 @@ Result<> CheckKinship(const Hello& ours, const Hello& theirs) {
 
 }  // namespace
 
-Result<> Say(const Link& link, Message message) {
-  return link.Send(Encode(std::move(message)), kAnswerTime);
-}
+Result<> Say(const Link& link, Message message) { return link.Send(Encode(std::move(message))); }
 
 Result<Message> Hear(const Link& link, std::optional<Duration> patience) {
   Result<Envelope> envelope = link.Receive(patience);

@@ -1,7 +1,6 @@
 // Messages over a link, and the greeting that opens every exchange.
 #pragma once
 
-#include <chrono>
 #include <optional>
 #include <utility>
 #include <variant>
@@ -12,20 +11,21 @@
 
 namespace culvert::handover {
 
-// For each answer. Connections that were offered stay frozen for no longer.
-inline constexpr Duration kAnswerTime = std::chrono::seconds(2);
-
 [[nodiscard]] Result<> Say(const Link& link, Message message);
 // A Refusal is a failure.
 [[nodiscard]] Result<Message> Hear(const Link& link, std::optional<Duration> patience);
 
 template <typename Expected>
-[[nodiscard]] Result<Expected> Expect(const Link& link,
-                                      std::optional<Duration> patience = kAnswerTime) {
+[[nodiscard]] Result<Expected> Expect(const Link& link, std::optional<Duration> patience) {
   Result<Message> message = Hear(link, patience);
   if (!message) return std::unexpected(message.error());
   if (auto* expected = std::get_if<Expected>(&*message)) return std::move(*expected);
   return Fail("the other process spoke out of turn");
+}
+
+template <typename Expected>
+[[nodiscard]] Result<Expected> Expect(const Link& link) {
+  return Expect<Expected>(link, link.answer_time());
 }
 
 // Says `message`, and waits for the answer.

@@ -73,10 +73,10 @@ Result<std::unique_ptr<Doorway>> Doorway::Open(const std::string& directory) {
       new Doorway(std::move(*place), std::move(name), std::move(*socket)));
 }
 
-Result<Link> Doorway::Accept() const {
+Result<Link> Doorway::Accept(Duration answer_time) const {
   UniqueFd caller(::accept4(socket_.get(), nullptr, nullptr, SOCK_CLOEXEC));
   if (!caller) return FailErrno("accept", errno);
-  return Link::Open(std::move(caller));
+  return Link::Open(std::move(caller), answer_time);
 }
 
 void Doorway::Close() const {
@@ -103,11 +103,11 @@ std::vector<std::string> ListDoorways(const std::string& directory) {
   return names;
 }
 
-Result<Link> Knock(const std::string& directory, const std::string& name) {
-  const Result<UniqueFd> place = OpenDirectory(directory);
+Result<Link> Knock(const Venue& venue, const std::string& name) {
+  const Result<UniqueFd> place = OpenDirectory(venue.directory);
   if (!place) return std::unexpected(place.error());
   Result<UniqueFd> socket = UnixSocket(*place, name, SOCK_NONBLOCK, ::connect);
-  if (socket) return Link::Open(std::move(*socket));
+  if (socket) return Link::Open(std::move(*socket), venue.answer_time);
   if (socket.error().code == ECONNREFUSED) ::unlinkat(place->get(), name.c_str(), 0);
   return std::unexpected(socket.error());
 }

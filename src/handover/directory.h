@@ -12,6 +12,11 @@
 
 namespace culvert::handover {
 
+struct Venue {
+  std::string directory;
+  Duration answer_time{};  // Of each link that is made there.
+};
+
 // Our socket. Destroying it removes it from the directory.
 class Doorway : Pinned {
  public:
@@ -19,7 +24,7 @@ class Doorway : Pinned {
   ~Doorway();
 
   // Blocks. It fails with EINVAL after Close().
-  [[nodiscard]] Result<Link> Accept() const;
+  [[nodiscard]] Result<Link> Accept(Duration answer_time) const;
   // From any thread.
   void Close() const;
   [[nodiscard]] const std::string& name() const { return name_; }
@@ -35,6 +40,6 @@ class Doorway : Pinned {
 // The names of all such sockets, the newest first.
 [[nodiscard]] std::vector<std::string> ListDoorways(const std::string& directory);
 // It removes a socket whose process has gone, and then fails with ECONNREFUSED.
-[[nodiscard]] Result<Link> Knock(const std::string& directory, const std::string& name);
+[[nodiscard]] Result<Link> Knock(const Venue& venue, const std::string& name);
 
 }  // namespace culvert::handover

@@ -64,7 +64,7 @@ void TakeDescriptors(msghdr& message, std::vector<UniqueFd>& into) {
 Envelope::~Envelope() { Wipe(bytes); }
 
 // The other's process id is of no use: across containers it reads 0.
-Result<Link> Link::Open(UniqueFd socket) {
+Result<Link> Link::Open(UniqueFd socket, Duration answer_time) {
   ucred peer{};
   socklen_t length = sizeof(peer);
   if (::getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &length) < 0) {
@@ -73,10 +73,10 @@ Result<Link> Link::Open(UniqueFd socket) {
   if (peer.uid != ::geteuid()) {
     return Fail("the other process has uid {}, and ours is {}", peer.uid, ::geteuid());
   }
-  return Link(std::move(socket));
+  return Link(std::move(socket), answer_time);
 }
 
-Result<> Link::Send(const Envelope& envelope, Duration patience) const {
+Result<> Link::Send(const Envelope& envelope) const {
   if (envelope.bytes.size() > kMaxMessageBytes) return FailErrno("send", EMSGSIZE);
   Bytes bytes = envelope.bytes;
   std::span<const UniqueFd> descriptors = envelope.descriptors;
@@ -95,7 +95,7 @@ Result<> Link::Send(const Envelope& envelope, Duration patience) const {
     AttachDescriptors(message, space, attached);
     while (::sendmsg(socket_.get(), &message, MSG_NOSIGNAL | MSG_DONTWAIT) < 0) {
       if (errno != EAGAIN && errno != EINTR) return FailErrno("send", errno);
-      if (Result<> ready = Await(POLLOUT, patience); !ready) return ready;
+      if (Result<> ready = Await(POLLOUT, answer_time_); !ready) return ready;
     }
   }
   return {};

@@ -35,25 +35,29 @@ class Link {
   static constexpr std::size_t kMaxMessageBytes = 1024 * kMiB;
 
   // Takes a connected SOCK_SEQPACKET socket. Fails unless the other end is our own user's.
-  [[nodiscard]] static Result<Link> Open(UniqueFd socket);
+  [[nodiscard]] static Result<Link> Open(UniqueFd socket, Duration answer_time);
 
   // A message of one packet is delivered whole or not at all, and the result says which.
-  // `patience` is for each packet.
-  [[nodiscard]] Result<> Send(const Envelope& envelope, Duration patience) const;
+  // It waits the answer time for each packet.
+  [[nodiscard]] Result<> Send(const Envelope& envelope) const;
   // Fails with ECONNRESET if the other end has gone, and with ETIMEDOUT.
   [[nodiscard]] Result<Envelope> Receive(std::optional<Duration> patience) const;
   // From any thread. What was sent before is still received, and later sends fail.
   void StopReceiving() const;
   [[nodiscard]] int fd() const { return socket_.get(); }
+  // Connections that were offered stay frozen for no longer.
+  [[nodiscard]] Duration answer_time() const { return answer_time_; }
 
  private:
-  explicit Link(UniqueFd socket) : socket_(std::move(socket)) {}
+  Link(UniqueFd socket, Duration answer_time)
+      : socket_(std::move(socket)), answer_time_(answer_time) {}
 
   [[nodiscard]] Result<> Await(std::int16_t events, std::optional<Duration> patience) const;
   // Whether more follow.
   [[nodiscard]] Result<bool> ReceivePacket(Envelope& into) const;
 
   UniqueFd socket_;
+  Duration answer_time_;
 };
 
 }  // namespace culvert::handover

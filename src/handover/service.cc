@@ -29,17 +29,17 @@ Result<Pods> BorrowFrom(const Result<Link>& link, const Hello& identity, Purpose
 
 }  // namespace
 
-std::vector<Pods> Borrow(const std::string& directory, const Hello& identity, Purpose purpose,
+std::vector<Pods> Borrow(const Venue& venue, const Hello& identity, Purpose purpose,
                          const std::string& own_name) {
   std::vector<Pods> borrowed;
-  for (const std::string& name : ListDoorways(directory)) {
+  for (const std::string& name : ListDoorways(venue.directory)) {
     if (name == own_name) continue;
-    Result<Pods> pods = BorrowFrom(Knock(directory, name), identity, purpose);
+    Result<Pods> pods = BorrowFrom(Knock(venue, name), identity, purpose);
     if (pods) {
       borrowed.push_back(std::move(*pods));
     } else if (!IsAbsence(pods.error())) {
-      log::Warn(log::kApp, "cannot share the listeners of the proxy at {}/{}: {}", directory, name,
-                pods.error().message);
+      log::Warn(log::kApp, "cannot share the listeners of the proxy at {}/{}: {}", venue.directory,
+                name, pods.error().message);
     }
   }
   return borrowed;
@@ -48,7 +48,7 @@ std::vector<Pods> Borrow(const std::string& directory, const Hello& identity, Pu
 Service::~Service() { CloseDoor(); }
 
 std::vector<Pods> Service::Join() {
-  Result<std::unique_ptr<Doorway>> doorway = Doorway::Open(directory_);
+  Result<std::unique_ptr<Doorway>> doorway = Doorway::Open(venue_.directory);
   if (!doorway) {
     log::Warn(log::kApp, "no proxy can hand its connections over to this one: {}",
               doorway.error().message);
@@ -56,7 +56,7 @@ std::vector<Pods> Service::Join() {
   }
   doorway_ = std::move(*doorway);
   doorkeeper_ = std::jthread([this](const std::stop_token& stop) { AnswerDoor(stop); });
-  return Borrow(directory_, context_.identity, Purpose::kAskPods, doorway_->name());
+  return Borrow(venue_, context_.identity, Purpose::kAskPods, doorway_->name());
 }
 
 void Service::Leave() {
@@ -73,7 +73,7 @@ void Service::CloseDoor() {
 void Service::AnswerDoor(const std::stop_token& stop) {
   std::list<Visit> visits;
   while (!stop.stop_requested()) {
-    Result<Link> link = doorway_->Accept();
+    Result<Link> link = doorway_->Accept(venue_.answer_time);
     if (!link) {
       if (link.error().code == EINTR || stop.stop_requested()) continue;
       log::Warn(log::kApp, "refusing a caller on the handover socket: {}", link.error().message);
@@ -90,7 +90,7 @@ void Service::AnswerDoor(const std::stop_token& stop) {
         });
   }
   // Those who were waiting hear at once that we are leaving.
-  for (std::size_t i = 0; i < kMostVisits * 2 && doorway_->Accept(); ++i) {
+  for (std::size_t i = 0; i < kMostVisits * 2 && doorway_->Accept(venue_.answer_time); ++i) {
   }
 }
 
@@ -124,15 +124,16 @@ void Service::SeekSuccessor(const std::stop_token& stop) {
   std::string last_failure;
   do {
     bool alone = true;
-    for (const std::string& name : ListDoorways(directory_)) {
-      const Result<Link> link = Knock(directory_, name);
+    for (const std::string& name : ListDoorways(venue_.directory)) {
+      const Result<Link> link = Knock(venue_, name);
       const Result<> given =
           link ? Give(context_, *link, deadline, stop) : std::unexpected(link.error());
       if (given) return drain(/*alone=*/false);
       alone = alone && IsAbsence(given.error());
       const std::string& cause = given.error().message;
       if (!IsAbsence(given.error()) && std::exchange(last_failure, cause) != cause) {
-        log::Warn(log::kApp, "cannot hand over to the proxy at {}/{}: {}", directory_, name, cause);
+        log::Warn(log::kApp, "cannot hand over to the proxy at {}/{}: {}", venue_.directory, name,
+                  cause);
       }
     }
     drain(alone);

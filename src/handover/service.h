@@ -16,17 +16,16 @@
 
 namespace culvert::handover {
 
-// What each other process in `directory` lends, the newest first. It blocks, for kAnswerTime at
+// What each other process at `venue` lends, the newest first. It blocks, for the answer time at
 // each step at most, and logs whoever fails.
-[[nodiscard]] std::vector<Pods> Borrow(const std::string& directory, const Hello& identity,
-                                       Purpose purpose, const std::string& own_name = {});
+[[nodiscard]] std::vector<Pods> Borrow(const Venue& venue, const Hello& identity, Purpose purpose,
+                                       const std::string& own_name = {});
 
 // Exchanges run on threads of their own, so that a busy control thread keeps no connection frozen.
 // For the control thread. All that `context` refers to must outlive it.
 class Service : Pinned {
  public:
-  Service(Context context, std::string directory)
-      : context_(std::move(context)), directory_(std::move(directory)) {}
+  Service(Context context, Venue venue) : context_(std::move(context)), venue_(std::move(venue)) {}
   ~Service();
 
   // Lets other processes find us, and only then borrows their pods: one that leaves from then on
@@ -48,7 +47,7 @@ class Service : Pinned {
   void CloseDoor();
 
   Context context_;
-  std::string directory_;
+  Venue venue_;
   std::unique_ptr<Doorway> doorway_;
   std::jthread doorkeeper_;
   std::jthread leaver_;

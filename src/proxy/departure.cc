@@ -11,6 +11,9 @@ namespace {
 
 // In idle connections. A batch this heavy is paused for a few milliseconds.
 constexpr std::size_t kBatchWeight = 100;
+// A batch takes several turns whatever its size, so a worker with long turns moves more at once.
+constexpr Duration kTurnTimePerWeight = std::chrono::microseconds(100);
+constexpr std::size_t kHeaviestBatch = 2'000;
 // One that is heavier, some 256 MiB, waits until its queues are shorter.
 constexpr std::size_t kHeaviestMove = 16'000;
 // For a member that does not come to rest.
@@ -58,10 +61,12 @@ void Departure::Collect(Collected done) {
 
 void Departure::BeginBatch() {
   if (queued_.empty()) return std::exchange(done_, nullptr)({});
+  const std::size_t limit = std::clamp(static_cast<std::size_t>(turn_time_ / kTurnTimePerWeight),
+                                       kBatchWeight, kHeaviestBatch);
   for (std::size_t weight = 0; !queued_.empty();) {
     Moves& lightest = queued_.begin()->second;
     weight += lightest.front().Weight();
-    if (weight > kBatchWeight && !batch_.empty()) break;
+    if (weight > limit && !batch_.empty()) break;
     batch_.splice(batch_.end(), lightest, lightest.begin());
     if (lightest.empty()) queued_.erase(queued_.begin());
   }
@@ -81,6 +86,7 @@ void Departure::Poll() {
   }
   const bool time_is_up = polls_ >= kFewestPolls && loop_.now() - paused_at_ >= kPatience;
   if (still.size() < batch_.size() && !time_is_up) return poll_.Start(kPollInterval);
+  turn_time_ = (loop_.now() - paused_at_) / polls_;
   Deliver(still);
 }
 

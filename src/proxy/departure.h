@@ -62,6 +62,7 @@ class Departure : Pinned {
   Moves declined_;  // Kept so that their roots stay tracked, and so are not enlisted again.
   Collected done_;
   Instant paused_at_;
+  Duration turn_time_{};  // Of the loop, during the last batch.
   unsigned polls_ = 0;
 };
 

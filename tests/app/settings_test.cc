@@ -45,6 +45,11 @@ TEST(Durations, AreSummedTermsInAnySpelling) {
   }
 }
 
+TEST(Settings, ASmallBudgetBoundsTheLabelsOfMetrics) {
+  EXPECT_EQ(Valid({{"CULVERT_MEMORY_BUDGET", "64Mi"}}).metrics.max_label_bytes, 16 * kMiB);
+  EXPECT_EQ(Valid({{"CULVERT_MEMORY_BUDGET", "8Gi"}}).metrics.max_label_bytes, 128 * kMiB);
+}
+
 TEST(Settings, HandoverUsesTheAgentsDirectoryUnlessToldOtherwise) {
   EXPECT_EQ(Valid({{"INPOD_UDS", "/run/agent/zds.sock"}}).handover_directory, "/run/agent");
   EXPECT_EQ(Valid({{"CULVERT_HANDOVER_DIR", "/run/own"}}).handover_directory, "/run/own");

@@ -2,6 +2,7 @@
 set(targets
   admin
   dns
+  handover
   headers
   http2
   proxy_header
@@ -14,7 +15,7 @@ set(targets
 list(TRANSFORM targets APPEND .cc)
 set(sources ${targets} mesh_checks.cc target.cc)
 set(libraries
-  culvert_admin culvert_local_config culvert_proto_discovery culvert_proto_zds culvert_proxy
+  culvert_admin culvert_handover culvert_local_config culvert_proto_discovery culvert_proto_zds
   culvert_test_simulation culvert_views culvert_xds culvert_zds nlohmann_json::nlohmann_json)
 
 if(CMAKE_BUILD_TYPE STREQUAL "Fuzz")

@@ -1,1 +1,4 @@
-culvert_test(handover SOURCES link_test.cc LIBRARIES culvert_handover)
+culvert_test(handover
+  SOURCES link_test.cc samples_test.cc
+  LIBRARIES culvert_control culvert_handover culvert_test_simulation)
+file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/samples ${CMAKE_CURRENT_BINARY_DIR}/samples SYMBOLIC)

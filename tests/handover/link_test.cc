@@ -15,10 +15,11 @@ namespace {
 
 constexpr Duration kAmpleTime = std::chrono::minutes(1);
 
-std::pair<Link, Link> LinkedPair() {
+std::pair<Link, Link> LinkedPair(Duration answer_time = kAmpleTime) {
   std::array<int, 2> ends{};
   EXPECT_EQ(::socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()), 0);
-  return {Link::Open(UniqueFd(ends[0])).value(), Link::Open(UniqueFd(ends[1])).value()};
+  return {Link::Open(UniqueFd(ends[0]), answer_time).value(),
+          Link::Open(UniqueFd(ends[1]), answer_time).value()};
 }
 
 Envelope EnvelopeOf(std::size_t bytes, std::size_t descriptors = 0) {
@@ -35,7 +36,7 @@ TEST(Link, CarriesMoreBytesAndDescriptorsThanAPacketHolds) {
   const auto links = LinkedPair();
   const Envelope sent =
       EnvelopeOf((9 * Link::kMaxPacketBytes) + 1, Link::kMaxPacketDescriptors + 1);
-  const std::jthread sender([&] { EXPECT_TRUE(links.first.Send(sent, kAmpleTime)); });
+  const std::jthread sender([&] { EXPECT_TRUE(links.first.Send(sent)); });
 
   const Result<Envelope> received = links.second.Receive(kAmpleTime);
 
@@ -47,19 +48,19 @@ TEST(Link, CarriesMoreBytesAndDescriptorsThanAPacketHolds) {
 // A release is thus either heard or known to have failed.
 TEST(Link, StillReceivesWhatWasSentBeforeItStopped) {
   const auto [near, far] = LinkedPair();
-  ASSERT_TRUE(near.Send(EnvelopeOf(3), kAmpleTime));
+  ASSERT_TRUE(near.Send(EnvelopeOf(3)));
 
   far.StopReceiving();
 
-  EXPECT_EQ(near.Send(EnvelopeOf(4), kAmpleTime).error().code, EPIPE);
+  EXPECT_EQ(near.Send(EnvelopeOf(4)).error().code, EPIPE);
   EXPECT_EQ(far.Receive(kAmpleTime).value().bytes.size(), 3U);
   EXPECT_EQ(far.Receive(kAmpleTime).error().code, ECONNRESET);
 }
 
 TEST(Link, ReceivesTheLastWordsOfAnEndThatLeftMessagesUnread) {
   auto [near, far] = LinkedPair();
-  ASSERT_TRUE(far.Send(EnvelopeOf(1), kAmpleTime));
-  ASSERT_TRUE(near.Send(EnvelopeOf(3), kAmpleTime));
+  ASSERT_TRUE(far.Send(EnvelopeOf(1)));
+  ASSERT_TRUE(near.Send(EnvelopeOf(3)));
 
   {
     const Link gone = std::move(near);
@@ -69,10 +70,10 @@ TEST(Link, ReceivesTheLastWordsOfAnEndThatLeftMessagesUnread) {
 }
 
 TEST(Link, GivesUpOnAnEndThatNeitherSpeaksNorListens) {
-  const auto [near, far] = LinkedPair();
+  const auto [near, far] = LinkedPair(Duration::zero());
 
   EXPECT_EQ(near.Receive(Duration::zero()).error().code, ETIMEDOUT);
-  EXPECT_EQ(near.Send(EnvelopeOf(16 * kMiB), Duration::zero()).error().code, ETIMEDOUT);
+  EXPECT_EQ(near.Send(EnvelopeOf(16 * kMiB)).error().code, ETIMEDOUT);
 }
 
 }  // namespace

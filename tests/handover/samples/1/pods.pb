@@ -1,0 +1,3 @@
+/
++
+uid-pod-link4poddefault"pod2

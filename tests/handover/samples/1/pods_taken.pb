@@ -1,0 +1,2 @@
+"
+uid-pod-link4

@@ -1,0 +1,47 @@
+// A pod on a worker of its own, in a simulated world.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <string>
+
+#include "proxy/served_pod.h"
+#include "tests/support/sim_world.h"
+
+namespace culvert::test {
+
+// It has no mesh and cannot dial, so its only connections are those that are handed to it.
+class SimPod final : proxy::Supervisor {
+ public:
+  explicit SimPod(World& world)
+      : services_(world.loop, shared_, *this),
+        served_(services_, std::make_shared<const inpod::Pod>(inpod::PodInfo{.uid = "pod"}),
+                /*transparent=*/true, std::make_shared<proxy::Usage>()) {}
+  ~SimPod() override = default;
+
+  [[nodiscard]] proxy::ServedPod& served() { return served_; }
+  // Its connections and tunnels.
+  [[nodiscard]] std::size_t flows() const { return flows_; }
+
+ private:
+  void OnFlowBegun() override { ++flows_; }
+  void OnFlowEnded() override { --flows_; }
+  void OnEndpointFailed(const mesh::EndpointKey& /*endpoint*/) override {}
+  void OnMemoryShort() override { served_.Shed(); }
+  [[nodiscard]] bool xds_on_demand() const override { return false; }
+  [[nodiscard]] proxy::WaitList& DemandResource(const std::string& /*name*/) override {
+    return services_.mesh_waiters;
+  }
+
+  std::size_t flows_ = 0;
+  telemetry::Registry registry_;
+  proxy::Shared shared_{{},
+                        telemetry::TrafficMetrics(registry_),
+                        proxy::Metrics(registry_),
+                        dns::Metrics(registry_),
+                        [](const SpiffeId& /*identity*/) {}};
+  proxy::Services services_;
+  proxy::ServedPod served_;
+};
+
+}  // namespace culvert::test
