@@ -28,7 +28,7 @@ LogLine = dict[str, Any]
 Environment = Mapping[str, str | None]  # None unsets a variable.
 
 _HANDOVER_SOCKET = r"culvert-[0-9a-f]{16}\.sock"
-_SANITIZER_REPORT = re.compile(r"\w+Sanitizer|runtime error:")
+SANITIZER_REPORT = re.compile(r"\w+Sanitizer|runtime error:")
 _SANITIZER_SETTINGS = ("ASAN_OPTIONS", "LSAN_OPTIONS", "TSAN_OPTIONS", "UBSAN_OPTIONS")
 
 
@@ -210,7 +210,7 @@ class Proxy:
             self.kill()
             raise LabError(f"{self.host.name} ignored SIGTERM") from None
         errors = self._read("stderr")
-        if _SANITIZER_REPORT.search(errors) or (code != 0 and not self._exit_was_expected):
+        if SANITIZER_REPORT.search(errors) or (code != 0 and not self._exit_was_expected):
             raise LabError(f"{self.host.name} exited with {code}:\n{errors}")
 
     def _read(self, stream: str) -> str:

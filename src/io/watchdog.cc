@@ -58,7 +58,7 @@ Watchdog::Watchdog(Duration patience) : tick_(patience / kTicksOfPatience) {
 
 Watchdog::~Watchdog() {
   own_watchdog = nullptr;
-  if (timer_) ::timer_delete(*timer_);
+  if (timer_) static_cast<void>(::timer_delete(*timer_));
 }
 
 void Watchdog::OnSignal(int /*number*/) {
@@ -81,7 +81,7 @@ void Watchdog::Arm() {
   armed_ = true;
   const auto seconds = std::chrono::floor<std::chrono::seconds>(tick_);
   const itimerspec once{.it_value = {seconds.count(), (tick_ - seconds).count()}};
-  if (timer_) ::timer_settime(*timer_, 0, &once, nullptr);
+  if (timer_) static_cast<void>(::timer_settime(*timer_, 0, &once, nullptr));
 }
 
 }  // namespace culvert::io

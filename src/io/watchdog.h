@@ -15,7 +15,7 @@ namespace culvert::io {
 inline constexpr Duration kLongestTurn = std::chrono::seconds(30);
 
 // Watches the thread that makes it, with a timer that signals that very thread. So the abort, and
-// with it the backtrace, comes from where the thread is stuck. The timer stops while the loop rests.
+// with it the backtrace, comes from where it is stuck. The timer stops while the loop rests.
 class Watchdog : Pinned {
  public:
   // Spans the work of one turn. It does nothing on a thread that has no watchdog.

@@ -14,7 +14,7 @@ namespace {
 
 class HttpServerTest : public testing::Test {
  protected:
-  void Start(ServerLimits limits = {.request_time = std::chrono::hours(1)}) {
+  void Start(const ServerLimits& limits = {.request_time = std::chrono::hours(1)}) {
     static_cast<void>(std::signal(SIGPIPE, SIG_IGN));
     UniqueFd listener =
         std::move(inpod::ListenOnLoopback(inpod::Pod({}), 0, {.ipv6 = false})->at(0));

@@ -240,9 +240,7 @@ def test_clients_of_the_proxys_own_ports_are_limited(lab: Lab) -> None:
         proxy, address = site.proxy, ("127.0.0.1", METRICS_PORT)
 
         assert proxy.http(METRICS_PORT, "/metrics?" + "x" * 8000)[0] == 200
-        with proxy.host.connect(address) as wordy:
-            wordy.sendall(b"GET /metrics HTTP/1.1\r\n" + b"x: ".ljust(8193, b"x"))
-            assert wordy.recv(12) == b"HTTP/1.1 431"
+        assert proxy.http(METRICS_PORT, "/metrics?" + "x" * 8200)[0] == 431
         assert has_ended(proxy.host.connect(address))
 
         def crowd_in() -> float:

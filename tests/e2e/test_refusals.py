@@ -41,7 +41,8 @@ def assert_cut_off(lab: Lab, node: Node, pod: Pod, cause: str) -> None:
     node.proxy.wait_for(refused_for_the_cause, cause)
     for direction in ("inbound", "outbound"):
         node.proxy.wait_metric(REFUSED, 1, reason="no_certificate", direction=direction)
-    assert server.tunnels == server.failures == []
+    assert not server.tunnels
+    assert not server.failures
 
 
 def test_a_pod_that_the_ca_refuses_has_no_tunnels(lab: Lab) -> None:

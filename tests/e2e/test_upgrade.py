@@ -8,8 +8,8 @@ from pathlib import Path
 
 import flows
 import pytest
-from common import ECHO_PORT
-from paths import NEVER, drop, stop_dropping
+from common import ECHO_PORT, ONE_WORKER
+from paths import NEVER, drop, is_reset, stop_dropping
 from resolver import resolve
 from stand_ins import HbonePod
 from upgrades import (
@@ -182,3 +182,27 @@ def test_what_is_still_being_set_up_finishes_and_then_moves(lab: Lab) -> None:
     assert apps.round_trip(stream)
     assert apps.round_trip(unanswered)
     assert (tunnel.goaways, len(slow.server.streams)) == ([], 1)
+
+
+@pytest.mark.one_engine
+def test_a_set_up_that_never_finishes_is_cut_so_that_its_tunnel_can_move(lab: Lab) -> None:
+    settings = {"CONNECTION_TERMINATION_DEADLINE": "12s", "CULVERT_CONNECT_TIMEOUT": NEVER}
+    node = lab.node("a", {**NO_DEADLINE, **ONE_WORKER, **settings})
+    pod = node.pod("pod")
+
+    def answer_only_echo(stream: Stream) -> None:
+        if stream.headers[":authority"].endswith(f":{ECHO_PORT}"):
+            hbone.echo(stream)
+
+    peer = HbonePod(lab, "peer", answer_only_echo)
+    settled = pod.connect(peer.pod.at(ECHO_PORT))
+    assert apps.round_trip(settled)
+    unanswered = pod.connect(peer.pod.at(9))
+    wait_until(lambda: len(peer.server.streams) == 2, "the second request")
+
+    old = node.replace_proxy()
+
+    assert (handed_over(old), len(peer.server.tunnels)) == (1, 1)
+    assert is_reset(unanswered)
+    assert "not set up in time for an upgrade" in old.output()
+    assert apps.round_trip(settled)

@@ -1,12 +1,13 @@
 """A proxy dies or falls silent at each step of the exchange."""
 
 import signal
+import time
 from collections.abc import Callable
 
 import flows
 import pytest
 from flows import Flow
-from upgrades import HANDOVERS, Upgradable, flows_on, handovers, listeners
+from upgrades import Upgradable, flows_on, handovers, listeners
 
 from lab import Lab, Proxy, wait_until
 from lab.apps import Address
@@ -52,7 +53,8 @@ class Interrupted:
             elif letter.kind == "release":
                 for parcel, goes in zip(parcels, letter.message.release.released, strict=True):
                     self.released += parcel if goes else []
-            if (letter.sender, letter.kind) == step:
+            # A batch may hold nothing but idle tunnels.
+            if (letter.sender, letter.kind) == step and (self.released or step not in STEPS[-3:]):
                 return
             self.adopted = list(self.released)
 
@@ -88,8 +90,9 @@ def test_a_killed_leaver_loses_only_what_it_had_not_released(lab: Lab) -> None:
         assert all(each.works() for each in mesh.ways)
         # It knows how many there were only once it has had the leaver's pods.
         lost = len(handover.flows) - len(handover.adopted) if step in STEPS[3:] else 0
-        for outcome, count in (("moved", len(handover.adopted)), ("lost", lost)):
-            handover.stayer.wait_metric(HANDOVERS, count, direction="in", outcome=outcome)
+        counts = {"moved": len(handover.adopted), "lost": lost}
+        expected = {outcome: count for outcome, count in counts.items() if count}
+        wait_until(lambda: handovers(handover.stayer, "in") == expected, f"counts of {expected}")
 
     at_each_step(check)
     assert listeners(mesh.pod) == first_listeners
@@ -122,7 +125,7 @@ def leaving(mesh: Upgradable) -> tuple[Proxy, GoBetween]:
 def test_a_late_verdict_finds_the_connections_thawed_and_they_move_at_the_next_try(
     lab: Lab,
 ) -> None:
-    mesh = Upgradable(lab)
+    mesh = Upgradable(lab, {"CULVERT_HANDOVER_TIMEOUT": None})
     held = flows_on(mesh.ways)
     old, between = leaving(mesh)
 
@@ -137,6 +140,25 @@ def test_a_late_verdict_finds_the_connections_thawed_and_they_move_at_the_next_t
 
     assert old.wait_exit() == 0
     assert handovers(mesh.a.proxy, "in")["moved"] == len(held)
+    flows.finish(held)
+
+
+def test_a_tunnel_that_seals_a_record_after_its_offer_is_not_released(lab: Lab) -> None:
+    """The successor would seal another record under the same nonce."""
+    mesh = Upgradable(lab, {"CULVERT_PING_INTERVAL": "200ms"})
+    held = flows_on(mesh.ways[:2], ["idle"])
+    old, between = leaving(mesh)
+
+    with between:
+        old.send_signal(signal.SIGTERM)
+        between.until("verdict")
+        time.sleep(1)  # Nothing shows that a ping is waiting in a frozen tunnel.
+        assert not any(between.until("release").message.release.released)
+        between.until("done")
+        between.deliver()
+
+    assert old.wait_exit() == 0
+    assert handovers(mesh.a.proxy, "in") == {"moved": len(held)}
     flows.finish(held)
 
 

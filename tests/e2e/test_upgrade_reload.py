@@ -1,5 +1,6 @@
 """`culvert reload` on a machine with a dedicated proxy: by hand, and under a real systemd."""
 
+import http.client
 import re
 import signal
 import socket
@@ -13,7 +14,7 @@ from upgrades import NO_DEADLINE, dials, flows_on, handed_over, handovers, liste
 
 from lab import PATIENCE, Lab, Pod, redirection, wait_until
 from lab.metrics import Metrics
-from lab.proxy import METRICS_PORT, READINESS_PORT, Environment
+from lab.proxy import METRICS_PORT, READINESS_PORT, SANITIZER_REPORT, Environment
 from lab.systemd import ServiceManager
 
 pytestmark = [pytest.mark.culvert_only, pytest.mark.one_engine]
@@ -38,7 +39,11 @@ class Machine:
         self.new_work = dials(self.ways) | {"metrics": self.metrics}
 
     def metrics(self) -> Metrics:
-        status, page = self.host.http(METRICS_PORT, "/metrics")
+        try:
+            status, page = self.host.http(METRICS_PORT, "/metrics")
+        except (ConnectionResetError, BrokenPipeError, http.client.IncompleteRead):
+            # A request ends with the process that had accepted it. None may be refused.
+            status, page = self.host.http(METRICS_PORT, "/metrics")
         assert status == 200
         return Metrics(page)
 
@@ -59,6 +64,7 @@ class ByHand(Machine):
         status = Path(f"/proc/{self.first.pid}/status").read_text()
         self.pid = int(re.findall(r"NSpid:.*\t(\d+)", status)[0])  # As the lab's processes see it.
         self.log = lab.directory / "reloads.log"
+        self.log.touch()
         super().__init__(lab, host)
 
     def start_reload(self, env: Environment, *options: str) -> "subprocess.Popen[str]":
@@ -85,7 +91,7 @@ class ByHand(Machine):
 @pytest.fixture
 def machine(lab: Lab) -> Iterator[ByHand]:
     yield (made := ByHand(lab))
-    assert "Sanitizer" not in made.log.read_text()
+    assert not SANITIZER_REPORT.search(made.log.read_text())
 
 
 def test_a_reload_keeps_every_connection_and_port_and_names_the_new_process(
@@ -118,12 +124,13 @@ def test_a_reload_that_fails_leaves_the_old_process_alone(lab: Lab, machine: ByH
         (never_ready, ["1s"], "not ready within 1s"),
         ({"NOTIFY_SOCKET": str(lab.directory / "absent")}, [], "absent: No such file"),
     ):
-        machine.log.write_text("")
+        earlier = len(machine.log.read_text())
         with flows.dialling(machine.new_work), flows.under_way(machine.flows):
             assert machine.reload(env, *options) == 1
 
-        assert cause in machine.log.read_text()
-        assert f"process {machine.pid} carries on" in machine.log.read_text()
+        said = machine.log.read_text()[earlier:]
+        assert cause in said
+        assert f"process {machine.pid} carries on" in said
         assert machine.proxies() == 1
         machine.check()
 

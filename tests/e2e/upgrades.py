@@ -18,7 +18,7 @@ from lab.redirection import HBONE_PORT
 from lab.tunnel import Stream
 
 # Far beyond PATIENCE: a proxy that exits has handed over all that it had.
-NO_DEADLINE = {"CONNECTION_TERMINATION_DEADLINE": "10m"}
+NO_DEADLINE = {"CONNECTION_TERMINATION_DEADLINE": "10m", "CULVERT_HANDOVER_TIMEOUT": "10m"}
 
 HANDOVERS = "culvert_handover_connections_total"
 PAIR_PORT = 9000
