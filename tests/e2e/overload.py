@@ -30,6 +30,7 @@ class Site:
             wrapper=["prlimit", *limits],
         )
         self.proxy = self.node.proxy
+        self.proxy.wait_ready()
         self.target, self._quiet, self._friend = map(self.node.pod, ("target", "quiet", "friend"))
         self.target.serve(ECHO_PORT)
         self._friend.serve(ECHO_PORT)

@@ -76,6 +76,7 @@ def test_noise_on_a_pods_ports_reaches_no_application(mesh: Mesh) -> None:
 @pytest.mark.one_engine
 def test_noise_on_the_proxys_own_ports_leaves_them_answering(mesh: Mesh) -> None:
     proxy = mesh.b.proxy
+    proxy.wait_ready()
     for port in (ADMIN_PORT, METRICS_PORT, READINESS_PORT):
         pour(proxy.host, ("127.0.0.1", port))
 

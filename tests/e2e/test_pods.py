@@ -93,6 +93,7 @@ def test_two_bad_pods_among_fifty_hold_up_no_other(lab: Lab) -> None:
 @pytest.mark.culvert_only
 def test_a_pending_pod_that_is_deleted_is_let_go(lab: Lab) -> None:
     node = lab.node("a")
+    node.proxy.wait_ready()
     pod = lab.pod("squatter", node="a")
     with pod.listen(HBONE_PORT):
         assert "15008" in node.agent.add(pod.enrolment)

@@ -273,7 +273,7 @@ def test_a_stalled_standard_output_holds_up_nothing(lab: Lab) -> None:
         count = capacity // 40  # Many times what the pipe holds.
 
         assert all(echoes(client, outside.at(ECHO_PORT)) for _ in range(count))
-        assert node.proxy.readiness() == "ready\n"
+        node.proxy.wait_ready()
 
         log = bytearray()
 

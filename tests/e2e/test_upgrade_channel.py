@@ -78,7 +78,7 @@ def test_another_user_is_given_nothing_as_a_caller_or_as_a_successor(lab: Lab) -
 
 
 def test_nonsense_on_the_channel_harms_nothing(lab: Lab) -> None:
-    mesh = Upgradable(lab)
+    mesh = Upgradable(lab, {"CULVERT_HANDOVER_TIMEOUT": None})
     held = flows_on(mesh.ways, ["idle"])
     path = mesh.a.directory / str(mesh.a.proxy.handover_socket())
 
