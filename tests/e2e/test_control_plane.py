@@ -67,6 +67,8 @@ def test_traffic_outlasts_an_outage_and_deletions_apply_after_it(lab: Lab, silen
     outsider, doomed = lab.host("outsider"), lab.pod("doomed")
     policy = Authorization("only", "ALLOW", [Match(principals=[mesh.client.principal])])
     lab.xds.apply(policy)
+    for proxy in lab.proxies:
+        proxy.wait_ready()
 
     with Traffic(mesh.client, mesh.server.at(ECHO_PORT)):
         if silent:
