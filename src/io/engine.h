@@ -40,6 +40,7 @@ class Descriptor : public ListHook<Descriptor>, Pinned {
     bool bulk : 1 = false;  // The last receive was large.
     bool cancelled : 1 = false;
     bool shared : 1 = false;  // Another process may own the socket: closing must not alter it.
+    bool roomy : 1 = false;   // The kernel may queue more for it than usual.
     int setup_error = 0;      // Why the operation could not be started.
   };
 
@@ -113,6 +114,7 @@ class Engine : Pinned {
   virtual void SendWhatFits(Descriptor& socket, ByteQueue& queue) = 0;
   // Moves up to `limit` bytes from one socket to another without copying them. What `to` does not
   // take is put in `overflow`. It gives EAGAIN for whatever only a receive can get past.
+  // A `limit` above kMaxReceiveBytes lets the kernel queue more for `to` from then on.
   [[nodiscard]] virtual Forwarded Forward(Descriptor& from, Descriptor& to, std::size_t limit,
                                           ByteQueue& overflow) = 0;
   virtual void ShutdownWrite(Descriptor& socket) = 0;

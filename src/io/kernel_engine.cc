@@ -20,6 +20,18 @@ namespace {
 
 int CountOrErrno(ssize_t count) { return count < 0 ? -errno : static_cast<int>(count); }
 
+// What a fast connection may have unsent in the kernel, so that pacing seldom leaves it full.
+constexpr int kRoomyUnsentBytes = 2 * kMiB;
+// Enough to overflow a full socket. Sending that is how we wait for room.
+constexpr int kProbeBytes = 16 * kKiB;
+
+// What a splice overfills must be copied out and in again, which costs more than asking first.
+std::size_t RoomIn(const Descriptor& socket) {
+  int unsent = 0;
+  ioctl(socket.fd(), SIOCOUTQNSD, &unsent);
+  return static_cast<std::size_t>(std::max(kRoomyUnsentBytes - unsent, kProbeBytes));
+}
+
 }  // namespace
 
 Mapping::Mapping(std::size_t size) {
@@ -43,6 +55,11 @@ void KernelEngine::SendWhatFits(Descriptor& socket, ByteQueue& queue) {
 
 Forwarded KernelEngine::Forward(Descriptor& from, Descriptor& to, std::size_t limit,
                                 ByteQueue& overflow) {
+  if (limit > kMaxReceiveBytes && !to.notes().roomy) {
+    to.notes().roomy = true;
+    setsockopt(to.fd(), IPPROTO_TCP, TCP_NOTSENT_LOWAT, &kRoomyUnsentBytes, sizeof(int));
+  }
+  if (to.notes().roomy) limit = std::min(limit, RoomIn(to));
   const Forwarded outcome = pipe_.Forward(from.fd(), to.fd(), limit, overflow);
   from.notes().drained = outcome.received == -EAGAIN && !from.notes().unusual && pipe_.usable();
   return outcome;

@@ -27,19 +27,25 @@ class ReceiveBuffer {
 
   [[nodiscard]] Stage stage() const { return stage_; }
   void SetStage(Stage stage) { stage_ = stage; }
+  // Whether it has shown that, managed or not.
+  [[nodiscard]] bool fast() const { return fast_; }
 
   // The size to ask for, if it has changed. The kernel doubles it.
   [[nodiscard]] std::optional<std::size_t> NoteRead(std::size_t bytes, Instant now) {
-    if (stage_ == Stage::kUnmanaged || stage_ == Stage::kLarge) return std::nullopt;
+    if (fast_) return std::nullopt;
     const auto second =
         static_cast<std::uint16_t>(now.time_since_epoch() / std::chrono::seconds(1));
     if (second != second_) bytes_in_second_ = 0;
     second_ = second;
     bytes_in_second_ += static_cast<std::uint32_t>(bytes);
-    const bool unset = stage_ == Stage::kUnset;
-    if (bytes_in_second_ < (unset ? kBytesBeforeSmall : kBytesBeforeLarge)) return std::nullopt;
-    stage_ = unset ? Stage::kSmall : Stage::kLarge;
-    return unset ? kSmallBytes : kLargeBytes;
+    fast_ = bytes_in_second_ >= kBytesBeforeLarge;
+    if (stage_ == Stage::kUnset && bytes_in_second_ >= kBytesBeforeSmall) {
+      stage_ = Stage::kSmall;
+      return kSmallBytes;
+    }
+    if (stage_ != Stage::kSmall || !fast_) return std::nullopt;
+    stage_ = Stage::kLarge;
+    return kLargeBytes;
   }
 
  private:
@@ -52,6 +58,7 @@ class ReceiveBuffer {
   std::uint32_t bytes_in_second_ = 0;
   std::uint16_t second_ = 0;
   Stage stage_ = Stage::kUnmanaged;
+  bool fast_ = false;
 };
 
 }  // namespace culvert::io

@@ -188,7 +188,8 @@ void Socket::OnDataAwaited() {
   if (!MayForward()) return;
   Socket& sink = *partner_;
   // A reader that asks for less than usual is short of memory, and must get no more.
-  const std::size_t limit = partner_kept_up_ && room_ >= kRoomBytes ? kForwardBytes : room_;
+  const bool ample = receive_buffer_.fast() && partner_kept_up_ && room_ >= kRoomBytes;
+  const std::size_t limit = ample ? kForwardBytes : room_;
   const auto [received, send_error] = engine().Forward(*this, sink, limit, sink.outgoing());
   const bool second_miss = found_nothing_;
   found_nothing_ = received == -EAGAIN;
