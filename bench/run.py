@@ -4,13 +4,15 @@ Prints Markdown tables. See docs/performance.md.
 """
 
 import argparse
+import dataclasses
 import os
 import subprocess
 import sys
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from bench import chart, machine
+from bench import chart, image, machine
 from bench.plan import BARE, CULVERT, EPOLL, HAPROXY, PEER, RELAYS, MissingProgramError, Plan
 from bench.report import Report
 from bench.routes import find_program
@@ -54,6 +56,7 @@ def _parser() -> argparse.ArgumentParser:
     source.add_argument("--show", type=Path, metavar="JSON", help="print an earlier run again")
     add("--peer", type=Path, help=f"{PEER}, which becomes the baseline")
     add("--envoy", type=Path, help="Envoy, for the waypoint rows")
+    add("--image", type=Path, help="the image's root: its culvert and libraries are used instead")
     add("--load", type=Path, help="culvert_load (default: in bench/ beside the proxy)")
     add("--only", type=_rows, default=_DEFAULT_ROWS, help="rows, groups or all (%(default)s)")
     add("--without", type=_contenders, default=[], help=f"any of {','.join(_CONTENDERS)}")
@@ -94,6 +97,15 @@ def _plan(parser: argparse.ArgumentParser, options: argparse.Namespace) -> Plan:
     )
 
 
+def _on_image(plan: Plan, root: Path, scratch: Path) -> Plan:
+    """The bare tunnel gets the same OpenSSL, or it would be no limit."""
+    return dataclasses.replace(
+        plan,
+        proxy=image.launcher(root, root / image.PROGRAM, scratch),
+        load=image.launcher(root, plan.load, scratch),
+    )
+
+
 def _measure(plan: Plan, rows: Sequence[str], report: Report) -> bool:
     """Goes on after a row has failed, and returns whether none did."""
     os.sched_setaffinity(0, {plan.load_cpu})  # The lab's threads keep off the proxies' core.
@@ -121,12 +133,16 @@ def main() -> int:
         print(*map(report.detail, report.tables.values()), sep="\n\n", end="\n\n")
     else:
         plan = _plan(parser, options)
-        try:
-            gain_privileges()
-        except LabError as error:
-            parser.error(str(error))
-        report = Report.start(machine.describe(plan), with_peer=plan.peer is not None)
-        succeeded = _measure(plan, options.only, report)
+        with tempfile.TemporaryDirectory(prefix="culvert-bench-") as scratch:
+            try:
+                gain_privileges()
+                if options.image:
+                    plan = _on_image(plan, options.image, Path(scratch))
+            except LabError as error:
+                parser.error(str(error))
+            facts = machine.describe(plan) | {"Libraries": "the image's" if options.image else "this machine's"}
+            report = Report.start(facts, with_peer=plan.peer is not None)
+            succeeded = _measure(plan, options.only, report)
     print(report.summary())
     if options.json:
         options.json.write_text(report.to_json())

@@ -4,7 +4,7 @@
 # micro-benchmarks. Other options go to bench/run.py; see docs/performance.md.
 source "$(dirname "$0")/common.sh"
 
-read_paths "peer envoy" "$@"
+read_paths "peer envoy image" "$@"
 
 need_namespaces
 need_packages build lab test bench

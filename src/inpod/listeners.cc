@@ -189,6 +189,7 @@ Result<Listeners> OpenListeners(const Pod& pod, const ListenerOptions& options,
   for (const int listener : set.All()) {
     if (step) step = ResetOnClose(listener);
   }
+  if (step && set.hbone) ConfigureTunnel(set.hbone.get());
   if (step && set.outbound) ConfigurePodLocal(set.outbound.get());
   for (const UniqueFd& listener : set.socks5) {
     if (step) ConfigurePodLocal(listener.get());

@@ -89,6 +89,14 @@ void ConfigurePodLocal(int fd) {
   ::setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, kUnpaced.data(), kUnpaced.size());
 }
 
+// The kernel's default ceiling, 4 MiB with its overheads, holds less than one stream's window. The
+// unsent limit sees to it that only bytes in flight use this one. Without CAP_NET_ADMIN on the host
+// it fails, and the kernel's own tuning stays: SO_SNDBUF could be capped far lower than that.
+void ConfigureTunnel(int fd) {
+  constexpr int kHalfOfSendBufferBytes = 4 * 1024 * 1024;
+  ::setsockopt(fd, SOL_SOCKET, SO_SNDBUFFORCE, &kHalfOfSendBufferBytes, sizeof(int));
+}
+
 // Our connection and the client's own have the same two IPs and destination port, so with equal
 // source ports connection tracking would take them for one, and both would hang. So ours always
 // lie below the client's ephemeral range, even when redirection has given its connection a random

@@ -33,6 +33,9 @@ inline constexpr int kUnsentLimitBytes = 128 * 1024;
 // For a socket whose peer is in the same pod. Accepted sockets inherit it.
 void ConfigurePodLocal(int fd);
 
+// For a tunnel's socket, which many connections share. Accepted sockets inherit it.
+void ConfigureTunnel(int fd);
+
 // A configured TCP socket in `pod` that resets on closing, ready for connect() to `destination`.
 //
 // With `original_source` the server sees that IP as its client, unless it is the destination's own

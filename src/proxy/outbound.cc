@@ -185,6 +185,7 @@ void Outbound::DialTunnel() {
   if (!stream) {
     Result<io::Handle<io::Socket>> socket = pod().Dial(route.next_hop);
     if (!socket) return FailAttempt(socket.error());
+    inpod::ConfigureTunnel((*socket)->fd());
     stream = pool.Dial(key, std::move(request), std::move(*socket), *credentials);
   }
   if (MayBeEnvoy(route)) stream->WidenWindow();
