@@ -53,6 +53,11 @@ Result<> ApplyPolicy(const Policy& policy, SSL_CTX* context) {
   SSL_CTX_clear_options(context, SSL_CTX_get_options(context));
   SSL_CTX_set_options(context, SSL_OP_NO_COMPRESSION | SSL_OP_NO_RENEGOTIATION | SSL_OP_NO_TICKET |
                                    SSL_OP_ENABLE_MIDDLEBOX_COMPAT);
+#ifdef SSL_OP_NO_RX_CERTIFICATE_COMPRESSION
+  // It would cost more time than it saves, and let strangers feed a decompressor.
+  SSL_CTX_set_options(context,
+                      SSL_OP_NO_TX_CERTIFICATE_COMPRESSION | SSL_OP_NO_RX_CERTIFICATE_COMPRESSION);
+#endif
   SSL_CTX_set_security_level(context, kSecurityLevel);
   SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
   const int oldest = policy.allow_tls12 && !policy.pqc ? TLS1_2_VERSION : TLS1_3_VERSION;
