@@ -1,5 +1,6 @@
 #include "control/grpc_channel.h"
 
+#include <absl/synchronization/mutex.h>
 #include <grpc/grpc.h>
 #include <pthread.h>
 
@@ -21,6 +22,8 @@ grpc_completion_queue* MakeQueue() {
   static std::once_flag once;
   std::call_once(once, [] {
     RouteLibraryLogs();
+    // Distributions build Abseil with its debugging of locks, whose tables take a megabyte.
+    absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
     grpc_init();
   });
   return grpc_completion_queue_create_for_next(nullptr);

@@ -76,11 +76,14 @@ TEST(ReceiveBuffer, StaysSmallForASlowConnectionAndGrowsOnceForAFastOne) {
   ReceiveBuffer buffer;
   Instant now;
   EXPECT_EQ(buffer.NoteRead(32 * kMiB, now), std::nullopt);
+  EXPECT_TRUE(buffer.fast());
 
+  buffer = {};
   buffer.SetStage(ReceiveBuffer::Stage::kUnset);
   EXPECT_EQ(buffer.NoteRead(128, now), std::nullopt);
   EXPECT_EQ(buffer.NoteRead(16 * kKiB, now), 256 * kKiB);
   for (int i = 0; i < 100; ++i) EXPECT_EQ(buffer.NoteRead(kMiB, now += 1s), std::nullopt);
+  EXPECT_FALSE(buffer.fast());
   EXPECT_EQ(buffer.NoteRead(16 * kMiB, now), 4 * kMiB);
   EXPECT_EQ(buffer.NoteRead(16 * kMiB, now), std::nullopt);
 }
