@@ -21,6 +21,9 @@ for borrowed in usr etc/hosts etc/resolv.conf; do mount --rbind -o ro "/$borrowe
 mount --bind -o ro "$1" proxy
 mount --bind -o ro ../var/run/secrets var/run/secrets
 mount --bind "${INPOD_UDS%/*}" var/run/ztunnel
+case ${TSAN_OPTIONS:-} in suppressions=*)
+  install -D "${TSAN_OPTIONS#*=}" "./${TSAN_OPTIONS#*=}"
+esac
 mount -t proc proc proc
 mount -o remount,bind,ro "$PWD"
 shift

@@ -89,18 +89,19 @@ class UringEngine final : public KernelEngine {
     Begin(request, socket, Op::kReceive);
   }
 
+  // The waiting is ours. A half-close would keep waking the kernel's, which then blocks a thread in
+  // the send; cancelling that may fail it with EINTR, or miss it.
   void Send(Descriptor& socket, const ByteQueue& queue) override {
     socket.notes().send_queue = &queue;
-    const int flags = MSG_NOSIGNAL | (socket.notes().unusual ? MSG_DONTWAIT : 0);
+    constexpr int kFlags = MSG_NOSIGNAL | MSG_DONTWAIT;
     io_uring_sqe& request = NextRequest();
     if (const Bytes front = queue.Front(); front.size() == queue.size()) {
-      io_uring_prep_send(&request, socket.fd(), front.data(), front.size(), flags);
+      io_uring_prep_send(&request, socket.fd(), front.data(), front.size(), kFlags);
     } else {
       Arguments& arguments = ArgumentsOf(request);
       const std::span<iovec> runs = queue.Gather(arguments.runs);
       arguments.message = {.msg_iov = runs.data(), .msg_iovlen = runs.size()};
-      io_uring_prep_sendmsg(&request, socket.fd(), &arguments.message,
-                            static_cast<unsigned>(flags));
+      io_uring_prep_sendmsg(&request, socket.fd(), &arguments.message, kFlags);
     }
     Begin(request, socket, Op::kSend);
   }
@@ -239,8 +240,9 @@ class UringEngine final : public KernelEngine {
   }
 
   void HandleReceive(Descriptor& socket, const Completion& completion) {
-    if (completion.result == -ENOBUFS || completion.result == -EAGAIN)
+    if (const int code = -completion.result; code == ENOBUFS || code == EAGAIN || code == EINTR) {
       return ReceiveDirectly(socket);
+    }
     if ((completion.flags & IORING_CQE_F_BUFFER) == 0) {
       return socket.Complete(Op::kReceive, completion.result);
     }
@@ -270,8 +272,7 @@ class UringEngine final : public KernelEngine {
     socket.Complete(Op::kReceive, result, received);
   }
 
-  // The half-close that wakes every poll also wakes a send that waits for room, until the kernel
-  // gives up on it. From then on such a socket waits for room with a multishot poll of ours.
+  // A full socket waits for room with a poll: once a half-close has woken it, with a multishot one.
   void HandleSend(Descriptor& socket, const Completion& completion) {
     Descriptor::Notes& notes = socket.notes();
     if ((completion.flags & IORING_CQE_F_MORE) != 0) {
@@ -285,11 +286,17 @@ class UringEngine final : public KernelEngine {
       return socket.Complete(Op::kSend, completion.result);
     }
     if (notes.cancelled) return socket.Complete(Op::kSend, -ECANCELED);
-    if (was_poll) return Send(socket, *notes.send_queue);
+    if (was_poll) {
+      if (completion.result > 0 && (completion.result & POLLRDHUP) != 0) notes.unusual = true;
+      return Send(socket, *notes.send_queue);
+    }
     notes.full = true;
-    notes.unusual = true;
     io_uring_sqe& request = NextRequest();
-    io_uring_prep_poll_multishot(&request, socket.fd(), POLLOUT);
+    if (notes.unusual) {
+      io_uring_prep_poll_multishot(&request, socket.fd(), POLLOUT);
+    } else {
+      io_uring_prep_poll_add(&request, socket.fd(), POLLOUT);
+    }
     Begin(request, socket, Op::kSend);
   }
 

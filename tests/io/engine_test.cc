@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <filesystem>
+#include <fstream>
 #include <list>
 #include <thread>
 
@@ -92,6 +94,39 @@ TEST_P(EngineTest, KeepsSendingToAPeerThatHasHalfClosedAndIsSlowToRead) {
   ends.first.Read();
   ASSERT_TRUE(RunUntil([&] { return ends.first.ended || ends.second.failure; }));
   EXPECT_TRUE(ends.first.received == reply) << ends.second.error_text();
+}
+
+std::size_t CountIoUringThreads() {
+  std::size_t count = 0;
+  for (const auto& task : std::filesystem::directory_iterator("/proc/self/task")) {
+    std::string name;
+    std::ifstream(task.path() / "comm") >> name;
+    count += name.starts_with("iou-wrk") ? 1 : 0;
+  }
+  return count;
+}
+
+// Left to itself, io_uring would block a thread in such a send, where cancelling it is unsafe.
+TEST_P(EngineTest, ASendThatWaitsForAHalfClosedPeerTakesNoThreadAndCanBeFrozen) {
+  const std::pair<App&, App&> ends = Connect();
+  auto& socket = dynamic_cast<Socket&>(*ends.second.channel);
+  const int small = 4 * kKiB;
+  ASSERT_EQ(setsockopt(socket.fd(), SOL_SOCKET, SO_SNDBUF, &small, sizeof(small)), 0);
+  ends.first.channel->Finish();
+  ends.second.Read();
+  ASSERT_TRUE(RunUntil([&] { return ends.second.ended; }));
+  for (int turn = 0; turn < 2000; ++turn) {
+    if (socket.Backlog() == 0) ends.second.Write(test::Pattern(1000));
+    loop_->Post([] {});
+    loop_->RunOnce();
+  }
+  ASSERT_GT(socket.Backlog(), 0U);
+  EXPECT_EQ(CountIoUringThreads(), 0U);
+
+  socket.Freeze();
+
+  ASSERT_TRUE(RunUntil([&] { return socket.Still() || ends.second.failure; }));
+  EXPECT_EQ(ends.second.error_text(), "");
 }
 
 // Plays the relay for one direction of two coupled sockets.
