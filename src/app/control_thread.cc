@@ -8,6 +8,17 @@
 #include <utility>
 
 namespace culvert::app {
+namespace {
+
+void MaskStopSignals(int how) {
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGTERM);
+  sigaddset(&signals, SIGINT);
+  ::pthread_sigmask(how, &signals, nullptr);
+}
+
+}  // namespace
 
 struct ControlThread::State {
   boost::asio::io_context io{1};
@@ -45,9 +56,14 @@ void ControlThread::OnSignal(std::function<void(int)> handler) {
       });
 }
 
-void ControlThread::Run() { state_->io.run(); }
+void ControlThread::Run() {
+  MaskStopSignals(SIG_UNBLOCK);
+  state_->io.run();
+}
 
 void ControlThread::Stop() { state_->io.stop(); }
+
+void HoldStopSignals() { MaskStopSignals(SIG_BLOCK); }
 
 std::uint64_t RandomSeed() {
   std::random_device device;

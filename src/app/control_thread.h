@@ -37,6 +37,9 @@ class ControlThread : Pinned {
   std::unique_ptr<State> state_;
 };
 
+// Blocks SIGTERM and SIGINT until ControlThread::Run(), so that threads started meanwhile get none.
+void HoldStopSignals();
+
 // For jitter: differs between processes.
 [[nodiscard]] std::uint64_t RandomSeed();
 

@@ -82,6 +82,10 @@ void ReportBacktrace() {
 [[noreturn]] void DieOfFatalSignal(int /*number*/) {
   const int number = fatal_signal;
   static_cast<void>(std::signal(number, SIG_DFL));
+  sigset_t own;
+  sigemptyset(&own);
+  sigaddset(&own, number);
+  ::pthread_sigmask(SIG_UNBLOCK, &own, nullptr);
   static_cast<void>(std::raise(number));
   // The first process of a container is immune to its own signals.
   ::_exit(kSignalledStatus + number);

@@ -10,6 +10,7 @@
 #include "app/arguments.h"
 #include "app/commands.h"
 #include "app/confinement.h"
+#include "app/control_thread.h"
 #include "base/log.h"
 #include "identity/wiping_allocator.h"
 
@@ -45,6 +46,7 @@ void LogStart(const Settings& settings) {
 int ProxyCommand(Arguments /*arguments*/) { return RunProxy(nullptr); }
 
 int RunProxy(std::function<void()> on_ready) {
+  HoldStopSignals();
   const bool wiping = identity::WipeWhatOpenSslFrees();
   Environment env = Environment::OfProcess();
   Settings settings = ReadSettings(env);

@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include <ctime>
+#include <mutex>
 #include <utility>
 
 #include "base/check.h"
@@ -21,6 +22,13 @@ std::function<Duration()> OwnCpuClock() {
     if (clock_gettime(clock, &time) != 0) return Duration::zero();
     return Duration(std::chrono::seconds(time.tv_sec)) + Duration(time.tv_nsec);
   };
+}
+
+// One at a time: rings compete for locked memory, and one that fails gives its own back first.
+Result<std::unique_ptr<io::Engine>> MakeEngineInTurn(io::EngineKind kind) {
+  static std::mutex mutex;
+  const std::scoped_lock lock(mutex);
+  return io::MakeEngine(kind);
 }
 
 }  // namespace
@@ -59,7 +67,7 @@ WorkerThreads::~WorkerThreads() {
 // An engine belongs to the thread that makes it.
 void WorkerThreads::Run(io::EngineKind engine, Shared& shared, std::size_t index) {
   pthread_setname_np(pthread_self(), fmt::format("worker-{}", index).c_str());
-  Result<std::unique_ptr<io::Engine>> made = io::MakeEngine(engine);
+  Result<std::unique_ptr<io::Engine>> made = MakeEngineInTurn(engine);
   if (!made) {
     outcomes_[index] = std::unexpected(made.error());
     stopped_.count_down();
