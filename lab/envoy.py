@@ -30,13 +30,18 @@ class EnvoyWaypoint:
     Destinations see `pod` as their client. The lab ends the process.
     """
 
-    def __init__(self, lab: Lab, program: Path, *, cpus: Collection[int] = ()) -> None:
+    def __init__(
+        self, lab: Lab, program: Path, *, cpus: Collection[int] = (), stream_window: int = 0
+    ) -> None:
         self.pod = lab.pod("waypoint")
         self.gateway = Gateway(self.pod.ipv4)
         directory = lab.directory / f"envoy-{self.pod.link}"
         directory.mkdir()
         bootstrap = directory / "bootstrap.json"
-        bootstrap.write_text(json.dumps(_bootstrap(lab.authority.issue(self.pod.identity))))
+        http2: _Config = {"allow_connect": True}
+        if stream_window:
+            http2["initial_stream_window_size"] = stream_window
+        bootstrap.write_text(json.dumps(_bootstrap(lab.authority.issue(self.pod.identity), http2)))
         self._log = directory / "log"
         options = ["--disable-hot-restart", "--concurrency", "1", "--log-level", "warning"]
         with self._log.open("w") as log:
@@ -79,14 +84,14 @@ def _address(ip: str, port: int, **fields: object) -> _Config:
     return {"socket_address": {"address": ip, "port_value": port, **fields}}
 
 
-def _bootstrap(credentials: Credentials) -> _Config:
+def _bootstrap(credentials: Credentials, http2: _Config) -> _Config:
     tls = _mutual_tls(credentials)
     return {
         "admin": {"address": _address(*_ADMIN)},
         "bootstrap_extensions": [_extension("bootstrap.internal_listener.v3.InternalListener")],
         "static_resources": {
-            "listeners": [_hbone_listener(tls), _internal_listener()],
-            "clusters": [_internal_cluster(), _pods_cluster(tls)],
+            "listeners": [_hbone_listener(tls, http2), _internal_listener()],
+            "clusters": [_internal_cluster(), _pods_cluster(tls, http2)],
         },
     }
 
@@ -111,7 +116,7 @@ def _mutual_tls(credentials: Credentials) -> _Config:
     }
 
 
-def _hbone_listener(tls: _Config) -> _Config:
+def _hbone_listener(tls: _Config, http2: _Config) -> _Config:
     transport = _extension(
         "transport_sockets.tls.v3.DownstreamTlsContext",
         common_tls_context=tls,
@@ -120,11 +125,11 @@ def _hbone_listener(tls: _Config) -> _Config:
     return {
         "name": "hbone",
         "address": _address("::", HBONE_PORT, ipv4_compat=True),
-        "filter_chains": [{"transport_socket": transport, "filters": [_connection_manager()]}],
+        "filter_chains": [{"transport_socket": transport, "filters": [_connection_manager(http2)]}],
     }
 
 
-def _connection_manager() -> _Config:
+def _connection_manager(http2: _Config) -> _Config:
     route = {
         "match": {"connect_matcher": {}},
         "route": {
@@ -142,7 +147,7 @@ def _connection_manager() -> _Config:
         "filters.network.http_connection_manager.v3.HttpConnectionManager",
         stat_prefix="hbone",
         stream_idle_timeout="0s",
-        http2_protocol_options={"allow_connect": True, "max_concurrent_streams": MAX_STREAMS},
+        http2_protocol_options={**http2, "max_concurrent_streams": MAX_STREAMS},
         upgrade_configs=[{"upgrade_type": "CONNECT"}],
         route_config={"virtual_hosts": [{"name": "all", "domains": ["*"], "routes": [route]}]},
         http_filters=[
@@ -185,9 +190,9 @@ def _internal_listener() -> _Config:
     }
 
 
-def _pods_cluster(tls: _Config) -> _Config:
+def _pods_cluster(tls: _Config, http2: _Config) -> _Config:
     options = "upstreams.http.v3.HttpProtocolOptions"
-    http2 = {"http2_protocol_options": {"allow_connect": True}}
+    protocol = {"http2_protocol_options": http2}
     return {
         "name": "pods",
         "type": "ORIGINAL_DST",
@@ -195,7 +200,7 @@ def _pods_cluster(tls: _Config) -> _Config:
         "connect_timeout": "10s",
         "original_dst_lb_config": {"upstream_port_override": HBONE_PORT},
         "typed_extension_protocol_options": {
-            f"envoy.extensions.{options}": _typed(options, explicit_http_config=http2)
+            f"envoy.extensions.{options}": _typed(options, explicit_http_config=protocol)
         },
         "transport_socket": _extension(
             "transport_sockets.tls.v3.UpstreamTlsContext", common_tls_context=tls

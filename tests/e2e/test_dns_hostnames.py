@@ -8,14 +8,15 @@ from resolver import Resolver
 
 from lab import Host, Lab, apps
 from lab.model import Service, Workload
+from lab.redirection import OUTBOUND_PORT
 
 SOCKS5_LISTENER = ("127.0.0.1", 15080)
 SUCCEEDED, HOST_UNREACHABLE = 0, 4
 
 
-def service_for(lab: Lab, hostname: str) -> Service:
+def service_for(lab: Lab, hostname: str, port: int = ECHO_PORT) -> Service:
     """As for a ServiceEntry with `resolution: DNS`."""
-    service = lab.service("outside", {80: ECHO_PORT})
+    service = lab.service("outside", {80: port})
     lab.xds.apply(Workload("entry", hostname=hostname, tunnel_protocol="NONE").joining(service))
     return service
 
@@ -54,6 +55,16 @@ def test_a_hostname_that_does_not_exist_fails_closed_with_its_reason(lab: Lab) -
     with client.connect(service_for(lab, "gone.example").at(80)) as connection:
         assert has_ended(connection)
     node.proxy.wait_access(error="no ip addresses were resolved for workload")
+
+
+@pytest.mark.culvert_only
+def test_a_hostname_that_leads_to_the_proxys_own_port_is_refused(lab: Lab) -> None:
+    node = lab.node("a")
+    client = node.pod("client")
+    Resolver(lab.outer, {"loop.example": ["127.0.0.1"]})
+    with client.connect(service_for(lab, "loop.example", OUTBOUND_PORT).at(80)) as connection:
+        assert has_ended(connection)
+    node.proxy.wait_access(error="attempted recursive call to ourselves")
 
 
 def test_socks5_resolves_names_of_the_mesh_and_of_the_outside(lab: Lab) -> None:

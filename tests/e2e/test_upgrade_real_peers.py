@@ -37,7 +37,8 @@ def test_ztunnel_at_the_far_end_notices_nothing(lab: Lab, peers: dict[str, Path]
 @pytest.mark.envoy
 def test_envoy_as_the_waypoint_notices_nothing(lab: Lab, envoy: Path) -> None:
     nodes = [lab.node(name, {**NO_DEADLINE, **ONE_WORKER}) for name in "ab"]
-    waypoint = EnvoyWaypoint(lab, envoy)
+    # At Envoy's default size, one blocked stream can use up its window for the whole tunnel.
+    waypoint = EnvoyWaypoint(lab, envoy, stream_window=1 << 20)
     client, server = nodes[0].pod("client"), nodes[1].pod("server", waypoint=waypoint.gateway)
 
     # Envoy itself ends a connection whose server has finished.
