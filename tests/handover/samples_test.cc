@@ -7,6 +7,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <filesystem>
 #include <map>
 #include <string>
@@ -126,6 +127,9 @@ class Version1 : public ::testing::Test {
     return by_bytes;
   }
 
+  // One dialled tunnel with four connections.
+  proxy::Parcel BusiestParcel() { return std::move(Open<Offer>("offer_a").parcels.back()); }
+
   test::World world_;
   test::SimPod a_{world_};
   test::SimPod b_{world_};
@@ -195,6 +199,45 @@ TEST_F(Version1, ConnectionsKeepTheirRecords) {
     EXPECT_EQ(status.protocol, protocol);
     EXPECT_GT(status.age, Duration::zero());
   }
+}
+
+TEST_F(Version1, ASpoiledParcelIsDeclinedWithItsFaultAndLeavesNothing) {
+  using proxy::Parcel;
+  static const auto kHttp2 = [](Parcel& parcel) -> auto& { return parcel.tunnels[0].state.http2; };
+  const std::vector<std::pair<std::string_view, void (*)(Parcel&)>> faults = {
+      {"no client's stream id", [](Parcel& p) { ++kHttp2(p).highest_stream_id; }},
+      {"a window is too large", [](Parcel& p) { kHttp2(p).send_window = UINT32_MAX; }},
+      {"out of order", [](Parcel& p) { std::ranges::reverse(kHttp2(p).streams); }},
+      {"out of range", [](Parcel& p) { kHttp2(p).streams[0].receive_window = 1U << 30U; }},
+      {"ended too early", [](Parcel& p) { kHttp2(p).streams[0].end_sent = true; }},
+      {"cannot rebuild HTTP/2", [](Parcel& p) { kHttp2(p).our_settings[/*frame size*/ 5] = 1; }},
+      {"cannot rebuild TLS", [](Parcel& p) { p.tunnels[0].state.tls.cipher_suite = 0; }},
+      {"lacks its transport", [](Parcel& p) { p.tunnels[0].transport = {}; }},
+      {"lacks a side", [](Parcel& p) { p.connections[0].client = {}; }},
+      {"joins two streams", [](Parcel& p) { p.connections[0].client = proxy::StreamReference(); }},
+      {"is unknown", [](Parcel& p) { p.connections[0].server = proxy::StreamReference(); }},
+      {"belongs to no connection", [](Parcel& p) { p.connections.pop_back(); }}};
+  for (const auto& [fault, spoil] : faults) {
+    Parcel parcel = BusiestParcel();
+    spoil(parcel);
+    const Result<proxy::Landing*> landing = proxy::Landing::Prepare(a_.served(), std::move(parcel));
+    ASSERT_FALSE(landing) << fault;
+    EXPECT_THAT(landing.error().message, ::testing::HasSubstr(std::string(fault)));
+    world_.Run();
+    EXPECT_EQ(a_.flows() + world_.loop.open_descriptors(), 0U);
+  }
+}
+
+TEST_F(Version1, ATunnelThatArrivesWithMoreThanTheBudgetIsShed) {
+  test::SimPod small(world_, {.memory_budget = kMiB});
+  proxy::Parcel parcel = BusiestParcel();
+  std::get<io::SocketState>(parcel.tunnels[0].transport).unsent.assign(3 * kMiB / 2, 'x');
+  proxy::Landing::Prepare(small.served(), std::move(parcel)).value()->Activate();
+  ASSERT_EQ(small.flows(), 5U);
+
+  world_.Run();
+
+  EXPECT_EQ(small.flows(), 0U);
 }
 
 }  // namespace

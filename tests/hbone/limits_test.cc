@@ -83,7 +83,40 @@ TEST_P(SessionLimits, RepliesThatNobodyReadsAreChargedAndThenEndTheSession) {
   EXPECT_EQ(limits_, std::vector{Limit::kUnreadReplies});
 }
 
+TEST_P(SessionLimits, AnUnfinishedFrameIsCharged) {
+  session_.Advance();
+  const std::size_t before = charged_;
+  session_.Receive(AsBytes(FrameHead(16 * kKiB, /*type=*/0x55, 0, 0) + std::string(16'000, 'x')));
+  session_.Advance();
+  EXPECT_GE(charged_, before + 16'000);
+}
+
+TEST_P(SessionLimits, AGoawayWithAnErrorIsAFailureThatNamesIt) {
+  session_.Receive(AsBytes("\0\0\x08\x07\0\0\0\0\0\0\0\0\0\0\0\0\x0b"sv));
+  EXPECT_EQ(session_.failure().value_or(Error()).message,
+            "h2 failed: the peer ended the tunnel with ENHANCE_YOUR_CALM");
+}
+
 INSTANTIATE_TEST_SUITE_P(EitherSide, SessionLimits, testing::Bool());
+
+class ServerLimits : public SessionLimits {};
+
+TEST_P(ServerLimits, AStreamTooManyIsOnlyRefusedIfItCameAheadOfOurSettings) {
+  constexpr std::string_view kRequest =
+      "\x02\x07"
+      "CONNECT"
+      "\x01\x01x";
+  constexpr std::uint8_t kHeaders = 1;
+  constexpr std::uint8_t kEndHeaders = 4;
+  for (std::int32_t id = 1; id <= 401; id += 2) {
+    session_.Receive(
+        AsBytes(FrameHead(kRequest.size(), kHeaders, kEndHeaders, id).append(kRequest)));
+  }
+  EXPECT_FALSE(session_.failure());
+  EXPECT_EQ(limits_, std::vector{Limit::kStreams});
+}
+
+INSTANTIATE_TEST_SUITE_P(, ServerLimits, testing::Values(true));
 
 }  // namespace
 }  // namespace culvert::hbone

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <memory>
 #include <string>
+#include <utility>
 
 #include "proxy/served_pod.h"
 #include "tests/support/sim_world.h"
@@ -13,8 +14,10 @@ namespace culvert::test {
 // It has no mesh and cannot dial, so its only connections are those that are handed to it.
 class SimPod final : proxy::Supervisor {
  public:
-  explicit SimPod(World& world)
-      : services_(world.loop, shared_, *this),
+  explicit SimPod(World& world, proxy::Options options = {})
+      : shared_{std::move(options), telemetry::TrafficMetrics(registry_), proxy::Metrics(registry_),
+                dns::Metrics(registry_), [](const SpiffeId& /*identity*/) {}},
+        services_(world.loop, shared_, *this),
         served_(services_, std::make_shared<const inpod::Pod>(inpod::PodInfo{.uid = "pod"}),
                 /*transparent=*/true, std::make_shared<proxy::Usage>()) {}
   ~SimPod() override = default;
@@ -35,11 +38,7 @@ class SimPod final : proxy::Supervisor {
 
   std::size_t flows_ = 0;
   telemetry::Registry registry_;
-  proxy::Shared shared_{{},
-                        telemetry::TrafficMetrics(registry_),
-                        proxy::Metrics(registry_),
-                        dns::Metrics(registry_),
-                        [](const SpiffeId& /*identity*/) {}};
+  proxy::Shared shared_;
   proxy::Services services_;
   proxy::ServedPod served_;
 };

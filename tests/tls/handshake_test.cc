@@ -293,6 +293,44 @@ TEST_F(OurServer, BoundsAHandshakeThatGoesNowhere) {
   EXPECT_TRUE(server.error.has_value());
 }
 
+TEST_F(OurServer, BoundsAHelloThatLibsslWouldTake) {
+  TlsEndpoint server(credentials_, tls::ServerRole{});
+  server.Receive({22, 3, 1, 0, 6, 1, 0x01, 0xff, 0xff, 3, 3});  // The start of 131,071 bytes.
+  Wire record{22, 3, 1, 0, 100};
+  record.resize(105);
+  for (int i = 0; i < 1300 && !server.error; ++i) server.Receive(record);
+  EXPECT_TRUE(Mentions(server.failure(), "handshake is longer than 131072 bytes"));
+}
+
+TEST_F(OurServer, BoundsAnAttemptToRenegotiateTls12) {
+  credentials_ = ca_.MakeCredentials(SpecFor(Id("server")), {.allow_tls12 = true});
+  Serve([](SSL_CTX* context) {
+    const auto pad = [](SSL*, unsigned, const unsigned char** out, std::size_t* size, int*, void*) {
+      static const Wire kPadding(60'000);
+      *out = kPadding.data();
+      *size = kPadding.size();
+      return 1;
+    };
+    SSL_CTX_add_client_custom_ext(context, 1000, pad, nullptr, nullptr, nullptr, nullptr);
+    SSL_CTX_set_max_proto_version(context, TLS1_2_VERSION);
+  });
+  ASSERT_TRUE(server_->session.established());
+  ASSERT_EQ(SSL_renegotiate(client_->ssl()), 1);
+  SSL_do_handshake(client_->ssl());
+  Wire hello = client_->Take();
+  hello.pop_back();
+
+  server_->Receive(hello);
+
+  EXPECT_TRUE(Mentions(server_->failure(), "too many records without data"));
+}
+
+TEST_F(OurServer, IsNamedWhenItClosesDuringTheHandshake) {
+  TlsEndpoint client(credentials_, tls::ClientRole{{Id("server")}});
+  client.Receive({21, 3, 3, 0, 2, 1, 0});
+  EXPECT_TRUE(Mentions(client.failure(), "closed the connection during the TLS handshake"));
+}
+
 TEST_F(OurServer, TakesTheClientsLastFlightAndDataSplitAnywhere) {
   const auto credentials = ca_.MakeCredentials(Id("client"));
   for (std::size_t cut = 0;; ++cut) {
