@@ -140,7 +140,9 @@ def main() -> int:
                     plan = _on_image(plan, options.image, Path(scratch))
             except LabError as error:
                 parser.error(str(error))
-            facts = machine.describe(plan) | {"Libraries": "the image's" if options.image else "this machine's"}
+            facts = machine.describe(plan) | {
+                "Libraries": "the image's" if options.image else "this machine's"
+            }
             report = Report.start(facts, with_peer=plan.peer is not None)
             succeeded = _measure(plan, options.only, report)
     print(report.summary())

@@ -69,7 +69,7 @@ in_toolchain() {
   need_toolchain "$1"
   container=$(buildah from --pull-never "$TOOLCHAIN")
   buildah run "$CCACHE_VOLUME" --volume="$PWD:/source" --env="CMAKE_BUILD_PARALLEL_LEVEL=$JOBS" \
-    "$container" -- "${@:2}" || status=$?
+    --ulimit="nofile=$(ulimit -Hn):$(ulimit -Hn)" "$container" -- "${@:2}" || status=$?
   buildah rm "$container" >/dev/null
   return "$status"
 }

@@ -24,11 +24,19 @@ make_deb() {
     -D "CPACK_INSTALLED_DIRECTORIES=$PWD/$OUTPUT/materials;share/doc/culvert"
 }
 
-# qemu-user has no io_uring, so only that engine's own tests are left out.
 test_arm64() {
+  local beyond_qemu=(
+    '*/io_uring'                                # It has none.
+    '*DeathTest.*'                              # They start the test program again, without it.
+    Registry.ReadsTheProcessItself              # Its /proc/self/stat is mostly zeros.
+    CpuProfile.NamesTheFunctionThatWasRunning   # Its memory map shows none of our code.
+    Corpus.BreaksNoInvariant                    # It leaks descriptors that a message has no room for.
+  )
+  local filter
+  filter=-$(IFS=: && echo "${beyond_qemu[*]}")
   # shellcheck disable=SC2016  # The shell in the container expands it.
-  in_toolchain arm64 bash -c 'source "$0"; build arm64 -DCULVERT_BUILD_TESTS=ON
-    GTEST_FILTER="-*/io_uring" run_tests arm64 "$@"' scripts/common.sh --label-regex unit "$@"
+  in_toolchain arm64 env "GTEST_FILTER=$filter" bash -c 'source "$0"
+    build arm64 -DCULVERT_BUILD_TESTS=ON; run_tests arm64 "$@"' scripts/common.sh --label-regex unit "$@"
 }
 
 # Unpacked, not installed: the package would start a server on this machine.

@@ -7,7 +7,9 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 
+#include <array>
 #include <cerrno>
+#include <string_view>
 #include <utility>
 
 #include "base/check.h"
@@ -65,7 +67,14 @@ Result<UniqueFd> Pod::UnmarkedSocket(int domain, int type, int protocol) const {
   return fd;
 }
 
-bool IsNetworkNamespace(int fd) { return ::ioctl(fd, NS_GET_NSTYPE) == CLONE_NEWNET; }
+bool IsNetworkNamespace(int fd) {
+  if (const int type = ::ioctl(fd, NS_GET_NSTYPE); type >= 0) return type == CLONE_NEWNET;
+  // qemu-user does not pass that request on. No file's path begins like this.
+  constexpr std::string_view kPrefix = "net:[";
+  std::array<char, kPrefix.size()> start{};
+  return ::readlink(fmt::format("/proc/self/fd/{}", fd).c_str(), start.data(), start.size()) > 0 &&
+         std::string_view(start.data(), start.size()) == kPrefix;
+}
 
 Result<std::uint64_t> OwnNamespaceId() {
   const Result<UniqueFd> netns = OpenOwnNamespace();
