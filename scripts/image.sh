@@ -67,9 +67,9 @@ make_image() {
 in_toolchain() {
   local container status=0
   need_toolchain "$1"
-  container=$(buildah from --pull-never "$TOOLCHAIN")
+  container=$(buildah from --pull-never --ulimit="nofile=$(ulimit -Hn):$(ulimit -Hn)" "$TOOLCHAIN")
   buildah run "$CCACHE_VOLUME" --volume="$PWD:/source" --env="CMAKE_BUILD_PARALLEL_LEVEL=$JOBS" \
-    --ulimit="nofile=$(ulimit -Hn):$(ulimit -Hn)" "$container" -- "${@:2}" || status=$?
+    "$container" -- "${@:2}" || status=$?
   buildah rm "$container" >/dev/null
   return "$status"
 }

@@ -68,9 +68,9 @@ struct Application final : io::Channel::Listener {
     CULVERT_CHECK(open && !ended && !failed);
     received.Expect(data);
     held += data.size();
-    // A reader that stalls is never given more than a window.
-    CULVERT_CHECK(held <= window_limit);
-    if (!stalled) Read();
+    // A reader that stalls is given a window, and at most the frame that gets the stream reset.
+    CULVERT_CHECK(held <= window_limit + UINT16_MAX);
+    if (reading) Read();
   }
   void OnEnd() override { CULVERT_CHECK(open && !std::exchange(ended, true) && !failed); }
   void OnWritable() override { CULVERT_CHECK(!failed); }
