@@ -21,7 +21,7 @@ make_deb() {
   mkdir -p $OUTPUT/materials
   scripts/sbom.sh build/culvert >$OUTPUT/materials/culvert.cdx.json
   cpack --config build/CPackConfig.cmake -B $OUTPUT \
-    -D "CPACK_INSTALLED_DIRECTORIES=$PWD/$OUTPUT/materials;share/doc/culvert"
+    -D "CPACK_INSTALLED_DIRECTORIES=$PWD/$OUTPUT/materials;usr/share/doc/culvert"
 }
 
 test_arm64() {
@@ -31,6 +31,7 @@ test_arm64() {
     Registry.ReadsTheProcessItself              # Its /proc/self/stat is mostly zeros.
     CpuProfile.NamesTheFunctionThatWasRunning   # Its memory map shows none of our code.
     Corpus.BreaksNoInvariant                    # It leaks descriptors that a message has no room for.
+    'Zds.AnUnreadableLiveRequestCloses*'        # The same.
   )
   local filter
   filter=-$(IFS=: && echo "${beyond_qemu[*]}")
