@@ -7,16 +7,12 @@
 #include <random>
 #include <utility>
 
+#include "base/signal_mask.h"
+
 namespace culvert::app {
 namespace {
 
-void MaskStopSignals(int how) {
-  sigset_t signals;
-  sigemptyset(&signals);
-  sigaddset(&signals, SIGTERM);
-  sigaddset(&signals, SIGINT);
-  ::pthread_sigmask(how, &signals, nullptr);
-}
+void MaskStopSignals(int how) { MaskSignals(how, {SIGTERM, SIGINT}); }
 
 }  // namespace
 

@@ -9,6 +9,8 @@
 #include <csignal>
 #include <utility>
 
+#include "base/signal_mask.h"
+
 namespace culvert::log {
 
 Sink::Sink(int fd, DescribeGap describe_gap, std::size_t max_backlog_bytes)
@@ -53,10 +55,7 @@ bool Sink::Flush(Duration patience) {
 void Sink::Run() {
   ::pthread_setname_np(::pthread_self(), "log");
   // A reader that has gone must fail the write, not end the process.
-  sigset_t broken_pipe{};
-  ::sigemptyset(&broken_pipe);
-  ::sigaddset(&broken_pipe, SIGPIPE);
-  ::pthread_sigmask(SIG_BLOCK, &broken_pipe, nullptr);
+  MaskSignals(SIG_BLOCK, {SIGPIPE});
 
   std::string batch;
   std::unique_lock lock(mutex_);

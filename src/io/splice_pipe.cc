@@ -9,6 +9,7 @@
 #include <csignal>
 
 #include "base/check.h"
+#include "base/signal_mask.h"
 
 namespace culvert::io {
 namespace {
@@ -43,10 +44,7 @@ bool SplicePipe::Open() {
   // A pipe counts fragments, however small. If it cannot grow, calls merely move less.
   fcntl(read_end_.get(), F_SETPIPE_SZ, static_cast<int>(kMiB));
   // splice() has no MSG_NOSIGNAL.
-  sigset_t signals;
-  sigemptyset(&signals);
-  sigaddset(&signals, SIGPIPE);
-  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  MaskSignals(SIG_BLOCK, {SIGPIPE});
   return true;
 }
 

@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "base/signal_mask.h"
 
 namespace culvert::io {
 namespace {
@@ -50,10 +51,7 @@ Watchdog::Watchdog(Duration patience) : tick_(patience / kTicksOfPatience) {
   timer_ = timer;
   own_watchdog = this;
   // Whoever started the process may have left it blocked.
-  sigset_t signals{};
-  ::sigemptyset(&signals);
-  ::sigaddset(&signals, SIGRTMIN);
-  ::pthread_sigmask(SIG_UNBLOCK, &signals, nullptr);
+  MaskSignals(SIG_UNBLOCK, {SIGRTMIN});
 }
 
 Watchdog::~Watchdog() {
