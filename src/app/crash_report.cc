@@ -19,12 +19,14 @@
 #include <utility>
 
 #include "base/log.h"
+#include "base/signal_mask.h"
 
 namespace culvert::app {
 namespace {
 
 constexpr std::array kFatalSignals = {SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP};
-constexpr int kMaxReportedFrames = 64;
+// An unoptimised build can be over 64 deep in an HTTP handler.
+constexpr int kMaxReportedFrames = 256;
 // The report may hang on a full pipe, or on a lock that the faulting thread holds.
 constexpr time_t kReportSeconds = 10;
 // Plus the signal's number, as a shell would report it.
@@ -82,10 +84,7 @@ void ReportBacktrace() {
 [[noreturn]] void DieOfFatalSignal(int /*number*/) {
   const int number = fatal_signal;
   static_cast<void>(std::signal(number, SIG_DFL));
-  sigset_t own;
-  sigemptyset(&own);
-  sigaddset(&own, number);
-  ::pthread_sigmask(SIG_UNBLOCK, &own, nullptr);
+  MaskSignals(SIG_UNBLOCK, {number});
   static_cast<void>(std::raise(number));
   // The first process of a container is immune to its own signals.
   ::_exit(kSignalledStatus + number);

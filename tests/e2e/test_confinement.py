@@ -98,6 +98,8 @@ def test_a_fatal_signal_leaves_a_backtrace_and_the_build_id_but_no_core(
     _, most = resource.prlimit(proxy.pid, resource.RLIMIT_CORE)
     allowed = 1 << 20 if most == resource.RLIM_INFINITY else min(most, 1 << 20)
     resource.prlimit(proxy.pid, resource.RLIMIT_CORE, (allowed, most))
+    first_thread = Path(f"/proc/{proxy.pid}")
+    wait_until(lambda: status_of(first_thread)["State"].startswith("S"), "the probe's end")
 
     proxy.send_signal(fatal)
 
