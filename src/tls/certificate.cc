@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <chrono>
 #include <ctime>
+#include <utility>
 
 #include "base/check.h"
 
@@ -82,13 +83,19 @@ Result<std::vector<Certificate>> CertificatesFromPem(std::string_view pem) {
   return certificates;
 }
 
-Der ToDer(const X509& certificate) {
+std::optional<Der> TryToDer(const X509& certificate) {
   unsigned char* encoded = nullptr;
   const int size = i2d_X509(&certificate, &encoded);
-  CULVERT_CHECK(size > 0);
+  if (size <= 0) return std::nullopt;
   const OpenSslMemory<unsigned char> owner(encoded);
   const Bytes bytes(encoded, static_cast<std::size_t>(size));
-  return {bytes.begin(), bytes.end()};
+  return Der(bytes.begin(), bytes.end());
+}
+
+Der ToDer(const X509& certificate) {
+  std::optional<Der> der = TryToDer(certificate);
+  CULVERT_CHECK(der.has_value());
+  return *std::move(der);
 }
 
 std::vector<Der> PathOf(const X509_STORE_CTX& store) {

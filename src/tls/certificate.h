@@ -3,6 +3,7 @@
 
 #include <openssl/x509.h>
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -29,6 +30,8 @@ using Certificate = Owned<X509, X509_free>;
 [[nodiscard]] Result<std::vector<Certificate>> CertificatesFromPem(std::string_view pem);
 
 [[nodiscard]] Der ToDer(const X509& certificate);
+// For a certificate that nothing has verified yet.
+[[nodiscard]] std::optional<Der> TryToDer(const X509& certificate);
 // The path that `store` has built, from the leaf to the trust anchor.
 [[nodiscard]] std::vector<Der> PathOf(const X509_STORE_CTX& store);
 [[nodiscard]] std::string ToPem(const X509& certificate);

@@ -33,13 +33,14 @@ Memo& ThreadMemo() {
 }
 
 std::optional<Fingerprint> FingerprintOfPath(const X509_STORE_CTX* store) {
-  // Nothing is verified yet, so not even that each certificate can be encoded.
   const auto* certificates = X509_STORE_CTX_get0_chain(store);
-  for (int i = 0; i < sk_X509_num(certificates); ++i) {
-    if (i2d_X509(sk_X509_value(certificates, i), nullptr) <= 0) return std::nullopt;
-  }
   Der joined;  // Each certificate begins with its length, so no two paths join alike.
-  for (const Der& der : PathOf(*store)) joined.insert(joined.end(), der.begin(), der.end());
+  for (int i = 0; i < sk_X509_num(certificates); ++i) {
+    // Nothing is verified yet, so not even that it can be encoded.
+    const std::optional<Der> der = TryToDer(*sk_X509_value(certificates, i));
+    if (!der) return std::nullopt;
+    joined.insert(joined.end(), der->begin(), der->end());
+  }
   Fingerprint fingerprint{};
   if (SHA256(joined.data(), joined.size(), fingerprint.data()) == nullptr) return std::nullopt;
   return fingerprint;
