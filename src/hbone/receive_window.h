@@ -22,6 +22,11 @@ class ReceiveWindow {
   explicit ReceiveWindow(const Context& context)
       : round_start_(context.loop.now()), size_(InitialSize(context.settings)) {}
 
+  // Whether the peer was allowed to send these too. Until it has seen our settings, it goes by the
+  // protocol's first window.
+  [[nodiscard]] bool Admits(std::size_t bytes) const {
+    return uncredited_ + bytes <= std::max(size_, kFirstWindowBytes);
+  }
   // Whether the connection's credit for these bytes is due at once. It is, unless widened windows
   // hold more than their budget: then the tunnel is slowed, which alone can bound them.
   [[nodiscard]] bool NoteReceived(Context& context, std::size_t bytes);

@@ -12,6 +12,7 @@ namespace culvert::hbone {
 
 // The ranges that HTTP/2 allows (RFC 9113, section 6.5.2).
 inline constexpr std::uint32_t kMaxWindowBytes = 0x7fffffff;
+inline constexpr std::uint32_t kFirstWindowBytes = 65'535;  // Until settings change it.
 inline constexpr std::uint32_t kMinFrameBytes = 16 * kKiB;
 inline constexpr std::uint32_t kMaxFrameBytes = 0xffffff;
 

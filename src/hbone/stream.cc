@@ -192,6 +192,8 @@ void Stream::OnHeaders() {
 }
 
 void Stream::OnPayload(MutableBytes payload) {
+  // nghttp2 resets a stream that oversteps its window, but still passes on the rest of that frame.
+  if (!released_ && !window_.Admits(payload.size())) Fail(ResetError(NGHTTP2_FLOW_CONTROL_ERROR));
   const bool unwanted = released_ || error_;
   // As a rule the connection's credit goes back at once, so a stalled stream holds up no other.
   if (unwanted || window_.NoteReceived(context_, payload.size())) {

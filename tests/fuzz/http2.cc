@@ -24,7 +24,6 @@ constexpr std::uint8_t kWindowUpdateFrame = 8;
 constexpr std::uint8_t kEndStreamFlag = 0x1;
 constexpr std::uint8_t kEndHeadersFlag = 0x4;
 constexpr std::uint8_t kPaddedFlag = 0x8;
-constexpr std::size_t kFirstWindowBytes = 65'535;
 constexpr std::string_view kClientPreface = "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 constexpr std::size_t kWindowBudget = 16 * kMiB;
 constexpr std::size_t kMaxBytesPerFlow = 256 * kKiB;
@@ -68,8 +67,8 @@ struct Application final : io::Channel::Listener {
     CULVERT_CHECK(open && !ended && !failed);
     received.Expect(data);
     held += data.size();
-    // A reader that stalls is given a window, and at most the frame that gets the stream reset.
-    CULVERT_CHECK(held <= window_limit + UINT16_MAX);
+    // A reader that stalls is given no more than a window.
+    CULVERT_CHECK(held <= window_limit);
     if (reading) Read();
   }
   void OnEnd() override { CULVERT_CHECK(open && !std::exchange(ended, true) && !failed); }
