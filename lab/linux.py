@@ -4,6 +4,8 @@ import contextlib
 import ctypes
 import functools
 import os
+import socket
+import struct
 import subprocess
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -17,6 +19,9 @@ T = TypeVar("T")
 _CLONE_NEWUSER = 0x10000000
 _CLONE_NEWPID = 0x20000000
 _CLONE_NEWNET = 0x40000000
+
+_RTM_GETLINK, _NLM_F_REQUEST, _IFF_RUNNING, _RTF_LOCAL = 18, 1, 0x40, 0x80000000
+_LINK_MESSAGE = struct.Struct("IHH8x4xiI4x")  # Length, type and flags; the link's index and flags.
 
 # An ordinary user's PATH lacks the folders that hold ip and nft.
 SEARCH_PATH = f"{os.environ.get('PATH', os.defpath)}:/usr/sbin:/sbin"
@@ -124,6 +129,26 @@ class NetworkNamespace:
     def nft(self, script: str) -> None:
         """Applies an nftables script as one transaction."""
         self._feed(["nft", "-f", "-"], script)
+
+    def is_running(self, device: str) -> bool:
+        """Whether the kernel has acted on a device's carrier. Until then it drops every packet.
+
+        Netlink answers only between such changes, where an ioctl could see half of one.
+        """
+        with self.entered(), socket.socket(socket.AF_NETLINK, socket.SOCK_RAW) as kernel:
+            index = socket.if_nametoindex(device)
+            request = _LINK_MESSAGE.size, _RTM_GETLINK, _NLM_F_REQUEST, index, 0
+            kernel.send(_LINK_MESSAGE.pack(*request))
+            *_, flags = _LINK_MESSAGE.unpack(kernel.recv(_LINK_MESSAGE.size))
+        return bool(flags & _IFF_RUNNING)
+
+    def receives_at(self, ipv6: str) -> bool:
+        """Whether an address has its local route, which comes after `ip address add` returns."""
+        with self.entered():
+            table = Path("/proc/thread-self/net/ipv6_route").read_text()
+        wanted = socket.inet_pton(socket.AF_INET6, ipv6).hex()
+        rows = map(str.split, table.splitlines())
+        return any(row[0] == wanted and int(row[8], 16) & _RTF_LOCAL for row in rows)
 
     def _feed(self, command: Sequence[str], script: str) -> None:
         try:

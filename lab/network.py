@@ -23,7 +23,7 @@ from typing import IO
 from lab import apps
 from lab.apps import Address
 from lab.linux import SEARCH_PATH, NetworkNamespace, PidNamespace
-from lab.waiting import PATIENCE, LabError
+from lab.waiting import PATIENCE, LabError, wait_until
 
 CONTROL_IPV4 = "10.0.0.1"
 CONTROL_IPV6 = "fd00::1"
@@ -255,11 +255,18 @@ class Network:
         )
 
     def plug_in(self, host: Host) -> None:
+        """Returns once packets pass. One sent sooner would be lost, and cost a second's retry."""
         self.outer.namespace.ip(
             f"link add {host.link} up master bridge0 type veth"
             f" peer name eth0 address {_mac(host.addresses[0])} netns {host.namespace.path}"
         )
         _configure(host, "eth0")
+        # The bridge has a carrier only once a port has, so it comes last.
+        path = (host, "eth0"), (self.outer, host.link), (self.outer, "bridge0")
+        wait_until(
+            lambda: all(owner.namespace.is_running(device) for owner, device in path),
+            f"the link of {host.name}",
+        )
 
     def close(self) -> None:
         self.processes.close()
@@ -285,4 +292,8 @@ def _configure(host: Host, device: str) -> None:
         f"link set {device} up",
         *(f"address add {ip} dev {device} {'nodad' if ':' in ip else ''}" for ip in host.addresses),
         *(f"route add {route} dev {device}" for route in default_routes),
+    )
+    wait_until(
+        lambda: all(host.namespace.receives_at(ip) for ip in host.addresses if ":" in ip),
+        f"the IPv6 addresses of {host.name}",
     )
