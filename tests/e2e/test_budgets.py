@@ -13,6 +13,7 @@ from resolver import resolve
 from transfers import arrives_whole, fill
 
 from lab import Lab, Pod, apps, wait_until
+from lab.proxy import ADMIN_PORT
 from lab.redirection import HBONE_PORT
 
 pytestmark = pytest.mark.culvert_only
@@ -175,7 +176,12 @@ def test_a_hoarder_that_has_stopped_growing_is_cut_to_make_room_on_any_worker(la
     large.stall_until(lambda: gauge(site, MEMORY_USED) > 0.78 * MEMORY_BUDGET)
     before = site.reached("memory_cut")
 
-    small.stall_until(lambda: site.reached("memory_cut") > before)
+    def room_was_made() -> bool:
+        # This page waits for every worker, so the grower cannot outrun one that was asked to cut.
+        assert site.proxy.http(ADMIN_PORT, "/status")[0] == 200
+        return site.reached("memory_cut") > before
+
+    small.stall_until(room_was_made)
 
     cuts = site.proxy.metrics().select(LIMITS_REACHED, limit="memory_cut")
     assert [sample.labels["pod_name"] for sample in cuts] == ["target"]
@@ -190,8 +196,13 @@ def test_a_removed_pod_gives_back_all_that_it_held(lab: Lab) -> None:
         before = used()
         pod, outside = site.node.pod("leaver"), lab.host("outside")
         pairs = [connected_pair(*hosts) for hosts in ((pod, outside), (outside, pod), (pod, pod))]
-        fill(*(near for near, _ in pairs))
-        wait_until(lambda: used()[0] > before[0] + (100 << 10), "the queues to be charged")
+
+        def queues_are_charged() -> bool:
+            # A proxy that is held up blocks the writers too, with no more than the kernel can hold.
+            fill(*(near for near, _ in pairs))
+            return used()[0] > before[0] + (100 << 10)
+
+        wait_until(queues_are_charged, "the queues to be charged")
 
         site.node.remove(pod)
 

@@ -90,6 +90,7 @@ def test_status_shows_pods_certificates_traffic_and_refusals(mesh: Mesh) -> None
     lab, host = mesh.lab, mesh.b.proxy.host
     lab.xds.apply(Authorization("no", "DENY", [Match(destination_ports=[81])]))
     assert not echoes(mesh.client, mesh.server.at(81))
+    mesh.b.proxy.wait_ready()  # Unprobed, it can carry traffic before it notices that it is ready.
 
     with mesh.connect():
         status = json.loads(culvert(lab, "status", "--json", host=host).stdout)
