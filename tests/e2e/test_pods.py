@@ -67,9 +67,13 @@ def test_the_wait_for_a_record_is_bounded_and_nothing_leaves_meanwhile(lab: Lab)
 
 @pytest.mark.culvert_only
 def test_two_bad_pods_among_fifty_hold_up_no_other(lab: Lab) -> None:
+    # Made first, or the proxy's wait between tries at xDS would grow to 15 s meanwhile.
+    broken, squatter, *good = pods = [lab.pod(f"pod-{n}-", node="a") for n in range(50)]
+    for pod in pods:
+        redirection.install(pod)
     lab.xds.stop()  # Keeps the proxy from the agent until every pod is there.
     node = lab.node("a")
-    broken, squatter, *good = [pod_for_snapshot(lab, node, f"pod-{n}-") for n in range(50)]
+    node.agent.pods |= {pod.uid: pod.enrolment for pod in pods}
     taken = squatter.listen(HBONE_PORT)
     with open(os.devnull, "rb") as no_namespace:
         node.agent.pods[broken.uid] = dataclasses.replace(

@@ -97,6 +97,8 @@ def test_a_policy_that_arrives_while_the_application_is_dialled_still_applies(la
     node.proxy.wait_for(lambda: sockets(server, "state", "syn-sent"), "the dial")
 
     lab.xds.apply(Authorization("nobody", "ALLOW"))
+    # The workers answer this page, so each has the policy before the dial can end.
+    node.proxy.http(ADMIN_PORT, "/config_dump")
     stop_dropping(server)
 
     assert stream.status == 401
