@@ -5,6 +5,7 @@ import socket
 
 import pytest
 from common import ECHO_PORT, Mesh, both_families, connected_pair, echoes
+from paths import NEVER
 
 from lab import PATIENCE, Lab, apps
 from lab.capture import Capture
@@ -89,7 +90,8 @@ def test_pods_of_one_node_use_the_tunnel_too(lab: Lab) -> None:
     assert opened == [server.at(HBONE_PORT)]
 
 
-def test_a_thousand_connections_share_a_few_tunnels(mesh: Mesh) -> None:
+def test_a_thousand_connections_share_a_few_tunnels(lab: Lab) -> None:
+    mesh = Mesh(lab, {"CULVERT_CONNECT_TIMEOUT": NEVER})  # The last waits for all the others.
     listener = mesh.server.listen(9000)
     clients = [mesh.client.connect(mesh.server.at(9000)) for _ in range(1000)]
     for number, connection in enumerate(clients):

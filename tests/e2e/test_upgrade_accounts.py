@@ -1,12 +1,13 @@
 """How the successor judges, logs and counts the connections that it takes over."""
 
+import signal
 import time
 
 import flows
 import pytest
 from common import ECHO_PORT, Mesh
 from paths import is_reset
-from upgrades import NO_DEADLINE, Upgradable, flows_on, handed_over, handovers, way
+from upgrades import NO_DEADLINE, Upgradable, flows_on, handed_over, handovers, wait_taken, way
 
 from lab import Lab, apps, hbone
 from lab.model import Authorization, Match
@@ -24,10 +25,17 @@ def test_a_connection_is_logged_once_with_its_whole_size_and_duration(lab: Lab) 
     held = flows_on(mesh.ways, ["streaming"])
     opened = time.monotonic()
     predecessors = []
+    moving = 0.0  # Neither process can time the release on its way from one to the other.
     for _ in range(2):
         with flows.under_way(held):
-            predecessors.append(mesh.a.replace_proxy())
-    lived_ms = int(1000 * (time.monotonic() - opened))
+            predecessors.append(old := mesh.a.proxy)
+            mesh.a.start_successor().wait_ready()
+            signalled = time.monotonic()
+            old.send_signal(signal.SIGTERM)
+            wait_taken(mesh.a.proxy, len(held))
+            moving += time.monotonic() - signalled
+            assert old.wait_exit() == 0
+    lived_ms = int(1000 * (time.monotonic() - opened - moving))
 
     flows.finish(held)
 

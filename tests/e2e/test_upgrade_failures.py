@@ -145,14 +145,18 @@ def test_a_late_verdict_finds_the_connections_thawed_and_they_move_at_the_next_t
 
 def test_a_tunnel_that_seals_a_record_after_its_offer_is_not_released(lab: Lab) -> None:
     """The successor would seal another record under the same nonce."""
-    mesh = Upgradable(lab, {"CULVERT_PING_INTERVAL": "200ms"})
+    ping_seconds = 2
+    mesh = Upgradable(lab, {"CULVERT_PING_INTERVAL": f"{ping_seconds}s"})
     held = flows_on(mesh.ways[:2], ["idle"])
     old, between = leaving(mesh)
 
     with between:
         old.send_signal(signal.SIGTERM)
+        between.until("pods_taken")
+        # A tunnel that froze while it awaited the answer to one ping would seal no other.
+        flows.check(held)
         between.until("verdict")
-        time.sleep(1)  # Nothing shows that a ping is waiting in a frozen tunnel.
+        time.sleep(2 * ping_seconds)  # Nothing shows that a ping is waiting in a frozen tunnel.
         assert not any(between.until("release").message.release.released)
         between.until("done")
         between.deliver()

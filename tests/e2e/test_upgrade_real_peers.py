@@ -52,7 +52,7 @@ def test_envoy_as_the_waypoint_notices_nothing(lab: Lab, envoy: Path) -> None:
 
 
 @pytest.mark.needs("ztunnel")
-def test_switching_to_ztunnel_and_back_is_a_drain_that_fails_no_new_connection(
+def test_switching_to_ztunnel_fails_no_new_connection_and_culvert_serves_after_a_switch_back(
     lab: Lab, peers: dict[str, Path]
 ) -> None:
     mesh = Upgradable(lab)

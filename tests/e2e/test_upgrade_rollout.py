@@ -27,7 +27,7 @@ def test_an_aborted_rollout_leaves_the_old_proxy_with_everything(lab: Lab) -> No
     with flows.dialling(dials(ways)), flows.under_way(held):
         mesh.a.retire(new)
 
-    assert old.readiness() == "ready\n"
+    old.wait_ready()  # Having inherited a pod, it asks the agent for a new snapshot.
     assert all(each.works() for each in ways)
     with flows.under_way(held):
         mesh.a.replace_proxy()

@@ -1,6 +1,7 @@
 """Meshes and readings that the scenarios of upgrades share."""
 
 import functools
+import itertools
 import re
 import socket
 from collections.abc import Callable, Sequence
@@ -26,6 +27,10 @@ PAIR_PORT = 9000
 # So that a connection is blocked after a megabyte or so, and not after twenty.
 _SMALL_BUFFERS = {f"net.ipv4.tcp_{kind}": "4096 65536 131072" for kind in ("rmem", "wmem")}
 _REMOTE_VIP = "10.96.1.1"
+# The kernel may give one port to connections with different servers. Redirection then rewrites the
+# later one's, and the proxy knows it by an address that its client does not. These are below the
+# kernel's own range.
+_CLIENT_PORTS = itertools.cycle(range(20_000, 32_000))
 
 
 @dataclass(frozen=True)
@@ -41,8 +46,12 @@ class Way:
         return echoes(self.client, (self.ip, ECHO_PORT))
 
     def pair(self) -> tuple[socket.socket, socket.socket]:
+        near = self.client.open_socket(socket.AF_INET6 if ":" in self.ip else socket.AF_INET)
+        near.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        near.bind(("", next(_CLIENT_PORTS)))
         with self.server.listen(PAIR_PORT) as listener:
-            return self.client.connect((self.ip, PAIR_PORT)), self.server.accept(listener)
+            near.connect((self.ip, PAIR_PORT))
+            return near, self.server.accept(listener)
 
     def flow(self, state: str = "idle") -> Flow:
         return Flow(self.name, self.pair(), state)
