@@ -4,19 +4,23 @@
 #include <cstdint>
 #include <cstring>
 #include <new>
+#include <utility>
 
 #include "base/check.h"
 
 namespace culvert::io {
 
-// The header of one allocation; `capacity` bytes of storage follow it.
+// The header of one allocation; `capacity` bytes of storage follow it, unless they are borrowed.
 struct ByteQueue::Block {
   Block* next = nullptr;
+  std::uint8_t* borrowed = nullptr;
   std::size_t capacity = 0;
   std::size_t begin = 0;
   std::size_t end = 0;
 
-  MutableBytes storage() { return {reinterpret_cast<std::uint8_t*>(this + 1), capacity}; }
+  MutableBytes storage() {
+    return {borrowed != nullptr ? borrowed : reinterpret_cast<std::uint8_t*>(this + 1), capacity};
+  }
   MutableBytes used() { return storage().first(end).subspan(begin); }
   MutableBytes spare() { return storage().subspan(end); }
 };
@@ -73,6 +77,11 @@ BlockCache& CacheFor(std::size_t bytes) {
   return bytes <= kSmallBlockBytes ? small : large;
 }
 
+void Free(Block* block) {
+  if (block->borrowed != nullptr) return delete block;
+  CacheFor(block->capacity).Give(block);
+}
+
 }  // namespace
 
 void ByteQueue::Append(Bytes bytes) {
@@ -87,17 +96,37 @@ void ByteQueue::Append(Bytes bytes) {
   }
 }
 
+void ByteQueue::Borrow(MutableBytes bytes) {
+  if (bytes.empty()) return;
+  // Space that was reserved and never used would leave an empty run at the front.
+  if (empty()) Clear();
+  Push(new Block{.borrowed = bytes.data(), .capacity = bytes.size()});
+  Commit(bytes.size());
+}
+
+void ByteQueue::CopyBorrowed() {
+  Block* block = std::exchange(head_, nullptr);
+  tail_ = nullptr;
+  size_ = footprint_ = 0;
+  for (; block != nullptr && block->borrowed == nullptr;
+       block = std::exchange(block->next, nullptr)) {
+    Push(block);
+    size_ += static_cast<std::uint32_t>(block->used().size());
+  }
+  // Our own blocks after it are copied too: each may hold a single byte.
+  while (block != nullptr) {
+    Append(block->used());
+    Free(std::exchange(block, block->next));
+  }
+}
+
 MutableBytes ByteQueue::Reserve(std::size_t min_bytes) {
   CULVERT_CHECK(min_bytes <= kMaxReserveBytes);
   if (tail_ != nullptr && tail_->spare().size() >= min_bytes) return tail_->spare();
   if (empty()) Clear();  // Space that was reserved and never used.
   // A queue that has outgrown one small block goes on in large ones.
-  Block* block = CacheFor(size_ + min_bytes).Take();
-  (tail_ == nullptr ? head_ : tail_->next) = block;
-  tail_ = block;
-  CULVERT_CHECK(block->capacity <= UINT32_MAX - footprint_);
-  footprint_ += static_cast<std::uint32_t>(block->capacity);
-  return block->spare();
+  Push(CacheFor(size_ + min_bytes).Take());
+  return tail_->spare();
 }
 
 void ByteQueue::Commit(std::size_t bytes) {
@@ -138,12 +167,19 @@ void ByteQueue::Clear() {
   size_ = 0;
 }
 
+void ByteQueue::Push(Block* block) {
+  (tail_ == nullptr ? head_ : tail_->next) = block;
+  tail_ = block;
+  CULVERT_CHECK(block->capacity <= UINT32_MAX - footprint_);
+  footprint_ += static_cast<std::uint32_t>(block->capacity);
+}
+
 void ByteQueue::PopBlock() {
   Block* block = head_;
   head_ = block->next;
   if (head_ == nullptr) tail_ = nullptr;
   footprint_ -= static_cast<std::uint32_t>(block->capacity);
-  CacheFor(block->capacity).Give(block);
+  Free(block);
 }
 
 }  // namespace culvert::io

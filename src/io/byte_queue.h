@@ -28,6 +28,10 @@ class ByteQueue : Pinned {
   [[nodiscard]] bool empty() const { return size_ == 0; }
 
   void Append(Bytes bytes);
+  // Queues them where they lie. They must stay there until they are dropped, or CopyBorrowed().
+  void Borrow(MutableBytes bytes);
+  // Moves the bytes from the first borrowed one on, so not while the kernel is sending them.
+  void CopyBorrowed();
   // At least `min_bytes` of contiguous space at the back. Commit() adds a prefix of it.
   [[nodiscard]] MutableBytes Reserve(std::size_t min_bytes);
   void Commit(std::size_t bytes);
@@ -43,6 +47,7 @@ class ByteQueue : Pinned {
   struct Block;
 
  private:
+  void Push(Block* block);
   void PopBlock();
 
   Block* head_ = nullptr;

@@ -111,7 +111,8 @@ class Engine : Pinned {
   virtual void Cancel(Descriptor& descriptor) = 0;
 
   // These take effect at once and never block.
-  virtual void SendWhatFits(Descriptor& socket, ByteQueue& queue) = 0;
+  // Drops what it sends from `queue`. Returns an errno, or 0 even if the socket is full.
+  virtual int SendWhatFits(Descriptor& socket, ByteQueue& queue) = 0;
   // Moves up to `limit` bytes from one socket to another without copying them. What `to` does not
   // take is put in `overflow`. It gives EAGAIN for whatever only a receive can get past.
   // A `limit` above kMaxReceiveBytes lets the kernel queue more for `to` from then on.

@@ -44,13 +44,14 @@ Mapping::Mapping(std::size_t size) {
 
 Mapping::~Mapping() { munmap(bytes_.data(), bytes_.size()); }
 
-void KernelEngine::SendWhatFits(Descriptor& socket, ByteQueue& queue) {
-  std::array<iovec, kMaxSendRuns> runs{};
+int KernelEngine::SendWhatFits(Descriptor& socket, ByteQueue& queue) {
+  std::array<iovec, 4 * kMaxSendRuns> runs{};
   while (!queue.empty()) {
     const int sent = SendRuns(socket.fd(), queue.Gather(runs));
-    if (sent <= 0) return;
+    if (sent <= 0) return sent == -EAGAIN ? 0 : -sent;
     queue.Drop(static_cast<std::size_t>(sent));
   }
+  return 0;
 }
 
 Forwarded KernelEngine::Forward(Descriptor& from, Descriptor& to, std::size_t limit,

@@ -28,7 +28,7 @@ class Mapping : Pinned {
 
 class KernelEngine : public Engine {
  public:
-  void SendWhatFits(Descriptor& socket, ByteQueue& queue) final;
+  int SendWhatFits(Descriptor& socket, ByteQueue& queue) final;
   Forwarded Forward(Descriptor& from, Descriptor& to, std::size_t limit, ByteQueue& overflow) final;
   void ShutdownWrite(Descriptor& socket) final;
   void SetReceiveBuffer(Descriptor& socket, std::size_t bytes) final;

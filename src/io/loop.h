@@ -14,6 +14,7 @@
 #include "base/time.h"
 #include "io/engine.h"
 #include "io/list.h"
+#include "io/loan.h"
 
 namespace culvert::io {
 
@@ -78,6 +79,7 @@ class Loop : Pinned {
   [[nodiscard]] Instant now() const { return now_; }
   [[nodiscard]] WallTime WallNow() { return engine_->WallNow(); }
   [[nodiscard]] Random& random() { return random_; }
+  [[nodiscard]] Loan& loan() { return loan_; }
 
   // Sockets and watches that have not closed yet, released ones included.
   [[nodiscard]] std::size_t open_descriptors() const { return open_descriptors_; }
@@ -93,6 +95,7 @@ class Loop : Pinned {
   std::unique_ptr<Engine> engine_;
   Instant now_;
   Random random_;
+  Loan loan_;
   std::size_t open_descriptors_ = 0;
   List<Task> tasks_;
   boost::intrusive::multiset<Timer, boost::intrusive::constant_time_size<false>> timers_;

@@ -106,8 +106,25 @@ std::size_t Socket::Undelivered() const {
 
 void Socket::Write(Bytes bytes) {
   if (error_ != 0) return;
-  outgoing().Append(bytes);
   loop().Defer(*this);
+  const MutableBytes lent = MaySendAtOnce() ? loop().loan().Lend(bytes, *this) : MutableBytes();
+  if (lent.empty()) return outgoing().Append(bytes);
+  outgoing().Borrow(lent);
+}
+
+bool Socket::MaySendAtOnce() {
+  return error_ == 0 && !retired() && !frozen_ && !notes().shared && !InFlight(Op::kSend) &&
+         !InFlight(Op::kConnect);
+}
+
+// A socket starts its sends and frees itself only at the end of the turn, so never during a loan.
+void Socket::OnLoanEnded() {
+  const bool sends = MaySendAtOnce();
+  if (sends) NoteError(engine().SendWhatFits(*this, outgoing()));
+  outgoing().CopyBorrowed();
+  if (!sends) return;
+  if (monitor_ != nullptr) monitor_->NoteSend(*this);
+  listener()->OnWritable();
 }
 
 void Socket::Finish() {
@@ -163,7 +180,10 @@ void Socket::OnReceived(int result, MutableBytes received) {
   bulk_ = result >= kBulkBytes;
   if (result > 0) {
     NoteRead(result);
-    return listener()->OnData(received);
+    Loan& loan = loop().loan();
+    loan.Begin(received);
+    listener()->OnData(received);
+    return loan.End();
   }
   reading_over_ = true;
   // The kernel reports an error once, and an end of stream after that. Only EPIPE says that the

@@ -26,7 +26,10 @@ struct SocketState {
 };
 
 // Call Listen() in the turn that makes it.
-class Socket final : public Channel, public OwnedDescriptor, public StallMonitor::Subject {
+class Socket final : public Channel,
+                     public OwnedDescriptor,
+                     public StallMonitor::Subject,
+                     Loan::Borrower {
  public:
   [[nodiscard]] static Handle<Socket> Adopt(Loop& loop, UniqueFd connected);
   // Reports OnOpened() or OnFailed(). It sets no deadline: drop the handle to give up.
@@ -76,10 +79,12 @@ class Socket final : public Channel, public OwnedDescriptor, public StallMonitor
   void CloseNow() override;
   [[nodiscard]] SendProgress Progress() const override { return engine().Progress(*this); }
   void OnStalled() override;
+  void OnLoanEnded() override;
 
   void OnReceived(int result, MutableBytes received);
   void OnDataAwaited();
   void NoteRead(int bytes);
+  [[nodiscard]] bool MaySendAtOnce();
   [[nodiscard]] bool MayForward() const;
   [[nodiscard]] bool Receiving() const {
     return InFlight(Op::kReceive) || InFlight(Op::kAwaitData);

@@ -76,7 +76,9 @@ class StillEngine final : public io::Engine {
   }
   void AwaitReadable(io::Descriptor& d) override { real_->AwaitReadable(d); }
   void Cancel(io::Descriptor& d) override { real_->Cancel(d); }
-  void SendWhatFits(io::Descriptor& d, io::ByteQueue& q) override { real_->SendWhatFits(d, q); }
+  int SendWhatFits(io::Descriptor& d, io::ByteQueue& q) override {
+    return real_->SendWhatFits(d, q);
+  }
   void ShutdownWrite(io::Descriptor& d) override { real_->ShutdownWrite(d); }
   io::SendProgress Progress(const io::Descriptor& d) override { return real_->Progress(d); }
   void Close(io::Descriptor& d, bool reset) override { real_->Close(d, reset); }

@@ -62,12 +62,13 @@ void SimEngine::Send(io::Descriptor& socket, const io::ByteQueue& queue) {
   Begin(socket, Op::kSend);
 }
 
-void SimEngine::SendWhatFits(io::Descriptor& socket, io::ByteQueue& queue) {
+int SimEngine::SendWhatFits(io::Descriptor& socket, io::ByteQueue& queue) {
   while (!queue.empty() && !EndOf(socket.fd()).silent) {
     const int sent = Transmit(socket.fd(), queue.Front());
-    if (sent <= 0) return;
+    if (sent <= 0) return -sent;
     queue.Drop(static_cast<std::size_t>(sent));
   }
+  return 0;
 }
 
 io::Forwarded SimEngine::Forward(io::Descriptor& from, io::Descriptor& to, std::size_t limit,

@@ -64,7 +64,7 @@ class SimEngine final : public io::Engine {
   void AwaitData(io::Descriptor& socket) override { Begin(socket, io::Op::kAwaitData); }
   void AwaitReadable(io::Descriptor& socket) override { Begin(socket, io::Op::kAwaitReadable); }
   void Cancel(io::Descriptor& socket) override { socket.notes().cancelled = true; }
-  void SendWhatFits(io::Descriptor& socket, io::ByteQueue& queue) override;
+  int SendWhatFits(io::Descriptor& socket, io::ByteQueue& queue) override;
   [[nodiscard]] io::Forwarded Forward(io::Descriptor& from, io::Descriptor& to, std::size_t limit,
                                       io::ByteQueue& overflow) override;
   void ShutdownWrite(io::Descriptor& socket) override;

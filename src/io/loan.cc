@@ -1,0 +1,37 @@
+#include "io/loan.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <span>
+#include <utility>
+
+namespace culvert::io {
+namespace {
+
+// Fewer bytes are cheaper to copy, and to send with the rest of the turn's.
+constexpr std::size_t kLeastLentBytes = 8 * kKiB;
+
+std::uintptr_t AddressOf(Bytes bytes) { return reinterpret_cast<std::uintptr_t>(bytes.data()); }
+
+}  // namespace
+
+MutableBytes Loan::Lend(Bytes bytes, Borrower& borrower) {
+  if (bytes.size() < kLeastLentBytes || bytes.size() > buffer_.size()) return {};
+  // Bytes that lie before the buffer wrap round to a huge offset.
+  const std::size_t offset = AddressOf(bytes) - AddressOf(buffer_);
+  if (offset > buffer_.size() - bytes.size()) return {};
+  if (std::ranges::count(std::span(borrowers_).first(count_), &borrower) == 0) {
+    if (count_ == borrowers_.size()) return {};
+    borrowers_.at(count_++) = &borrower;
+  }
+  return buffer_.subspan(offset, bytes.size());
+}
+
+void Loan::End() {
+  buffer_ = {};
+  for (Borrower* borrower : std::span(borrowers_).first(std::exchange(count_, 0))) {
+    borrower->OnLoanEnded();
+  }
+}
+
+}  // namespace culvert::io
