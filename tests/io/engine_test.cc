@@ -177,6 +177,25 @@ TEST_P(EngineTest, CoupledSocketsForwardBulkDataInOrderAndApart) {
   }
 }
 
+// The send that takes a reset's error leaves an end of stream for the receive.
+TEST_P(EngineTest, AResetThatASendFromTheReceiveBufferMeetsIsNoCleanEnd) {
+  const std::pair<App&, App&> first = Connect();
+  const std::pair<App&, App&> second = Connect();
+  Forwarder in;
+  in.Attach(std::move(first.second.channel));
+  App& out = second.first;
+  in.sink = &out;
+  second.second.Abort();
+  first.first.Write(test::Pattern(32 * kKiB));
+  ASSERT_TRUE(RunUntil([&] { return first.first.channel->Backlog() == 0; }));
+
+  in.Read();
+
+  ASSERT_TRUE(RunUntil([&] { return out.failure.has_value(); }));
+  EXPECT_EQ(out.error_code(), ECONNRESET);
+  EXPECT_FALSE(out.ended);
+}
+
 TEST_P(EngineTest, ARefusedDialFailsWithItsCause) {
   const UniqueFd not_listening = TcpSocket();
   App client(Socket::Dial(*loop_, TcpSocket(), BindToLoopback(not_listening.get())));

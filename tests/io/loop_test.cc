@@ -1,7 +1,10 @@
 // Timers, queues and the stall monitor, on the simulated clock.
 #include <gtest/gtest.h>
 
+#include <algorithm>
+#include <array>
 #include <cerrno>
+#include <vector>
 
 #include "io/receive_buffer.h"
 #include "tests/support/sim_world.h"
@@ -60,6 +63,67 @@ TEST(ByteQueue, KeepsOrderThroughAnyMixOfAppendsReservesAndDrops) {
     ASSERT_EQ(queue.Front().empty(), model.empty());
     ASSERT_TRUE(model.starts_with(AsText(queue.Front())));
   }
+}
+
+TEST(ByteQueue, BorrowedBytesOutliveTheirPlaceOnceTheyAreCopied) {
+  std::string lent = "borrowed, ";
+  const MutableBytes bytes(reinterpret_cast<std::uint8_t*>(lent.data()), lent.size());
+  ByteQueue queue;
+  queue.Append(AsBytes("sent, own, "));
+  for (int i = 0; i < 100; ++i) {
+    queue.Borrow(bytes);
+    queue.Append(AsBytes("own, "));
+  }
+  queue.Drop(6);
+  const std::string before = queue.Copy();
+
+  queue.CopyBorrowed();
+  std::ranges::fill(lent, 'x');
+
+  EXPECT_TRUE(before.starts_with("own, borrowed, own, borrowed, "));
+  EXPECT_EQ(queue.Copy(), before);
+  EXPECT_EQ(queue.size(), 5U + (100 * 15));
+  EXPECT_EQ(queue.footprint(), 2 * kKiB);
+}
+
+struct CountingBorrower final : Loan::Borrower {
+  void OnLoanEnded() override { ++ends; }
+
+  int ends = 0;
+};
+
+TEST(Loan, LendsOnlyLargeRunsThatLieWhollyInItsBufferWhileItLasts) {
+  std::vector<std::uint8_t> memory(64 * kKiB);
+  const auto run = [&](std::size_t start, std::size_t size = 16 * kKiB) {
+    return MutableBytes(memory).subspan(start, size);
+  };
+  Loan loan;
+  CountingBorrower borrower;
+  loan.Begin(run(16 * kKiB, 32 * kKiB));
+
+  for (const std::size_t start : {16 * kKiB, 32 * kKiB}) {
+    EXPECT_EQ(loan.Lend(run(start), borrower).data(), run(start).data());
+  }
+  EXPECT_TRUE(loan.Lend(run((16 * kKiB) - 1), borrower).empty());
+  EXPECT_TRUE(loan.Lend(run((32 * kKiB) + 1), borrower).empty());
+  EXPECT_TRUE(loan.Lend(run(16 * kKiB, 100), borrower).empty());
+  loan.End();
+  EXPECT_TRUE(loan.Lend(run(16 * kKiB), borrower).empty());
+  loan.End();
+  EXPECT_EQ(borrower.ends, 1);
+}
+
+TEST(Loan, LendsToNobodyWhomItCouldNotTellOfItsEnd) {
+  std::vector<std::uint8_t> memory(16 * kKiB);
+  Loan loan;
+  std::array<CountingBorrower, 100> borrowers;
+  loan.Begin(memory);
+  int lent = 0;
+  for (CountingBorrower& borrower : borrowers) lent += loan.Lend(memory, borrower).empty() ? 0 : 1;
+
+  loan.End();
+
+  EXPECT_EQ(std::ranges::count(borrowers, 1, &CountingBorrower::ends), lent);
 }
 
 TEST(ByteQueue, CountsAWholeBlockForAsLongAsOneByteIsLeftInIt) {
