@@ -43,7 +43,9 @@ constexpr std::size_t kCacheBytes = 2 * kMiB;
 class BlockCache : Pinned {
  public:
   explicit BlockCache(std::size_t capacity) : capacity_(capacity) {}
-  ~BlockCache() {
+  ~BlockCache() { Empty(); }
+
+  void Empty() {
     while (free_ != nullptr) ::operator delete(Take());
   }
 
@@ -83,6 +85,11 @@ void Free(Block* block) {
 }
 
 }  // namespace
+
+void ByteQueue::FreeSpareBlocks() {
+  CacheFor(kSmallBlockBytes).Empty();
+  CacheFor(kMaxReserveBytes).Empty();
+}
 
 void ByteQueue::Append(Bytes bytes) {
   while (!bytes.empty()) {

@@ -19,6 +19,9 @@ class ByteQueue : Pinned {
   // The most that Reserve() gives at once: room for four full TLS records.
   static constexpr std::size_t kMaxReserveBytes = 65 * kKiB;
 
+  // Those that the calling thread keeps for reuse.
+  static void FreeSpareBlocks();
+
   ByteQueue() = default;
   ~ByteQueue() { Clear(); }
 

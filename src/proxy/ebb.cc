@@ -4,6 +4,8 @@
 #include <chrono>
 #include <utility>
 
+#include "io/byte_queue.h"
+
 // Null unless jemalloc is the allocator.
 // NOLINTNEXTLINE(readability-identifier-naming)
 extern "C" [[gnu::weak]] int mallctl(const char* name, void* old_value, std::size_t* old_size,
@@ -17,15 +19,16 @@ constexpr std::size_t kLeastEbb = 256;
 // For the rest of the burst to end, and then for the spares to close at both ends.
 constexpr Duration kEbbTime = std::chrono::seconds(2);
 
-// An idle thread never ages its cache of freed objects, and each keeps a whole slab resident.
-void FlushAllocatorCache() {
+// An idle thread never ages its caches, and each freed object keeps a whole slab resident.
+void FlushCaches() {
+  io::ByteQueue::FreeSpareBlocks();
   if (mallctl != nullptr) mallctl("thread.tcache.flush", nullptr, nullptr, nullptr, 0);
 }
 
 }  // namespace
 
 Ebb::Ebb(io::Loop& loop, std::function<void()> close_spares)
-    : closing_(loop, std::move(close_spares)), flushing_(loop, FlushAllocatorCache) {}
+    : closing_(loop, std::move(close_spares)), flushing_(loop, FlushCaches) {}
 
 void Ebb::Note(std::size_t flows) {
   high_water_ = std::max(high_water_, flows);
