@@ -29,6 +29,9 @@ class Account {
   virtual void OnLimit(Limit /*limit*/) {}
   // The memory that one tunnel's queues hold has changed, in bytes.
   virtual void OnQueued(std::size_t /*before*/, std::size_t /*after*/) {}
+  // What the windows of its streams have taken from the worker's budget for growth.
+  virtual void OnWindowGrowth(std::size_t /*before*/, std::size_t /*after*/) {}
+  [[nodiscard]] virtual std::size_t window_growth() const { return 0; }
   // Whether windows should stay as they are.
   [[nodiscard]] virtual bool slowed() const { return false; }
 

@@ -12,6 +12,9 @@ constexpr Duration kQuickRound = std::chrono::milliseconds(250);
 // Growth stays with a stream while it lives, idle or not. Giving each only a share of what is left
 // keeps the first few from using the budget up.
 constexpr std::size_t kSharesOfBudget = 16;
+// Likewise for an account with many streams: it grows no further once it has this many times what
+// is left, which alone is three quarters.
+constexpr std::size_t kMostHeldPerSpare = 3;
 
 }  // namespace
 
@@ -34,17 +37,19 @@ std::uint32_t ReceiveWindow::TakeCredit(Context& context, std::size_t backlog) {
   return credit;
 }
 
-bool ReceiveWindow::Grow(Context& context) {
-  if (widened_ || credited_in_round_ < size_ / 2) return false;
+bool ReceiveWindow::Grow(Context& context, Account& account) {
+  if (widened_ || credited_in_round_ < size_ / 2 || account.slowed()) return false;
   credited_in_round_ = 0;
   const Instant now = context.loop.now();
   const bool quick = now - std::exchange(round_start_, now) < kQuickRound;
   const bool reader_keeps_up = uncredited_ <= size_ / 4;
   const std::uint32_t growth = std::min(size_, context.settings.max_stream_window - size_);
   if (!quick || !reader_keeps_up || growth == 0 ||
-      growth > context.spare_window_bytes / kSharesOfBudget) {
+      growth > context.spare_window_bytes / kSharesOfBudget ||
+      account.window_growth() / kMostHeldPerSpare >= context.spare_window_bytes) {
     return false;
   }
+  account.OnWindowGrowth(0, growth);
   context.spare_window_bytes -= growth;
   size_ += growth;
   return true;

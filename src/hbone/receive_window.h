@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "base/time.h"
+#include "hbone/account.h"
 #include "hbone/context.h"
 #include "hbone/state.h"
 
@@ -39,7 +40,7 @@ class ReceiveWindow {
     return credit;
   }
   // Call it after taking credit. Whether size() has grown, at the cost of the context's budget.
-  [[nodiscard]] bool Grow(Context& context);
+  [[nodiscard]] bool Grow(Context& context, Account& account);
   // Goes straight to the largest size, on the other budget. Only before anything is received.
   void Widen(const Settings& settings) {
     size_ = settings.max_stream_window;
@@ -51,6 +52,10 @@ class ReceiveWindow {
   void Surrender(Context& context);
 
   [[nodiscard]] std::uint32_t size() const { return size_; }
+  // The part of it that the budget for growth pays for.
+  [[nodiscard]] std::uint32_t Growth(const Settings& settings) const {
+    return widened_ ? 0 : size_ - InitialSize(settings);
+  }
   [[nodiscard]] std::uint32_t uncredited() const { return uncredited_; }
   [[nodiscard]] bool widened() const { return widened_; }
 

@@ -318,6 +318,7 @@ void Session::Detach(Stream& stream) {
   // It fails, harmlessly, for a stream that nghttp2 has already forgotten.
   if (stream.id_ != 0) nghttp2_session_set_stream_user_data(session_.get(), stream.id_, nullptr);
   CreditConnection(stream.window_.TakeWithheld(kMaxWindowBytes));
+  account_.OnWindowGrowth(stream.window_.Growth(context_.settings), 0);
   stream.io::ListHook<Stream>::unlink();
   stream.io::ListHook<AwaitsRoom>::unlink();
   stream.session_ = nullptr;

@@ -91,6 +91,7 @@ Result<std::vector<io::Handle<Stream>>> Session::Import(const SessionState& stat
     stream.MarkOpen();
     stream.send_debt_ = static_cast<std::int32_t>(initial_window - from.send_window);
     stream.window_.Import(context_, from);
+    account_.OnWindowGrowth(0, stream.window_.Growth(context_.settings));
     stream.finish_asked_ = from.finish_asked;
     stream.end_sent_ = from.end_sent;
     if (from.peer_ended) stream.MarkEndReported();

@@ -60,9 +60,7 @@ void Stream::Pace(std::size_t /*room*/, std::size_t backlog) {
   if (credit == 0) return;
   session_->CreditConnection(window_.TakeWithheld(credit));
   session_->Credit(*this, credit);
-  if (!session_->account().slowed() && window_.Grow(context_)) {
-    session_->ResizeWindow(*this, window_.size());
-  }
+  if (window_.Grow(context_, session_->account())) session_->ResizeWindow(*this, window_.size());
 }
 
 std::size_t Stream::Room() {
@@ -111,6 +109,7 @@ void Stream::SubmitData() {
 
 void Stream::Release() {
   ForgetListener();
+  if (session_ != nullptr) session_->account().OnWindowGrowth(window_.Growth(context_.settings), 0);
   window_.Surrender(context_);
   released_ = true;
   context_.loop.Defer(*this);

@@ -105,7 +105,13 @@ struct StrictAccount final : Account {
     CULVERT_CHECK(std::exchange(queued, after) == before && after < 1024 * kMiB);
   }
 
+  void OnWindowGrowth(std::size_t before, std::size_t after) override {
+    CULVERT_CHECK(before <= growth);
+    growth = growth - before + after;
+  }
+
   std::size_t queued = 0;
+  std::size_t growth = 0;
 };
 
 // Plays the tunnel for the session.
@@ -166,7 +172,8 @@ class SessionRig final : Session::Host, io::Task {
       application.stream.reset();
     }
     world_.Run();
-    CULVERT_CHECK(account_.queued == 0 && context_.spare_window_bytes == kWindowBudget);
+    CULVERT_CHECK(account_.queued == 0 && account_.growth == 0);
+    CULVERT_CHECK(context_.spare_window_bytes == kWindowBudget);
     CULVERT_CHECK(std::cmp_equal(context_.spare_widened_bytes, kWindowBudget));
   }
 

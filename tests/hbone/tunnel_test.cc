@@ -13,6 +13,15 @@ namespace {
 using namespace std::chrono_literals;
 using test::App;
 
+struct GrowthAccount final : Account {
+  void OnWindowGrowth(std::size_t before, std::size_t after) override {
+    growth = growth - before + after;
+  }
+  [[nodiscard]] std::size_t window_growth() const override { return growth; }
+
+  std::size_t growth = 0;
+};
+
 class TunnelTest : public testing::Test {
  protected:
   TunnelTest() {
@@ -34,6 +43,8 @@ class TunnelTest : public testing::Test {
 
   Tunnel& ServerTunnel() { return *tunnels_.servers.back().tunnel; }
 
+  GrowthAccount greedy_;
+  GrowthAccount neighbour_;
   test::World world_;
   test::Tunnels tunnels_{world_};
   Stream::Opening last_opening_;
@@ -148,6 +159,34 @@ TEST_F(TunnelTest, AWindowGrowsWithinTheBudgetAndReturnsToIt) {
   EXPECT_EQ(spare, (8 * kMiB) - (384 * kKiB));
   server.Abort();
   EXPECT_EQ(spare, 8 * kMiB);
+}
+
+TEST_F(TunnelTest, OneAccountLeavesAQuarterOfTheGrowthToItsNeighbours) {
+  constexpr std::size_t kBudget = test::Tunnels::kBudget;
+  constexpr std::size_t kStep = 128 * kKiB;
+  tunnels_.server_context.settings.max_stream_window = 2 * kStep;
+  tunnels_.client_context.settings.max_pooled_streams = 200;
+  const std::string bytes = test::Pattern(kStep);
+  const auto use_a_window = [&] {
+    const auto [client, server] = Connect();
+    server.Read();
+    client.Write(bytes);
+    world_.Run();
+  };
+  tunnels_.server_account = &greedy_;
+  for (std::size_t i = 0; i < kBudget / kStep; ++i) use_a_window();
+  EXPECT_EQ(greedy_.growth, kBudget / 4 * 3);
+
+  tunnels_.server_account = &neighbour_;
+  ServerTunnel().Retire();
+  world_.Run();
+  use_a_window();
+  EXPECT_EQ(neighbour_.growth, kStep);
+
+  servers_.front().Abort();
+  EXPECT_EQ(greedy_.growth, (kBudget / 4 * 3) - kStep);
+  tunnels_.servers.front().tunnel.reset();
+  EXPECT_EQ(greedy_.growth, 0U);
 }
 
 TEST_F(TunnelTest, AWidenedWindowTakesItsLargestSizeBeforeAnythingIsRead) {

@@ -31,6 +31,7 @@ class Tunnels final : public hbone::Pool::Observer {
       tunnel.emplace(owner.server_context, *this, std::move(transport), TunnelPki::Get().server,
                      tls::ServerRole{});
     }
+    hbone::Account& account() override { return *tunnels.server_account; }
     void OnRequest(io::Handle<hbone::Stream> stream) override {
       tunnels.on_request(std::move(stream));
     }
@@ -68,6 +69,7 @@ class Tunnels final : public hbone::Pool::Observer {
   hbone::Context server_context{world.loop, {}, kBudget};
   hbone::PoolKey key{.source_identity = Id("client"), .accepted_identities = {Id("server")}};
   std::function<void(io::Handle<hbone::Stream>)> on_request;
+  hbone::Account* server_account = &hbone::Account::None();  // For the next tunnel.
   std::vector<int> wires;  // The client's end of each tunnel's connection.
   int open_tunnels = 0;
   std::list<Server> servers;
