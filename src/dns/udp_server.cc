@@ -65,7 +65,7 @@ UdpServer::UdpServer(Context& context, Origin& origin, Conntrack& conntrack, Uni
       requests_(context, origin),
       watch_(io::Watch::Start(loop_, std::move(socket), [this] {
         for (int count = 0; count < kDatagramsPerTurn; ++count) {
-          if (!ReceiveOne()) break;
+          if (!ReceiveOne() || loop_.has_messages()) break;
         }
       })) {
   AskForArrivalAddresses(watch_->fd());

@@ -22,7 +22,8 @@ class Acceptor : Pinned {
   void AcceptQueued();
 
  private:
-  void AcceptUpTo(int limit);
+  // Whether there may be another.
+  [[nodiscard]] bool AcceptOne();
 
   Callback on_accept_;
   Handle<Watch> watch_;

@@ -69,6 +69,8 @@ class Loop : Pinned {
 
   // Runs `message` on the loop's thread, in order. The one call that other threads may make.
   void Post(Message message);
+  // Whoever takes new work in a batch stops for these: they may change how it is to be routed.
+  [[nodiscard]] bool has_messages() const { return has_messages_.load(); }
   // Runs `task` once before the loop next waits, however often it is deferred until then.
   void Defer(Task& task) {
     if (!task.is_linked()) tasks_.push_back(task);

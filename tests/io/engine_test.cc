@@ -273,6 +273,26 @@ TEST_P(EngineTest, AMessageIsHandledBeforeAConnectionThatArrivedAfterIt) {
   EXPECT_EQ(accepted_before_message, 1U);
 }
 
+TEST_P(EngineTest, AMessageThatComesDuringABatchOfConnectionsIsHandledBeforeTheNext) {
+  UniqueFd listener = TcpSocket();
+  const RawSocketAddress raw = BindToLoopback(listener.get()).ToRaw();
+  ASSERT_EQ(listen(listener.get(), SOMAXCONN), 0);
+  std::string events;
+  const Acceptor acceptor(*loop_, std::move(listener), [&](UniqueFd, const SocketAddress&) {
+    events += "connection ";
+    loop_->Post([&] { events += "message "; });
+  });
+  std::array<UniqueFd, 2> clients;
+  for (UniqueFd& client : clients) {
+    client.Reset(socket(AF_INET, SOCK_STREAM, 0));
+    ASSERT_EQ(connect(client.get(), raw.get(), raw.length), 0);
+  }
+
+  const std::string expected = "connection message connection message ";
+  ASSERT_TRUE(RunUntil([&] { return events.size() == expected.size(); }));
+  EXPECT_EQ(events, expected);
+}
+
 TEST_P(EngineTest, AnotherThreadsMessagesWakeTheLoopAndRunInOrder) {
   std::vector<int> seen;
   const std::jthread sender([&] {
