@@ -56,9 +56,10 @@ bool PodListeners::SteerAway(const std::string& except_uid, bool spare_lent) {
 
 void PodListeners::Close() {
   while (!entries_.empty()) {
-    const auto entry = entries_.extract(entries_.begin());
-    if (!entry.mapped().steered) continue;
-    for (const int listener : entry.mapped().ours.All()) inpod::StopSteering(listener);
+    const auto node = entries_.extract(entries_.begin());
+    const Entry& entry = node.mapped();
+    if (!entry.steered) continue;
+    for (const int listener : entry.ours.All()) inpod::StopSteering(listener, entry.lent);
   }
 }
 

@@ -39,10 +39,10 @@ void SteerAway(int listener) {
   AttachProgram(listener, SO_ATTACH_FILTER, drop_syn);
 }
 
-void StopSteering(int listener) {
+void StopSteering(int listener, bool shared) {
   const int unused = 0;
   ::setsockopt(listener, SOL_SOCKET, SO_DETACH_REUSEPORT_BPF, &unused, sizeof(unused));
-  ::setsockopt(listener, SOL_SOCKET, SO_DETACH_FILTER, &unused, sizeof(unused));
+  if (shared) ::setsockopt(listener, SOL_SOCKET, SO_DETACH_FILTER, &unused, sizeof(unused));
 }
 
 }  // namespace culvert::inpod

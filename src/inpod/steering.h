@@ -15,8 +15,8 @@ inline constexpr Duration kSteeringTime = std::chrono::milliseconds(200);
 // client that still meets it tries again a second later. If the kernel refuses, the listener
 // stays as it was.
 void SteerAway(int listener);
-// Call it just before closing the listener. The preference would outlive it, and so would its
-// deafness, should another process hold it too.
-void StopSteering(int listener);
+// Call it just before closing the listener: the preference would outlive it. It stays deaf to the
+// end, unless it is `shared` with another process, which may go on using it.
+void StopSteering(int listener, bool shared);
 
 }  // namespace culvert::inpod
