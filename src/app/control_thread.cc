@@ -27,8 +27,11 @@ ControlThread::ControlThread() : state_(std::make_unique<State>()) {
 }
 
 ControlThread::~ControlThread() {
-  state_.reset();
-  // The process is on its way out, and a late signal must not change its exit status.
+  // The process is on its way out, and a late signal must not change its exit status. Asio restores
+  // the default action, so the signals are held until they are ignored.
+  HoldStopSignals();
+  boost::system::error_code ignored;
+  static_cast<void>(state_->signals.clear(ignored));
   static_cast<void>(std::signal(SIGTERM, SIG_IGN));
   static_cast<void>(std::signal(SIGINT, SIG_IGN));
 }
