@@ -58,9 +58,10 @@ class EnvoyWaypoint:
             entries = json.load(admin.getresponse())["stats"]
         return {entry["name"]: entry["value"] for entry in entries if "value" in entry}
 
-    def floods(self) -> dict[str, int]:
-        """The counters of HTTP/2 behaviour that Envoy takes for an attack."""
-        return {name: value for name, value in self.stats().items() if name.endswith("flood")}
+    def complaints(self, *further: str) -> list[str]:
+        """The counters that show it has found fault with a peer."""
+        endings = ("flood", "rx_messaging_error", "protocol_error", *further)
+        return [name for name, value in self.stats().items() if value and name.endswith(endings)]
 
     def _ready(self) -> bool:
         if self.process.poll() is not None:

@@ -17,8 +17,6 @@ from lab.model import Authorization, Match
 
 pytestmark = pytest.mark.envoy
 
-COMPLAINTS = ("flood", "rx_messaging_error", "protocol_error")
-
 
 @pytest.fixture
 def mesh(lab: Lab) -> Mesh:
@@ -35,7 +33,7 @@ def waypoint(mesh: Mesh, envoy: Path) -> Iterator[EnvoyWaypoint]:
     stats = made.stats()
     # Envoy keeps one set as a server and one as a client.
     assert {"http2.outbound_flood", "cluster.pods.http2.outbound_flood"} <= stats.keys()
-    assert [name for name, value in stats.items() if value and name.endswith(COMPLAINTS)] == []
+    assert made.complaints() == []
 
 
 @both_families

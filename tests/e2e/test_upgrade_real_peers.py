@@ -45,10 +45,8 @@ def test_envoy_as_the_waypoint_notices_nothing(lab: Lab, envoy: Path) -> None:
     states = [state for state in flows.STATES if state != "server_ended"]
     replace_in_turn(nodes, [way("waypoint", client, server)], states)
 
-    stats = waypoint.stats()
-    assert stats["cluster.pods.upstream_cx_total"] > 0
-    complaints = ("flood", "rx_messaging_error", "protocol_error", "goaway_sent", "close_notify")
-    assert [name for name, value in stats.items() if value and name.endswith(complaints)] == []
+    assert waypoint.stats()["cluster.pods.upstream_cx_total"] > 0
+    assert waypoint.complaints("goaway_sent", "close_notify") == []
 
 
 @pytest.mark.needs("ztunnel")
