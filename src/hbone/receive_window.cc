@@ -12,8 +12,8 @@ constexpr Duration kQuickRound = std::chrono::milliseconds(250);
 // Growth stays with a stream while it lives, idle or not. Giving each only a share of what is left
 // keeps the first few from using the budget up.
 constexpr std::size_t kSharesOfBudget = 16;
-// Likewise for an account with many streams: it grows no further once it has this many times what
-// is left, which alone is three quarters.
+// Likewise an account with many streams grows no further once it holds this many times what is
+// left. With no other account that is three quarters of the budget.
 constexpr std::size_t kMostHeldPerSpare = 3;
 
 }  // namespace
@@ -56,7 +56,7 @@ bool ReceiveWindow::Grow(Context& context, Account& account) {
 }
 
 // A size that our own settings and budget would not have given counts as widened.
-void ReceiveWindow::Import(Context& context, const StreamState& state) {
+void ReceiveWindow::Import(Context& context, Account& account, const StreamState& state) {
   const std::uint32_t initial = InitialSize(context.settings);
   round_start_ = {};
   size_ = state.receive_window_size;
@@ -67,16 +67,20 @@ void ReceiveWindow::Import(Context& context, const StreamState& state) {
     context.spare_widened_bytes -= uncredited_;
   } else {
     context.spare_window_bytes -= size_ - initial;
+    account.OnWindowGrowth(0, size_ - initial);
   }
 }
 
-void ReceiveWindow::Surrender(Context& context) {
-  if (widened_) {
-    context.spare_widened_bytes += std::exchange(uncredited_, 0);
-    return;
-  }
+void ReceiveWindow::ReturnGrowth(Context& context, Account& account) {
+  if (widened_) return;
   const std::uint32_t initial = InitialSize(context.settings);
-  context.spare_window_bytes += std::exchange(size_, initial) - initial;
+  const std::uint32_t growth = std::exchange(size_, initial) - initial;
+  context.spare_window_bytes += growth;
+  account.OnWindowGrowth(growth, 0);
+}
+
+void ReceiveWindow::ReturnWidened(Context& context) {
+  if (widened_) context.spare_widened_bytes += std::exchange(uncredited_, 0);
 }
 
 }  // namespace culvert::hbone

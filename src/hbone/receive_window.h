@@ -23,10 +23,10 @@ class ReceiveWindow {
   explicit ReceiveWindow(const Context& context)
       : round_start_(context.loop.now()), size_(InitialSize(context.settings)) {}
 
-  // Whether the peer was allowed to send these too. Until it has seen our settings, it goes by the
-  // protocol's first window.
-  [[nodiscard]] bool Admits(std::size_t bytes) const {
-    return uncredited_ + bytes <= std::max(size_, kFirstWindowBytes);
+  // Whether the peer was allowed to send these too. It goes by the protocol's first window until it
+  // has seen the `advertised` one, which a process with other settings may have chosen.
+  [[nodiscard]] bool Admits(std::size_t bytes, std::uint32_t advertised) const {
+    return uncredited_ + bytes <= std::max({size_, advertised, kFirstWindowBytes});
   }
   // Whether the connection's credit for these bytes is due at once. It is, unless widened windows
   // hold more than their budget: then the tunnel is slowed, which alone can bound them.
@@ -47,15 +47,12 @@ class ReceiveWindow {
     widened_ = true;
   }
   // Takes on another process's window, which cannot be refused: the peer has been promised it.
-  void Import(Context& context, const StreamState& state);
-  // Returns to the budgets what it took from them.
-  void Surrender(Context& context);
+  void Import(Context& context, Account& account, const StreamState& state);
+  // Each returns to one of the two budgets what was taken from it.
+  void ReturnGrowth(Context& context, Account& account);
+  void ReturnWidened(Context& context);
 
   [[nodiscard]] std::uint32_t size() const { return size_; }
-  // The part of it that the budget for growth pays for.
-  [[nodiscard]] std::uint32_t Growth(const Settings& settings) const {
-    return widened_ ? 0 : size_ - InitialSize(settings);
-  }
   [[nodiscard]] std::uint32_t uncredited() const { return uncredited_; }
   [[nodiscard]] bool widened() const { return widened_; }
 

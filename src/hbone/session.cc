@@ -223,6 +223,10 @@ std::size_t Session::SendWindow(Stream& stream) {
   return static_cast<std::size_t>(std::max(window, 0));
 }
 
+std::uint32_t Session::AdvertisedWindow() const {
+  return nghttp2_session_get_local_settings(session_.get(), NGHTTP2_SETTINGS_INITIAL_WINDOW_SIZE);
+}
+
 // nghttp2 gathers credit into one update for each half of a window. On a long path that can leave
 // half of it unused, so a large window is renewed in smaller steps.
 void Session::Credit(Stream& stream, std::size_t bytes) {
@@ -318,7 +322,7 @@ void Session::Detach(Stream& stream) {
   // It fails, harmlessly, for a stream that nghttp2 has already forgotten.
   if (stream.id_ != 0) nghttp2_session_set_stream_user_data(session_.get(), stream.id_, nullptr);
   CreditConnection(stream.window_.TakeWithheld(kMaxWindowBytes));
-  account_.OnWindowGrowth(stream.window_.Growth(context_.settings), 0);
+  stream.window_.ReturnGrowth(context_, account_);
   stream.io::ListHook<Stream>::unlink();
   stream.io::ListHook<AwaitsRoom>::unlink();
   stream.session_ = nullptr;

@@ -113,6 +113,7 @@ class Session : Pinned {
   void SubmitData(Stream& stream);
   // 0 if the stream must wait; it is then told when that may have changed.
   [[nodiscard]] std::size_t SendWindow(Stream& stream);
+  [[nodiscard]] std::uint32_t AdvertisedWindow() const;
   void Credit(Stream& stream, std::size_t bytes);
   void CreditConnection(std::size_t bytes);
   void ResizeWindow(Stream& stream, std::uint32_t size);

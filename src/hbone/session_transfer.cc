@@ -90,8 +90,7 @@ Result<std::vector<io::Handle<Stream>>> Session::Import(const SessionState& stat
     Check(nghttp2_session_set_stream_user_data(session_.get(), stream.id_, &stream));
     stream.MarkOpen();
     stream.send_debt_ = static_cast<std::int32_t>(initial_window - from.send_window);
-    stream.window_.Import(context_, from);
-    account_.OnWindowGrowth(0, stream.window_.Growth(context_.settings));
+    stream.window_.Import(context_, account_, from);
     stream.finish_asked_ = from.finish_asked;
     stream.end_sent_ = from.end_sent;
     if (from.peer_ended) stream.MarkEndReported();

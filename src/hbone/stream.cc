@@ -109,8 +109,8 @@ void Stream::SubmitData() {
 
 void Stream::Release() {
   ForgetListener();
-  if (session_ != nullptr) session_->account().OnWindowGrowth(window_.Growth(context_.settings), 0);
-  window_.Surrender(context_);
+  if (session_ != nullptr) window_.ReturnGrowth(context_, session_->account());
+  window_.ReturnWidened(context_);
   released_ = true;
   context_.loop.Defer(*this);
 }
@@ -192,7 +192,9 @@ void Stream::OnHeaders() {
 
 void Stream::OnPayload(MutableBytes payload) {
   // nghttp2 resets a stream that oversteps its window, but still passes on the rest of that frame.
-  if (!released_ && !window_.Admits(payload.size())) Fail(ResetError(NGHTTP2_FLOW_CONTROL_ERROR));
+  if (!released_ && !window_.Admits(payload.size(), session_->AdvertisedWindow())) {
+    Fail(ResetError(NGHTTP2_FLOW_CONTROL_ERROR));
+  }
   const bool unwanted = released_ || error_;
   // As a rule the connection's credit goes back at once, so a stalled stream holds up no other.
   if (unwanted || window_.NoteReceived(context_, payload.size())) {

@@ -187,6 +187,22 @@ TEST_F(TunnelTest, OneAccountLeavesAQuarterOfTheGrowthToItsNeighbours) {
   EXPECT_EQ(greedy_.growth, (kBudget / 4 * 3) - kStep);
   tunnels_.servers.front().tunnel.reset();
   EXPECT_EQ(greedy_.growth, 0U);
+  EXPECT_EQ(tunnels_.server_context.spare_window_bytes, kBudget - kStep);
+}
+
+// As after a handover to a process with a smaller HTTP2_STREAM_WINDOW_SIZE.
+TEST_F(TunnelTest, AStreamMayUseTheWindowThatItsTunnelAdvertised) {
+  Connect().first.Abort();
+  world_.Run();
+  tunnels_.server_context.settings.max_stream_window = 64 * kKiB;
+  const auto [client, server] = Connect();
+  const std::string bytes = test::Pattern(128 * kKiB);
+  client.Write(bytes);
+  world_.Run();
+  server.Read();
+  world_.Run();
+  EXPECT_TRUE(server.received == bytes) << server.error_text();
+  EXPECT_EQ(tunnels_.wires.size(), 1U);
 }
 
 TEST_F(TunnelTest, AWidenedWindowTakesItsLargestSizeBeforeAnythingIsRead) {
