@@ -131,8 +131,10 @@ MutableBytes ByteQueue::Reserve(std::size_t min_bytes) {
   CULVERT_CHECK(min_bytes <= kMaxReserveBytes);
   if (tail_ != nullptr && tail_->spare().size() >= min_bytes) return tail_->spare();
   if (empty()) Clear();  // Space that was reserved and never used.
-  // A queue that has outgrown one small block goes on in large ones.
-  Push(CacheFor(size_ + min_bytes).Take());
+  // A queue that has outgrown one small block goes on in large ones. What follows borrowed bytes
+  // is mostly a few, up to the next borrowed run.
+  const bool after_borrowed = tail_ != nullptr && tail_->borrowed != nullptr;
+  Push(CacheFor(after_borrowed ? min_bytes : size_ + min_bytes).Take());
   return tail_->spare();
 }
 

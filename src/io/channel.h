@@ -26,7 +26,8 @@ class Channel {
    public:
     // A channel that was dialled has been answered.
     virtual void OnOpened() {}
-    // `data` is valid during the call, and may be overwritten. All of it must be taken.
+    // `data` is valid during the call, and may be overwritten, except for what has been passed to a
+    // Write(). All of it must be taken.
     virtual void OnData(MutableBytes data) = 0;
     // In place of OnData(), for bytes that a coupled socket has already written to its partner.
     virtual void OnForwarded(std::size_t /*bytes*/) {}

@@ -5,6 +5,8 @@
 #include <span>
 #include <utility>
 
+#include "base/check.h"
+
 namespace culvert::io {
 namespace {
 
@@ -14,6 +16,11 @@ constexpr std::size_t kLeastLentBytes = 8 * kKiB;
 std::uintptr_t AddressOf(Bytes bytes) { return reinterpret_cast<std::uintptr_t>(bytes.data()); }
 
 }  // namespace
+
+void Loan::Begin(MutableBytes buffer) {
+  CULVERT_CHECK(buffer_.empty());
+  buffer_ = buffer;
+}
 
 MutableBytes Loan::Lend(Bytes bytes, Borrower& borrower) {
   if (bytes.size() < kLeastLentBytes || bytes.size() > buffer_.size()) return {};

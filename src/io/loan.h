@@ -23,7 +23,7 @@ class Loan : Pinned {
     virtual ~Borrower() = default;
   };
 
-  void Begin(MutableBytes buffer) { buffer_ = buffer; }
+  void Begin(MutableBytes buffer);
   // `bytes` again if they are lent, and otherwise nothing. `borrower` must last until End().
   [[nodiscard]] MutableBytes Lend(Bytes bytes, Borrower& borrower);
   void End();

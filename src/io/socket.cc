@@ -6,6 +6,8 @@
 #include <cerrno>
 #include <utility>
 
+#include "base/check.h"
+
 namespace culvert::io {
 namespace {
 
@@ -119,6 +121,7 @@ bool Socket::MaySendAtOnce() {
 
 // A socket starts its sends and frees itself only at the end of the turn, so never during a loan.
 void Socket::OnLoanEnded() {
+  CULVERT_CHECK(!InFlight(Op::kSend));
   const bool sends = MaySendAtOnce();
   if (sends) NoteError(engine().SendWhatFits(*this, outgoing()));
   outgoing().CopyBorrowed();
@@ -163,6 +166,8 @@ void Socket::OnCompletion(Op op, int result, MutableBytes received) {
     if (op == Op::kReceive) room_ = notes().receive_limit;
     return;
   }
+  // A send made at once may have met the reset after this receive did, and so got only EPIPE.
+  if (op == Op::kReceive && result < 0 && error_ == EPIPE) error_ = 0;
   if (result < 0) NoteError(-result);
   if (op == Op::kReceive) return OnReceived(result, received);
   if (op == Op::kAwaitData) return OnDataAwaited();
