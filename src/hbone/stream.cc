@@ -121,11 +121,11 @@ void Stream::RunTask() {
   Report();
 }
 
-// Until this, nobody holds a handle. A request that was reset in the same turn costs nothing more.
+// Until this, nobody holds a handle. A request that has failed already costs nothing more.
 void Stream::Announce() {
   headers_due_ = false;
   io::Handle<Stream> self(this);
-  if (session_ != nullptr) session_->host().OnRequest(std::move(self));
+  if (session_ != nullptr && !error_) session_->host().OnRequest(std::move(self));
 }
 
 // Any of these calls may release the stream, which leaves it without a listener.

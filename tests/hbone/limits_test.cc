@@ -20,17 +20,20 @@ class SessionLimits : public testing::TestWithParam<bool>, Session::Host, Accoun
   static constexpr std::string_view kPing =
       "\0\0\x08\x06\0\0\0\0\0"
       "12345678"sv;
+  static constexpr std::string_view kSettings = "\0\0\0\x04\0\0\0\0\0"sv;
 
   SessionLimits() {
     session_.Start();
     if (GetParam()) session_.Receive(AsBytes("PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"sv));
-    session_.Receive(AsBytes("\0\0\0\x04\0\0\0\0\0"sv));
+    session_.Receive(AsBytes(kSettings));
   }
 
-  void Ping(int count) {
-    for (int i = 0; i < count; ++i) session_.Receive(AsBytes(kPing));
+  void Repeat(std::string_view frame, int count) {
+    for (int i = 0; i < count; ++i) session_.Receive(AsBytes(frame));
     session_.Advance();
   }
+
+  void Ping(int count) { Repeat(kPing, count); }
 
   void Pass(Duration time) {
     io::Timer alarm(world_.loop, [] {});
@@ -43,6 +46,7 @@ class SessionLimits : public testing::TestWithParam<bool>, Session::Host, Accoun
   std::size_t unread_ = 0;
   std::size_t charged_ = 0;
   std::vector<Limit> limits_;
+  int requests_ = 0;
   std::shared_ptr<const SpiffeId> nobody_;
   Session session_{context_, *this, GetParam(), *this};
 
@@ -51,7 +55,7 @@ class SessionLimits : public testing::TestWithParam<bool>, Session::Host, Accoun
   [[nodiscard]] std::size_t TransportBacklog() const override { return unread_; }
   [[nodiscard]] bool TransportCongested() const override { return false; }
   void Schedule() override {}
-  void OnRequest(io::Handle<Stream> /*stream*/) override {}
+  void OnRequest(io::Handle<Stream> /*stream*/) override { ++requests_; }
   [[nodiscard]] Error DescribeTimeout() const override { return {}; }
   [[nodiscard]] const std::shared_ptr<const SpiffeId>& peer_identity() const override {
     return nobody_;
@@ -68,6 +72,15 @@ TEST_P(SessionLimits, PingsAreAllowedAgainAsTimePassesAndNoFaster) {
   Ping(1);
   EXPECT_TRUE(session_.failure());
   EXPECT_EQ(limits_, std::vector{Limit::kPings});
+}
+
+TEST_P(SessionLimits, SettingsAreAllowedAgainAsTimePassesAndNoFaster) {
+  Repeat(kSettings, 99);
+  Pass(1s);
+  Repeat(kSettings, 10);
+  EXPECT_FALSE(session_.failure());
+  Repeat(kSettings, 1);
+  EXPECT_EQ(limits_, std::vector{Limit::kSettings});
 }
 
 TEST_P(SessionLimits, RepliesThatNobodyReadsAreChargedAndThenEndTheSession) {
@@ -99,19 +112,51 @@ TEST_P(SessionLimits, AGoawayWithAnErrorIsAFailureThatNamesIt) {
 
 INSTANTIATE_TEST_SUITE_P(EitherSide, SessionLimits, testing::Bool());
 
-class ServerLimits : public SessionLimits {};
+class ServerLimits : public SessionLimits {
+ protected:
+  static std::string Data(std::int32_t id, std::size_t size) {
+    return FrameHead(size, /*type=*/0, 0, id) + std::string(size, 'x');
+  }
+
+  void Connect(std::int32_t id) {
+    constexpr std::string_view kRequest =
+        "\x02\x07"
+        "CONNECT"
+        "\x01\x01x";
+    constexpr std::uint8_t kHeaders = 1;
+    constexpr std::uint8_t kEndHeaders = 4;
+    // The first block after our settings must empty the header table.
+    const std::string block = std::string(id == 1 ? " " : "").append(kRequest);
+    session_.Receive(AsBytes(FrameHead(block.size(), kHeaders, kEndHeaders, id) + block));
+  }
+};
+
+TEST_P(ServerLimits, EmptyFramesAreAllowedAgainAsTimePassesAndNoFaster) {
+  Connect(1);
+  Repeat(Data(1, 0), 1000);
+  Pass(1s);
+  Connect(3);
+  Repeat(Data(3, 0), 100);
+  EXPECT_FALSE(session_.failure());
+  Repeat(Data(3, 0), 1);
+  EXPECT_EQ(limits_, std::vector{Limit::kEmptyFrames});
+}
+
+TEST_P(ServerLimits, ARequestThatOverstepsItsWindowAtOnceIsNeverServed) {
+  session_.Advance();
+  session_.Receive(AsBytes("\0\0\0\x04\x01\0\0\0\0"sv));  // It acknowledges our settings.
+  for (const std::int32_t id : {1, 3}) {
+    Connect(id);
+    for (int i = 0; i < 8; ++i) session_.Receive(AsBytes(Data(id, 16 * kKiB)));
+  }
+  session_.Receive(AsBytes(Data(3, 1)));
+  world_.Run();
+  EXPECT_EQ(requests_, 1);
+  EXPECT_FALSE(session_.failure());
+}
 
 TEST_P(ServerLimits, AStreamTooManyIsOnlyRefusedIfItCameAheadOfOurSettings) {
-  constexpr std::string_view kRequest =
-      "\x02\x07"
-      "CONNECT"
-      "\x01\x01x";
-  constexpr std::uint8_t kHeaders = 1;
-  constexpr std::uint8_t kEndHeaders = 4;
-  for (std::int32_t id = 1; id <= 401; id += 2) {
-    session_.Receive(
-        AsBytes(FrameHead(kRequest.size(), kHeaders, kEndHeaders, id).append(kRequest)));
-  }
+  for (std::int32_t id = 1; id <= 401; id += 2) Connect(id);
   EXPECT_FALSE(session_.failure());
   EXPECT_EQ(limits_, std::vector{Limit::kStreams});
 }
