@@ -171,10 +171,11 @@ class Tunnel:
             self.act(lambda h: h.send_headers(stream.id, headers))
             return stream
 
-    def go_away(self) -> None:
-        """Sends a graceful GOAWAY: open streams carry on."""
+    def go_away(self, last: int | None = None) -> None:
+        """Sends a graceful GOAWAY: streams carry on, or only those up to the `last` one."""
         with self.changed:
-            last = self._h2.highest_inbound_stream_id
+            if last is None:
+                last = self._h2.highest_inbound_stream_id
             self.send_raw(GoAwayFrame(last_stream_id=last).serialize())
 
     def send_raw(self, plaintext: bytes) -> None:

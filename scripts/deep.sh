@@ -3,7 +3,7 @@
 # The checks that are too slow for every commit; all, unless one is named.
 #   tsan      the unit tests and the end-to-end scenarios under ThreadSanitizer
 #   coverage  the lines of src/ that they reach, at least 90%; a report in build/coverage/report/
-#   slow      the scenarios marked slow, with the optimised program; options go to pytest
+#   slow      the scenarios marked slow, optimised and on both engines; options go to pytest
 source "$(dirname "$0")/common.sh"
 
 readonly LEAST_LINE_PERCENT=90
@@ -27,7 +27,9 @@ check_coverage() {
 
 check_slow() {
   build release
-  "$PYTHON" -m pytest tests/e2e -q --slow -m slow --proxy=build/culvert "$@"
+  local pytest=("$PYTHON" -m pytest tests/e2e -q --slow --proxy=build/culvert)
+  "${pytest[@]}" --engine=io_uring -m slow "$@"
+  "${pytest[@]}" --engine=epoll -m "slow and not one_engine" "$@"
 }
 
 checks=(tsan coverage slow)

@@ -1,4 +1,4 @@
-"""What slow readers, stalled streams and a burst of connections cost."""
+"""What slow readers, stalled streams, a noisy neighbour and a burst of connections cost."""
 
 import contextlib
 import dataclasses
@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from bench import processes
 from bench.plan import Plan, Row
 from bench.results import Measure, Sample
-from bench.routes import Route, open_lab, pod_to_pod
+from bench.routes import Route, between, open_lab, pod_to_pod
 from bench.rows.memory import fresh_each_round
 from bench.traffic import Load
 from lab import LabError, apps
@@ -92,6 +92,27 @@ def _stalled(plan: Plan, contender: str) -> Sample:
         }
 
 
+def _noisy(plan: Plan, contender: str) -> Sample:
+    with open_lab(plan, contender) as lab:
+        route = pod_to_pod(plan, lab, contender)
+        noisy, sink = lab.nodes[0].pod("noisy"), lab.nodes[1].pod("sink")
+        to_sink, to_echo = between(lab, noisy, sink), between(lab, noisy, route.server)
+        trips = Load("trips", 1, seconds=1)
+        bulk, connect = Load("bulk", 4, seconds=4), Load("connect", 16, seconds=4)
+        trips.serve(plan, route)
+        bulk.serve(plan, to_sink)
+        trips.run(plan, route)
+        noise = [
+            apps.in_background(functools.partial(load.run, plan, way))
+            for load, way in ((bulk, to_sink), (connect, to_echo))
+        ]
+        time.sleep(1)
+        sample = trips.run(plan, route)
+        for each in noise:
+            each.result()
+        return sample
+
+
 def _push_through_some(stack: contextlib.ExitStack, route: Route) -> None:
     for near, far in _pairs(stack, route, _BULK_CONNECTIONS):
         sent = apps.in_background(functools.partial(near.sendall, bytes(_BULK_BYTES)))
@@ -148,6 +169,11 @@ ROWS: dict[str, Row] = {
     ),
     # The peer's round trips would never end.
     "stalled": lambda plan: _STALLED(dataclasses.replace(plan, peer=None)),
+    "noisy": fresh_each_round(
+        "Round trips beside a pod that connects and sends flat out",
+        [Measure("p99_us", "p99, µs"), Measure("p50_us", "p50, µs")],
+        _noisy,
+    ),
     "bursts": fresh_each_round(
         f"The worst of {_BURSTS} bursts of {_BURST_CONNECTIONS:,} connections, in either proxy",
         [

@@ -102,7 +102,9 @@ TEST_F(HttpServerTest, CompressesAStreamWhenAsked) {
 TEST_F(HttpServerTest, RefusesMalformedAndOversizedRequests) {
   Start();
   EXPECT_TRUE(Exchange("\x16\x03\x01 hello\r\n\r\n").starts_with("HTTP/1.1 400 "));
-  EXPECT_TRUE(Exchange("POST / HTTP/1.1\r\ncontent-length: 999999\r\n\r\n").contains(" 400 "));
+  EXPECT_TRUE(Exchange("POST / HTTP/1.0\r\ncontent-length: 8192\r\n\r\n" + std::string(8192, 'x'))
+                  .contains(" 200 "));
+  EXPECT_TRUE(Exchange("POST / HTTP/1.1\r\ncontent-length: 8193\r\n\r\n").contains(" 400 "));
   EXPECT_TRUE(Exchange("GET / HTTP/1.1\r\nx: " + std::string(9000, 'x')).contains(" 431 "));
   EXPECT_TRUE(Answers());
 }
@@ -110,6 +112,17 @@ TEST_F(HttpServerTest, RefusesMalformedAndOversizedRequests) {
 TEST_F(HttpServerTest, HangsUpOnAHeadThatNeverEnds) {
   Start({.request_time = std::chrono::milliseconds(1)});
   EXPECT_EQ(Exchange("GET / HT"), "");
+}
+
+TEST_F(HttpServerTest, HangsUpOnAClientThatTakesNoMoreOfItsResponse) {
+  std::string reached;
+  Start({.request_time = std::chrono::hours(1),
+         .write_time = std::chrono::milliseconds(1),
+         .on_reached = [&reached](std::string_view limit) { reached = limit; }});
+  const UniqueFd stalled = Send("GET /endless HTTP/1.1\r\n\r\n");
+  while (reached.empty()) ASSERT_GT(io_.run_one_for(std::chrono::minutes(1)), 0U);
+  EXPECT_EQ(reached, "write_time");
+  EXPECT_FALSE(ReadToEnd(stalled).ends_with("0\r\n\r\n"));
 }
 
 TEST_F(HttpServerTest, AClientThatDoesNotReadPausesOnlyItsOwnBody) {

@@ -3,6 +3,7 @@
 import contextlib
 import os
 from collections.abc import Iterator
+from pathlib import Path
 
 from common import ECHO_PORT, echoes
 
@@ -45,6 +46,11 @@ class Site:
 
     def wait_reached(self, limit: str, times: int = 1) -> None:
         self.proxy.wait_metric(LIMITS_REACHED, times, limit=limit, pod_name="target")
+
+    def peak_mib(self) -> int:
+        """For scenarios that run without AddressSanitizer, and so without its cap."""
+        status = Path(f"/proc/{self.proxy.pid}/status").read_text()
+        return int(status.partition("VmHWM:")[2].split()[0]) >> 10
 
     def check_neighbours(self) -> None:
         """Their old connection works, so does a new one, and nothing is held against them."""

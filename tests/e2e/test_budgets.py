@@ -4,6 +4,7 @@ import resource
 import select
 import socket
 from collections.abc import Callable
+from functools import partial
 
 import pytest
 from common import ECHO_PORT, ONE_WORKER, connected_pair, echoes, tunnel_to
@@ -12,7 +13,7 @@ from paths import NEVER, dials_into_reset
 from resolver import resolve
 from transfers import arrives_whole, fill
 
-from lab import Lab, Pod, apps, wait_until
+from lab import PATIENCE, Lab, Pod, apps, wait_until
 from lab.proxy import ADMIN_PORT
 from lab.redirection import HBONE_PORT
 
@@ -58,6 +59,51 @@ def test_a_pod_gets_most_of_the_descriptors_and_no_more(lab: Lab) -> None:
 
         wait_until(lambda: gauge(site, DESCRIPTORS_USED) == before, "the descriptors to return")
         assert echoes(site.target, outside.at(ECHO_PORT))
+
+
+def test_neighbours_are_served_while_a_pod_connects_and_sends_flat_out(lab: Lab) -> None:
+    with overloading(lab, open_files="1024:1024") as site:
+        outside = lab.host("outside")
+        transfers = [connected_pair(site.target, outside, port) for port in range(9001, 9005)]
+
+        with outside.listen(9000):
+            noise = [
+                apps.in_background(partial(arrives_whole, *pair, 16 << 20)) for pair in transfers
+            ]
+            flood = apps.in_background(
+                lambda: [site.target.connect(outside.at(9000)) for _ in range(800)]
+            )
+            for _ in range(10):
+                site.check_neighbours()
+
+            assert all(each.result(PATIENCE) for each in noise)
+            assert len(flood.result(PATIENCE)) == 800
+            wait_until(lambda: site.reached("descriptors") > 400, "the excess to be refused")
+
+
+# Not for UndefinedBehaviorSanitizer, which needs descriptors of its own.
+@pytest.mark.slow
+def test_with_no_descriptor_left_a_connection_waits_quietly_for_one(lab: Lab) -> None:
+    with overloading(lab) as site:
+        proxy, outside = site.proxy, lab.host("outside")
+        outside.serve(ECHO_PORT)
+        early = site.target.connect(outside.at(ECHO_PORT))
+        assert apps.round_trip(early)
+        limits = resource.prlimit(proxy.pid, resource.RLIMIT_NOFILE)
+        resource.prlimit(proxy.pid, resource.RLIMIT_NOFILE, (3, limits[1]))
+
+        late = site.target.connect(outside.at(ECHO_PORT))
+
+        proxy.wait_log("cannot accept connections for now")
+        before = proxy.cpu_seconds()
+        waiting = select.poll()
+        waiting.register(late, select.POLLIN)
+        assert not waiting.poll(1000)
+        assert proxy.cpu_seconds() - before < 0.2
+        assert proxy.output().count("cannot accept connections for now") == 1
+        assert apps.round_trip(early)
+        resource.prlimit(proxy.pid, resource.RLIMIT_NOFILE, limits)
+        assert apps.round_trip(late)
 
 
 def test_a_pod_that_is_out_of_descriptors_refuses_on_every_path(lab: Lab) -> None:

@@ -6,8 +6,10 @@ import ssl
 
 import pytest
 from common import ECHO_PORT, ONE_WORKER, both_families, echoes, has_ended
+from h2.errors import ErrorCodes
+from paths import NEVER
 
-from lab import Lab, Pod, apps, hbone
+from lab import Lab, Pod, apps, hbone, wait_until
 from lab.model import Locality
 from lab.proxy import Environment
 from lab.redirection import HBONE_PORT
@@ -151,6 +153,53 @@ def test_a_tunnel_that_got_goaway_finishes_its_streams_and_is_replaced(lab: Lab)
     assert out.streams_per_tunnel() == [1, 1]
     old.close()
     retiring.wait_closed()
+
+
+@pytest.mark.culvert_only
+@pytest.mark.parametrize("how", ["refused", "overtaken"])
+def test_a_request_that_the_peer_did_not_act_on_is_replayed(lab: Lab, how: str) -> None:
+    def turn_the_second_away(stream: Stream) -> None:
+        if stream.id == 1:
+            hbone.echo(stream)
+        elif how == "refused":
+            stream.reset(ErrorCodes.REFUSED_STREAM)
+        else:
+            stream.tunnel.go_away(last=1)
+
+    out = Outbound(lab, handler=turn_the_second_away)
+
+    held = [out.connect(), out.connect()]
+
+    assert out.streams_per_tunnel() == [2, 1]
+    assert all(map(apps.round_trip, held))
+
+
+@pytest.mark.culvert_only
+def test_a_request_that_is_always_refused_is_replayed_eight_times(lab: Lab) -> None:
+    out = Outbound(
+        lab,
+        {"CULVERT_CONNECT_TIMEOUT": NEVER},
+        lambda stream: stream.reset(ErrorCodes.REFUSED_STREAM),
+    )
+
+    assert has_ended(out.client.connect(out.peer.at(ECHO_PORT)))
+
+    out.node.proxy.wait_access("the peer refused the stream")
+    assert out.streams_per_tunnel() == [1] * 9
+
+
+@pytest.mark.culvert_only
+def test_a_burst_leaves_one_tunnel_to_each_peer(lab: Lab) -> None:
+    out = Outbound(lab)
+    burst = [out.connect() for _ in range(300)]
+    assert out.streams_per_tunnel() == [100] * 3
+
+    for connection in burst:
+        apps.abort(connection)
+
+    wait_until(lambda: sum(each.closed for each in out.server.tunnels) == 2, "spares to close")
+    out.connect()
+    assert sorted(out.streams_per_tunnel()) == [100, 100, 101]
 
 
 def test_a_dead_tunnel_is_replaced(lab: Lab) -> None:

@@ -222,6 +222,7 @@ def test_a_query_too_many_fails_at_once(lab: Lab) -> None:
 
         assert addresses_in(client.recv(512)) == ["SERVFAIL"]
         assert site.reached("dns_queries") == 1
+        assert site.peak_mib() < 128
 
 
 @pytest.mark.slow
@@ -231,6 +232,7 @@ def test_a_dns_connection_too_many_replaces_the_oldest(lab: Lab) -> None:
 
         assert has_ended(held[0])
         assert site.reached("dns_connections") == 1
+        assert site.peak_mib() < 128
 
 
 @pytest.mark.one_engine

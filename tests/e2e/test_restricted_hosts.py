@@ -18,9 +18,9 @@ CONFINED = [
 
 
 def engines_that_carry_traffic(lab: Lab, setting: str, wrapper: Sequence[str]) -> list[str]:
-    """Runs two proxies at once. Each names its engine in a metric, and the same in its log."""
+    """Fails unless two proxies at once carry traffic, and name their engines in metric and log."""
     env = {"CULVERT_IO_ENGINE": setting}
-    nodes = [lab.node(name, env, wrapper=[*CONFINED, *wrapper]) for name in "ab"]
+    nodes = [lab.node(name, env, wrapper=wrapper) for name in "ab"]
     client, server, outside = nodes[0].pod("client"), nodes[1].pod("server"), lab.host("outside")
     for hosts in ((client, server), (client, outside), (outside, server)):
         assert arrives_whole(*connected_pair(*hosts), 1 << 20)
@@ -36,7 +36,14 @@ def test_two_confined_proxies_carry_traffic(lab: Lab) -> None:
     # The kernel counts locked memory for the whole user, so a ring may or may not fit.
     setting = "epoll" if lab.env["CULVERT_IO_ENGINE"] == "epoll" else "auto"
 
-    assert set(engines_that_carry_traffic(lab, setting, [])) <= {"epoll", "io_uring"}
+    engines_that_carry_traffic(lab, setting, CONFINED)
+
+
+@pytest.mark.one_engine
+def test_a_ring_shrinks_to_fit_the_memory_that_may_be_locked(lab: Lab) -> None:
+    only_the_smallest = refusing.wrapper(errno.ENOMEM, "io_uring_setup>4")
+
+    assert engines_that_carry_traffic(lab, "auto", only_the_smallest) == ["io_uring"] * 2
 
 
 @pytest.mark.one_engine
@@ -47,7 +54,10 @@ def test_two_confined_proxies_carry_traffic(lab: Lab) -> None:
         (errno.EINVAL, "io_uring_setup"),
         (errno.EINVAL, "io_uring_register"),
         (errno.EPERM, "io_uring_enter"),
+        (errno.ENOMEM, "io_uring_setup"),
     ],
 )
 def test_confined_proxies_do_without_io_uring(lab: Lab, error: int, call: str) -> None:
-    assert engines_that_carry_traffic(lab, "auto", refusing.wrapper(error, call)) == ["epoll"] * 2
+    wrapper = [*CONFINED, *refusing.wrapper(error, call)]
+
+    assert engines_that_carry_traffic(lab, "auto", wrapper) == ["epoll"] * 2

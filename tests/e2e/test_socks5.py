@@ -112,9 +112,11 @@ def test_a_target_that_cannot_be_reached_is_not_reported_as_a_success(lab: Lab) 
 
 @pytest.mark.culvert_only
 def test_a_client_that_never_finishes_its_request_is_dropped(lab: Lab) -> None:
-    client = lab.node("a", ENABLED | {"CULVERT_CONNECT_TIMEOUT": "300ms"}).pod("client")
+    node = lab.node("a", ENABLED | {"CULVERT_CONNECT_TIMEOUT": "300ms"})
+    client = node.pod("client")
     silent, halting = client.connect(LISTENER), client.connect(LISTENER)
     halting.sendall(GREETING[:2])
 
     assert has_ended(silent)
     assert has_ended(halting)
+    node.proxy.wait_metric("culvert_limits_reached_total", 2, limit="handshake_time")

@@ -18,8 +18,10 @@ struct GrowthAccount final : Account {
     growth = growth - before + after;
   }
   [[nodiscard]] std::size_t window_growth() const override { return growth; }
+  [[nodiscard]] bool slowed() const override { return short_of_memory; }
 
   std::size_t growth = 0;
+  bool short_of_memory = false;
 };
 
 class TunnelTest : public testing::Test {
@@ -159,6 +161,22 @@ TEST_F(TunnelTest, AWindowGrowsWithinTheBudgetAndReturnsToIt) {
   EXPECT_EQ(spare, (8 * kMiB) - (384 * kKiB));
   server.Abort();
   EXPECT_EQ(spare, 8 * kMiB);
+}
+
+TEST_F(TunnelTest, ASlowedAccountsWindowsStayAsTheyAre) {
+  tunnels_.server_account = &greedy_;
+  greedy_.short_of_memory = true;
+  const auto [client, server] = Connect();
+  server.Read();
+  client.Write(test::Pattern(kMiB));
+  world_.Run();
+  EXPECT_EQ(server.received.size(), kMiB);
+  EXPECT_EQ(greedy_.growth, 0U);
+
+  greedy_.short_of_memory = false;
+  client.Write(test::Pattern(kMiB));
+  world_.Run();
+  EXPECT_GT(greedy_.growth, 0U);
 }
 
 TEST_F(TunnelTest, OneAccountLeavesAQuarterOfTheGrowthToItsNeighbours) {

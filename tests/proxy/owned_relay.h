@@ -17,6 +17,7 @@ struct OwnedRelay final : Relay::Owner {
   void OnRelayed(Relay::End from, std::size_t bytes) override {
     (from == Relay::End::kClient ? client_bytes : server_bytes) += bytes;
   }
+  [[nodiscard]] bool OnQueued(std::size_t /*bytes*/) override { return slowed; }
   void OnRelayOver(const std::optional<Relay::Failure>& cause) override {
     failure = cause;
     relay.reset();
@@ -26,6 +27,7 @@ struct OwnedRelay final : Relay::Owner {
   std::optional<Relay::Failure> failure;
   std::size_t client_bytes = 0;
   std::size_t server_bytes = 0;
+  bool slowed = false;
 };
 
 }  // namespace culvert::proxy

@@ -59,6 +59,18 @@ TEST_F(RelayTest, LastsUntilBothDirectionsHaveEndedAndCountsEach) {
   EXPECT_EQ(std::pair(owner_.client_bytes, owner_.server_bytes), std::pair(3UL, 5UL));
 }
 
+TEST_F(RelayTest, QueuesOneSmallReadAtATimeWhileItsOwnerIsSlowed) {
+  owner_.slowed = true;
+  Start();
+  const std::string reply = test::Pattern(kMiB);
+  server_.Write(reply);
+  world_.Run(1h);
+  EXPECT_LE(owner_.server_bytes, (16 + 1) * kKiB);  // The client's socket holds 1 KiB.
+  client_.Read();
+  world_.Run();
+  EXPECT_TRUE(client_.received == reply);
+}
+
 TEST_F(RelayTest, StopsReadingForASlowReader) {
   Start();
   server_.Write(test::Pattern(kMiB));
