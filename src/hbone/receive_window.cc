@@ -32,13 +32,15 @@ std::uint32_t ReceiveWindow::TakeCredit(Context& context, std::size_t backlog) {
   if (backlog >= uncredited_) return 0;
   const std::uint32_t credit = uncredited_ - static_cast<std::uint32_t>(backlog);
   uncredited_ -= credit;
-  credited_in_round_ += credit;
+  // Rounds may not end for long, and the sum must not overflow.
+  credited_in_round_ = static_cast<std::int32_t>(
+      std::min<std::int64_t>(std::int64_t{credited_in_round_} + credit, size_ / 2));
   if (widened_) context.spare_widened_bytes += credit;
   return credit;
 }
 
 bool ReceiveWindow::Grow(Context& context, Account& account) {
-  if (widened_ || credited_in_round_ < size_ / 2 || account.slowed()) return false;
+  if (widened_ || std::cmp_less(credited_in_round_, size_ / 2) || account.slowed()) return false;
   credited_in_round_ = 0;
   const Instant now = context.loop.now();
   const bool quick = now - std::exchange(round_start_, now) < kQuickRound;

@@ -57,10 +57,13 @@ class ReceiveWindow {
   [[nodiscard]] bool widened() const { return widened_; }
 
  private:
+  // The kernel takes about this much for an application that reads nothing, so it earns no growth.
+  static constexpr std::int32_t kUnprovenBytes = 192 * kKiB;
+
   Instant round_start_;
   std::uint32_t size_;
   std::uint32_t uncredited_ = 0;
-  std::uint32_t credited_in_round_ = 0;
+  std::int32_t credited_in_round_ = -kUnprovenBytes;
   std::uint32_t withheld_ = 0;
   bool widened_ = false;
 };

@@ -163,6 +163,18 @@ TEST_F(TunnelTest, AWindowGrowsWithinTheBudgetAndReturnsToIt) {
   EXPECT_EQ(spare, 8 * kMiB);
 }
 
+TEST_F(TunnelTest, WhatTheKernelWouldTakeForAnyReaderEarnsNoGrowth) {
+  tunnels_.server_account = &greedy_;
+  const auto [client, server] = Connect();
+  server.Read();
+  client.Write(test::Pattern((256 * kKiB) - 1));
+  world_.Run();
+  EXPECT_EQ(greedy_.growth, 0U);
+  client.Write("x");
+  world_.Run();
+  EXPECT_EQ(greedy_.growth, 128 * kKiB);
+}
+
 TEST_F(TunnelTest, ASlowedAccountsWindowsStayAsTheyAre) {
   tunnels_.server_account = &greedy_;
   greedy_.short_of_memory = true;
@@ -184,7 +196,7 @@ TEST_F(TunnelTest, OneAccountLeavesAQuarterOfTheGrowthToItsNeighbours) {
   constexpr std::size_t kStep = 128 * kKiB;
   tunnels_.server_context.settings.max_stream_window = 2 * kStep;
   tunnels_.client_context.settings.max_pooled_streams = 200;
-  const std::string bytes = test::Pattern(kStep);
+  const std::string bytes = test::Pattern(2 * kStep);
   const auto use_a_window = [&] {
     const auto [client, server] = Connect();
     server.Read();
