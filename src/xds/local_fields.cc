@@ -149,6 +149,13 @@ Decoder NonEmpty(mesh::Name& out) {
   };
 }
 
+Decoder Namespace(mesh::Name& out) {
+  return [&out](const Node& node) -> Result<> {
+    return node.text.contains('/') ? FailExpecting(node, "a namespace with no slash")
+                                   : NonEmpty(out)(node);
+  };
+}
+
 Result<> DecodeFields(const Node& map, std::string_view what, const std::vector<Field>& fields) {
   std::vector<std::string_view> keys(fields.size());
   std::ranges::transform(fields, keys.begin(), &Field::key);

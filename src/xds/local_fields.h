@@ -69,6 +69,8 @@ template <typename T>
 
 // For a name that may not be empty.
 [[nodiscard]] Decoder NonEmpty(mesh::Name& out);
+// The same, for the part of a key that its first slash ends.
+[[nodiscard]] Decoder Namespace(mesh::Name& out);
 
 // For an enumeration or a bool, given the word for each of its values.
 template <typename T>

@@ -105,7 +105,7 @@ Result<> Decode(const Node& node, mesh::Workload& out) {
   };
   return DecodeFields(node, "workload",
                       {{"workloadIps", Into(out.ips), kRequired},
-                       {"namespace", NonEmpty(out.ns), kRequired},
+                       {"namespace", Namespace(out.ns), kRequired},
                        {"services", Into(out.services), kRequired},
                        {"uid", Into(out.uid)},
                        {"name", Into(out.name)},
@@ -184,7 +184,7 @@ Result<> Decode(const Node& node, ServiceEntry& out) {
   mesh::Service& service = out.service;
   return DecodeFields(node, "service",
                       {{"name", Into(service.name), kRequired},
-                       {"namespace", NonEmpty(service.ns), kRequired},
+                       {"namespace", Namespace(service.ns), kRequired},
                        {"hostname", NonEmpty(service.hostname), kRequired},
                        {"vips", Into(service.vips), kRequired},
                        {"ports", Into(service.ports), kRequired},
@@ -236,7 +236,7 @@ static Result<> Decode(const Node& node, mesh::Match& out) {
 Result<> Decode(const Node& node, mesh::Policy& out) {
   return DecodeFields(node, "policy",
                       {{"name", NonEmpty(out.name), kRequired},
-                       {"namespace", NonEmpty(out.ns), kRequired},
+                       {"namespace", Namespace(out.ns), kRequired},
                        {"scope", OneOf(words::kPolicyScopes, out.scope), kRequired},
                        {"action", OneOf(words::kActions, out.action), kRequired},
                        {"dryRun", Into(out.dry_run), kRequired},

@@ -233,6 +233,18 @@ TEST(LocalConfigTest, WorkloadsWithoutUidsGetTheirOwnAndRepeatsAreRefused) {
             R"(line 4: workload "ns/b" is already given on line 3)");
 }
 
+// A record is removed by its `namespace/name`, which a second slash would split elsewhere.
+TEST(LocalConfigTest, ANamespaceWithASlashIsRefused) {
+  for (const std::string_view text : {
+           "workloads:\n- {namespace: n/, workloadIps: [], services: {}}\n",
+           "services:\n- {namespace: n/, name: s, hostname: h, vips: [], ports: {}}\n",
+           "policies:\n- {namespace: n/, name: p, scope: Global, action: Deny, dryRun: false}\n",
+       }) {
+    EXPECT_TRUE(ParseError(text).starts_with("line 2: expected a namespace with no slash"))
+        << ParseError(text);
+  }
+}
+
 TEST(LocalConfigTest, AServiceMayListItsEndpoints) {
   const auto listing = [](std::string_view uid) {
     return fmt::format(
