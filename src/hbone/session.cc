@@ -16,9 +16,10 @@ namespace {
 constexpr std::size_t kFloodedBytes = 2 * kMiB;
 constexpr std::size_t kRenewalBytes = 512 * kKiB;
 // Applications that abort connections by the thousand are real use, and each abort is a reset.
-// nghttp2's default, 33 a second, would cost their neighbours the tunnel.
+// nghttp2's default, 33 a second, would cost their neighbours the tunnel. The rate is above that at
+// which a worker sets connections up, and far below that at which a busy one reads a flood.
 constexpr std::uint64_t kResetBurst = 100'000;
-constexpr std::uint64_t kResetsPerSecond = 50'000;
+constexpr std::uint64_t kResetsPerSecond = 10'000;
 // Other servers end a tunnel, with all its streams, at about 1,000 resets. A client moves on well
 // before that, which leaves room for the streams that are still open to be reset too.
 constexpr std::uint32_t kResetsBeforeRetiring = 500;
