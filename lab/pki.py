@@ -31,14 +31,16 @@ class Credentials:
 
 
 class Authority:
-    """A root or, given a parent, an intermediate."""
+    """A root or, given a parent, an intermediate. Unless `is_ca`, it has no right to sign."""
 
-    def __init__(self, name: str = "lab root", parent: "Authority | None" = None) -> None:
+    def __init__(
+        self, name: str = "lab root", parent: "Authority | None" = None, *, is_ca: bool = True
+    ) -> None:
         self._key = ec.generate_private_key(ec.SECP256R1())
         self._name = x509.Name([x509.NameAttribute(NameOID.ORGANIZATION_NAME, name)])
         builder = (
             _builder(self._name, self._key.public_key(), 365 * DAY, DAY)
-            .add_extension(x509.BasicConstraints(ca=True, path_length=None), critical=True)
+            .add_extension(x509.BasicConstraints(ca=is_ca, path_length=None), critical=True)
             .add_extension(_key_usage(authority=True), critical=True)
         )
         pem = (parent or self)._finish(builder)

@@ -22,6 +22,10 @@ FOREIGNER = spiffe_id("default", "peer", trust_domain="foreign.example")
 FORGERIES: dict[str, tuple[Forgery, str]] = {
     "wrong_root": (lambda ca, me: Authority("another").issue(me, roots=ca.root), "issuer"),
     "namesake_root": (lambda ca, me: Authority().issue(me, roots=ca.root), "issuer|signature"),
+    "issuer_is_no_ca": (
+        lambda ca, me: Authority("workload", ca, is_ca=False).issue(me),
+        "invalid CA|UsedAsCa",
+    ),
     "expired": (lambda ca, me: ca.issue(me, lifetime=-60), "expired"),
     "none": (lambda ca, me: dataclasses.replace(ca.issue(me), chain=[]), "no.*certificate"),
     "other_trust_domain": (lambda ca, _: ca.issue(FOREIGNER), "foreign.example"),

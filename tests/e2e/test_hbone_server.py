@@ -5,6 +5,7 @@ import ssl
 import pytest
 from common import ECHO_PORT, both_families, has_ended, tunnel_to
 from h2.errors import ErrorCodes
+from paths import drop
 
 from lab import Lab, apps, hbone
 from lab.model import Authorization, Match
@@ -78,6 +79,33 @@ def test_each_refusal_has_its_status_and_leaves_the_tunnel_usable(lab: Lab) -> N
     assert tunnel.request(list(get.items())).status == 400
     assert not inbound.echo.peers + others_echo.peers
     assert tunnel.connect(f"{service.host}:80").status == 200
+
+
+@pytest.mark.culvert_only
+def test_a_503_says_why_the_application_was_not_reached(lab: Lab) -> None:
+    server = Inbound(lab).server
+    server.namespace.nft(
+        "table inet faults { chain rejects { type filter hook input priority 0;"
+        " tcp dport 9000 reject with icmpx host-unreachable; }; }"
+    )
+    tunnel = tunnel_to(lab, server)
+
+    for port, cause in ((9, "connection_refused"), (9000, "destination_unavailable")):
+        stream = tunnel.connect(apps.authority(server.at(port)))
+        assert (stream.status, stream.headers["proxy-status"]) == (503, f"culvert;error={cause}")
+
+
+@pytest.mark.culvert_only
+@pytest.mark.one_engine
+@pytest.mark.slow
+def test_an_application_that_never_answers_gets_its_client_a_503(lab: Lab) -> None:
+    server = Inbound(lab).server
+    drop(server, "tcp dport 9000")
+
+    stream = tunnel_to(lab, server).connect(apps.authority(server.at(9000)))
+
+    assert stream.status == 503
+    assert stream.headers["proxy-status"] == "culvert;error=connection_timeout"
 
 
 @pytest.mark.one_engine

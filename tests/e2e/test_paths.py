@@ -4,7 +4,7 @@ import functools
 import socket
 
 import pytest
-from common import ECHO_PORT, Mesh, both_families, connected_pair, echoes, greeting
+from common import ECHO_PORT, Mesh, both_families, connected_pair, echoes, greeting, is_refused
 
 from lab import Lab, apps
 from lab.capture import Capture
@@ -56,6 +56,21 @@ def test_plaintext_reaches_a_pod_with_the_clients_address(lab: Lab, ipv6: bool) 
     line = node.proxy.wait_access(dst_addr=apps.authority(server.at(ECHO_PORT, ipv6)))
     assert line["direction"] == "inbound"
     assert "src.identity" not in line
+
+
+@pytest.mark.culvert_only
+def test_plaintext_is_relayed_only_to_an_address_that_the_pod_has(lab: Lab) -> None:
+    node, outside = lab.node("a"), lab.host("outside")
+    server = node.pod("server")
+    echo = server.serve(ECHO_PORT)
+    unlisted, foreign = "192.0.2.1", "192.0.2.2"
+    server.namespace.ip(f"address add {unlisted}/32 dev lo")
+    outside.namespace.ip(f"route add 192.0.2.0/24 via {server.ipv4}")
+
+    assert echoes(outside, (unlisted, ECHO_PORT))
+    assert is_refused(outside, (foreign, ECHO_PORT), echo)
+
+    node.proxy.wait_access(f"{foreign} is not an address of workload")
 
 
 @pytest.mark.one_proxy

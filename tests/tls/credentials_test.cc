@@ -194,6 +194,24 @@ TEST_F(Revocation, DamagedInputIsAnErrorAndNotAnEmptyList) {
   }
 }
 
+TEST_F(Revocation, DeltaAndIndirectListsAreRefusedAndNotMisread) {
+  const std::string delta = Edited(list_, [](X509_CRL* list) {
+    const tls::Owned<ASN1_INTEGER, ASN1_INTEGER_free> base(ASN1_INTEGER_new());
+    ASN1_INTEGER_set(base.get(), 1);
+    X509_CRL_add1_ext_i2d(list, NID_delta_crl, base.get(), 1, X509V3_ADD_DEFAULT);
+  });
+  EXPECT_TRUE(FailsWith(RevocationList::Parse(delta), "delta lists are not supported"));
+
+  const std::string indirect = Edited(list_, [](X509_CRL* list) {
+    const tls::Owned<GENERAL_NAMES, GENERAL_NAMES_free> issuer(GENERAL_NAMES_new());
+    sk_GENERAL_NAME_push(issuer.get(),
+                         a2i_GENERAL_NAME(nullptr, nullptr, nullptr, GEN_DNS, "other.example", 0));
+    X509_REVOKED_add1_ext_i2d(sk_X509_REVOKED_value(X509_CRL_get_REVOKED(list), 0),
+                              NID_certificate_issuer, issuer.get(), 1, X509V3_ADD_DEFAULT);
+  });
+  EXPECT_TRUE(FailsWith(RevocationList::Parse(indirect), "indirect lists are not supported"));
+}
+
 TEST_F(Revocation, AnUnreadableCertificateFailsClosed) {
   const auto list = RevocationList::Parse(list_).value();
   for (const tls::Der& der : {tls::Der{}, tls::Der{0x30, 0x02, 0x30, 0x00}}) {
