@@ -17,6 +17,7 @@ class FieldWalker {
  public:
   struct Field {
     int number = 0;
+    std::size_t tag_position = 0;
     std::string_view value;
   };
 
@@ -26,6 +27,7 @@ class FieldWalker {
   // Nothing at the end, or at a fault.
   std::optional<Field> Next() {
     while (!broken_ && position() < message_.size()) {
+      const std::size_t tag_position = position();
       const std::uint32_t tag = input_.ReadTag();
       const std::optional<std::size_t> length =
           tag >> 3U == 0 ? std::nullopt : ReadLength(tag & 7U);
@@ -33,7 +35,8 @@ class FieldWalker {
       broken_ =
           !length || *length > message_.size() - start || !input_.Skip(static_cast<int>(*length));
       if (!broken_ && (tag & 7U) == kDelimited) {
-        return Field{static_cast<int>(tag >> 3U), message_.substr(start, length.value_or(0))};
+        return Field{static_cast<int>(tag >> 3U), tag_position,
+                     message_.substr(start, length.value_or(0))};
       }
     }
     return std::nullopt;

@@ -1,17 +1,23 @@
 #include "xds/policy_resource.h"
 
 #include <array>
+#include <string>
 #include <utility>
 
 #include "authorization.pb.h"
+#include "base/bytes.h"
 #include "xds/entry_count.h"
 #include "xds/field_reader.h"
+#include "xds/field_walker.h"
 
 namespace culvert::xds {
 namespace {
 
 namespace security = istio::security;
 using google::protobuf::RepeatedPtrField;
+
+// Ample for a name, a namespace and three numbers.
+constexpr std::size_t kMaxOutlineBytes = 4 * kKiB;
 
 class PolicyReader : public FieldReader {
  public:
@@ -116,6 +122,28 @@ void GrantNothing(mesh::Policy& policy) {
   if (policy.action == mesh::Policy::Action::kAllow) policy.rules.clear();
 }
 
+// A serialised policy with its lists cut out. Nothing if it is broken, or the rest is too long.
+std::optional<std::string> WithoutLists(std::string_view body) {
+  std::string outline;
+  const auto keep = [&](std::size_t from, std::size_t to) {
+    if (to - from > kMaxOutlineBytes - outline.size()) return false;
+    outline.append(body.substr(from, to - from));
+    return true;
+  };
+  std::size_t last_list_end = 0;
+  FieldWalker walker(body);
+  while (const auto field = walker.Next()) {
+    if (field->number != security::Authorization::kRulesFieldNumber &&
+        field->number != security::Authorization::kExtensionsFieldNumber) {
+      continue;
+    }
+    if (!keep(last_list_end, field->tag_position)) return std::nullopt;
+    last_list_end = walker.position();
+  }
+  if (walker.broken() || !keep(last_list_end, body.size())) return std::nullopt;
+  return outline;
+}
+
 }  // namespace
 
 Result<DecodedPolicy> DecodePolicy(std::string_view body) {
@@ -133,6 +161,16 @@ Result<DecodedPolicy> DecodePolicy(std::string_view body) {
     GrantNothing(policy);
   }
   return DecodedPolicy{std::move(policy), reader.first_fault()};
+}
+
+std::optional<mesh::Policy> DecodeOutline(std::string_view body, std::string_view key) {
+  const std::optional<std::string> outline = WithoutLists(body);
+  if (!outline) return std::nullopt;
+  Result<DecodedPolicy> decoded = DecodePolicy(*outline);
+  if (!decoded || decoded->policy.Key() != key) return std::nullopt;
+  mesh::Policy& policy = decoded->policy;
+  if (policy.action == mesh::Policy::Action::kDeny) policy.rules = {mesh::Rule{mesh::Clause{}}};
+  return std::move(policy);
 }
 
 DecodedPolicy Unreadable(Error fault) {

@@ -19,6 +19,12 @@ struct DecodedPolicy {
 // Fails if nothing of it can be read. An unknown scope is taken for the policy's namespace.
 [[nodiscard]] Result<DecodedPolicy> DecodePolicy(std::string_view body);
 
+// For a body that DecodePolicy cannot take, of any size: its scope and action, with rules that
+// always hit in a DENY and never in an ALLOW. Nothing unless all but its lists is sound and names
+// `key`.
+[[nodiscard]] std::optional<mesh::Policy> DecodeOutline(std::string_view body,
+                                                        std::string_view key);
+
 // Stands in for a policy that cannot be read: once renamed, it denies everything in its namespace.
 [[nodiscard]] DecodedPolicy Unreadable(Error fault);
 

@@ -49,15 +49,18 @@ Resource ReadResource(std::string_view bytes) {
   FieldWalker walker(bytes);
   while (const auto field = walker.Next()) {
     if (field->number == WireResource::kNameFieldNumber) resource.name = field->value;
+    if (field->number == WireResource::kResourceFieldNumber) any = field->value;
     if (!fits) continue;
     if (field->number == WireResource::kVersionFieldNumber) resource.version = field->value;
     if (field->number == WireResource::kAliasesFieldNumber)
       resource.aliases.push_back(field->value);
-    if (field->number == WireResource::kResourceFieldNumber) any = field->value;
   }
   resource.body = any ? UnwrapAny(*any) : Fail("it has no body");
   if (walker.broken()) resource.body = Fail("it cannot be decoded");
-  if (!fits) resource.body = Fail("it is larger than {} bytes", kMaxResourceBytes);
+  if (!fits) {
+    resource.oversized_body = resource.body.value_or("");
+    resource.body = Fail("it is larger than {} bytes", kMaxResourceBytes);
+  }
   return resource;
 }
 

@@ -19,6 +19,8 @@ struct Resource {
   std::string_view version;
   std::vector<std::string_view> aliases;
   Result<std::string_view> body;
+  // A body that was refused for its size alone. It may be walked, but not parsed.
+  std::string_view oversized_body;
 };
 
 // Whether others' text is fit to go into a request. A server drops a stream for one string that is

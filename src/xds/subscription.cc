@@ -22,6 +22,16 @@ Result<> CheckName(std::string_view name, std::string_view key) {
   return {};
 }
 
+// As much of the policy as can be read: all of it, or else whom it is for.
+Result<DecodedPolicy> ReadPolicy(const Resource& resource) {
+  Result<DecodedPolicy> whole =
+      resource.body ? DecodePolicy(*resource.body) : std::unexpected(resource.body.error());
+  if (whole) return whole;
+  auto outline = DecodeOutline(resource.body.value_or(resource.oversized_body), resource.name);
+  if (!outline) return whole;
+  return DecodedPolicy{*std::move(outline), whole.error()};
+}
+
 }  // namespace
 
 std::string_view Subscription::type_url() const {
@@ -75,8 +85,7 @@ Result<> Subscription::ApplyAddress(const Resource& resource, const Held* before
 }
 
 Result<> Subscription::ApplyPolicy(const Resource& resource, const Held* before) {
-  Result<DecodedPolicy> decoded =
-      resource.body ? DecodePolicy(*resource.body) : std::unexpected(resource.body.error());
+  Result<DecodedPolicy> decoded = ReadPolicy(resource);
   if (!decoded && before != nullptr) return std::unexpected(decoded.error());
   auto [policy, fault] = decoded ? *std::move(decoded) : Unreadable(decoded.error());
   if (Result<> named = CheckName(resource.name, policy.Key()); !named) {

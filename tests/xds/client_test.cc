@@ -5,6 +5,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "base/log_filter.h"
@@ -14,6 +15,7 @@
 #include "tests/control/fakes.h"
 #include "tests/xds/wire_text.h"
 #include "xds/demands.h"
+#include "xds/entry_count.h"
 
 namespace culvert::xds {
 namespace {
@@ -211,6 +213,48 @@ TEST_F(XdsClientTest, ANewPolicyThatCannotBeReadDeniesEverythingInItsNamespace) 
   }
   EXPECT_NE(Policies({{"ns/\xff"}, {"no-namespace"}}), "");
   EXPECT_EQ(Mesh().policy_count(), 0);
+}
+
+TEST_F(XdsClientTest, ANewPolicyWhoseRulesCannotBeReadIsStrictestInItsOwnScope) {
+  using enum mesh::Policy::Scope;
+  using enum mesh::Policy::Action;
+  const std::vector<mesh::Rule> always = {mesh::Rule{mesh::Clause{}}};
+  const std::vector<std::pair<std::string, mesh::Policy>> outlines = {
+      {"action: DENY", {.scope = kGlobal, .action = kDeny, .rules = always}},
+      {"scope: NAMESPACE", {.scope = kNamespace, .action = kAllow}},
+      {"scope: WORKLOAD_SELECTOR action: DENY dry_run: true",
+       {.scope = kWorkloadSelector, .action = kDeny, .dry_run = true, .rules = always}},
+  };
+  // Serialised messages merge when they are joined.
+  const auto rules_of = [](std::size_t matches, std::size_t name_bytes) {
+    istio::security::Authorization policy;
+    auto& clause = *policy.add_rules()->add_clauses();
+    clause.add_matches()->add_principals()->set_exact(std::string(name_bytes, 'x'));
+    while (std::cmp_less(clause.matches_size(), matches)) clause.add_matches();
+    return policy.SerializeAsString();
+  };
+  const std::vector<std::pair<std::string, std::string>> faults = {
+      {"\x2a\x01\xff", "its body cannot be decoded"},
+      {rules_of(kMaxListEntries, 1), "its lists have more than 100000 entries"},
+      {rules_of(1, 4 * kMiB), "it is larger than 4194304 bytes"},
+  };
+  Start();
+  for (auto [text, expected] : outlines) {
+    expected.name = "p";
+    expected.ns = "ns";
+    const std::string outline = test::EncodePolicy(text);
+    for (const auto& [rules, cause] : faults) {
+      for (const std::string& body : {outline + rules, rules + outline}) {
+        EXPECT_EQ(Policies({{"ns/p", body}}),
+                  fmt::format("ns/p: {} (its strictest reading is enforced)", cause));
+        EXPECT_TRUE(*Mesh().FindPolicy("ns/p") == expected) << text << ": " << cause;
+      }
+    }
+  }
+  Policies({PolicyOf("action: DENY")});
+  EXPECT_EQ(Policies({{"ns/p", test::EncodePolicy("") + faults[0].first}}),
+            "ns/p: its body cannot be decoded");
+  EXPECT_EQ(Mesh().FindPolicy("ns/p")->action, kDeny);
 }
 
 TEST_F(XdsClientTest, AMisnamedPolicyStandsInUnderItsResourceNameAndGrantsNothing) {
