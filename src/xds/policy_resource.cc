@@ -122,25 +122,25 @@ void GrantNothing(mesh::Policy& policy) {
   if (policy.action == mesh::Policy::Action::kAllow) policy.rules.clear();
 }
 
-// A serialised policy with its lists cut out. Nothing if it is broken, or the rest is too long.
-std::optional<std::string> WithoutLists(std::string_view body) {
+// A serialised policy's name, namespace and numbers. Nothing if it is broken, or they are too long.
+std::optional<std::string> OutlineOf(std::string_view body) {
   std::string outline;
   const auto keep = [&](std::size_t from, std::size_t to) {
     if (to - from > kMaxOutlineBytes - outline.size()) return false;
     outline.append(body.substr(from, to - from));
     return true;
   };
-  std::size_t last_list_end = 0;
+  std::size_t kept_from = 0;
   FieldWalker walker(body);
   while (const auto field = walker.Next()) {
-    if (field->number != security::Authorization::kRulesFieldNumber &&
-        field->number != security::Authorization::kExtensionsFieldNumber) {
+    if (field->number == security::Authorization::kNameFieldNumber ||
+        field->number == security::Authorization::kNamespaceFieldNumber) {
       continue;
     }
-    if (!keep(last_list_end, field->tag_position)) return std::nullopt;
-    last_list_end = walker.position();
+    if (!keep(kept_from, field->tag_position)) return std::nullopt;
+    kept_from = walker.position();
   }
-  if (walker.broken() || !keep(last_list_end, body.size())) return std::nullopt;
+  if (walker.broken() || !keep(kept_from, body.size())) return std::nullopt;
   return outline;
 }
 
@@ -163,11 +163,12 @@ Result<DecodedPolicy> DecodePolicy(std::string_view body) {
   return DecodedPolicy{std::move(policy), reader.first_fault()};
 }
 
-std::optional<mesh::Policy> DecodeOutline(std::string_view body, std::string_view key) {
-  const std::optional<std::string> outline = WithoutLists(body);
+std::optional<mesh::Policy> DecodeOutline(std::string_view body) {
+  const std::optional<std::string> outline = OutlineOf(body);
   if (!outline) return std::nullopt;
   Result<DecodedPolicy> decoded = DecodePolicy(*outline);
-  if (!decoded || decoded->policy.Key() != key) return std::nullopt;
+  // An empty body would read as a global ALLOW.
+  if (!decoded || decoded->policy.name.empty()) return std::nullopt;
   mesh::Policy& policy = decoded->policy;
   if (policy.action == mesh::Policy::Action::kDeny) policy.rules = {mesh::Rule{mesh::Clause{}}};
   return std::move(policy);

@@ -16,14 +16,12 @@ struct DecodedPolicy {
   std::optional<Error> fault;
 };
 
-// Fails if nothing of it can be read. An unknown scope is taken for the policy's namespace.
+// Fails if it is undecodable or has too many entries. An unknown scope is taken for its namespace.
 [[nodiscard]] Result<DecodedPolicy> DecodePolicy(std::string_view body);
 
-// For a body that DecodePolicy cannot take, of any size: its scope and action, with rules that
-// always hit in a DENY and never in an ALLOW. Nothing unless all but its lists is sound and names
-// `key`.
-[[nodiscard]] std::optional<mesh::Policy> DecodeOutline(std::string_view body,
-                                                        std::string_view key);
+// For a body of any size that DecodePolicy cannot take: the policy, with rules that always hit in a
+// DENY and never in an ALLOW. Nothing if its outermost fields are broken, or name no policy.
+[[nodiscard]] std::optional<mesh::Policy> DecodeOutline(std::string_view body);
 
 // Stands in for a policy that cannot be read: once renamed, it denies everything in its namespace.
 [[nodiscard]] DecodedPolicy Unreadable(Error fault);

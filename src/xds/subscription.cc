@@ -27,7 +27,7 @@ Result<DecodedPolicy> ReadPolicy(const Resource& resource) {
   Result<DecodedPolicy> whole =
       resource.body ? DecodePolicy(*resource.body) : std::unexpected(resource.body.error());
   if (whole) return whole;
-  auto outline = DecodeOutline(resource.body.value_or(resource.oversized_body), resource.name);
+  auto outline = DecodeOutline(resource.body.value_or(resource.oversized_body));
   if (!outline) return whole;
   return DecodedPolicy{*std::move(outline), whole.error()};
 }

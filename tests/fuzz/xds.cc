@@ -23,13 +23,13 @@ void ApplyAddress(mesh::Store& store, std::string_view body) {
 void ApplyPolicy(mesh::Store& store, std::string_view body) {
   if (Result<DecodedPolicy> decoded = DecodePolicy(body)) {
     // The outline agrees with the whole, wherever it can be read too.
-    if (const auto outline = DecodeOutline(body, decoded->policy.Key())) {
+    if (const auto outline = DecodeOutline(body)) {
       CULVERT_CHECK(outline->scope == decoded->policy.scope);
       CULVERT_CHECK(outline->action == decoded->policy.action);
       CULVERT_CHECK(outline->dry_run == decoded->policy.dry_run);
     }
     store.Upsert(std::move(decoded->policy));
-  } else if (auto outline = DecodeOutline(body, "ns/p")) {
+  } else if (auto outline = DecodeOutline(body)) {
     store.Upsert(*std::move(outline));
   }
 }

@@ -233,10 +233,12 @@ TEST_F(XdsClientTest, ANewPolicyWhoseRulesCannotBeReadIsStrictestInItsOwnScope) 
     while (std::cmp_less(clause.matches_size(), matches)) clause.add_matches();
     return policy.SerializeAsString();
   };
+  constexpr const char* kUnknownFieldOf4MiB = "\x7a\x80\x80\x80\x02";  // Its tag and length.
   const std::vector<std::pair<std::string, std::string>> faults = {
       {"\x2a\x01\xff", "its body cannot be decoded"},
       {rules_of(kMaxListEntries, 1), "its lists have more than 100000 entries"},
       {rules_of(1, 4 * kMiB), "it is larger than 4194304 bytes"},
+      {kUnknownFieldOf4MiB + std::string(4 * kMiB, 'x'), "it is larger than 4194304 bytes"},
   };
   Start();
   for (auto [text, expected] : outlines) {
@@ -251,6 +253,10 @@ TEST_F(XdsClientTest, ANewPolicyWhoseRulesCannotBeReadIsStrictestInItsOwnScope) 
       }
     }
   }
+  Policies({{"ns/misnamed", test::EncodePolicy("action: DENY") + faults[0].first}, {"/"}});
+  EXPECT_EQ(Mesh().FindPolicy("ns/misnamed")->scope, kGlobal);
+  EXPECT_EQ(Mesh().FindPolicy("/")->scope, kNamespace);
+
   Policies({PolicyOf("action: DENY")});
   EXPECT_EQ(Policies({{"ns/p", test::EncodePolicy("") + faults[0].first}}),
             "ns/p: its body cannot be decoded");
