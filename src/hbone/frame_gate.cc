@@ -32,7 +32,6 @@ std::string FrameHead(std::size_t length, std::uint8_t type, std::uint8_t flags,
 }
 
 std::size_t FrameGate::Follow(Bytes bytes) {
-  std::size_t due = 0;
   for (Bytes rest = bytes; !rest.empty();) {
     const std::size_t wanted = payload_left_ > 0 ? payload_left_ : header_.size() - header_bytes_;
     const Bytes part = rest.first(std::min(wanted, rest.size()));
@@ -44,10 +43,12 @@ std::size_t FrameGate::Follow(Bytes bytes) {
       header_bytes_ += static_cast<std::uint8_t>(part.size());
       if (header_bytes_ == header_.size()) OnHeader();
     }
-    if (header_bytes_ == 0 && payload_left_ == 0) OnFrameEnd();
-    if (overlong_ || (header_bytes_ == 0 && kept_frames_ == 0)) due = bytes.size() - rest.size();
+    if (header_bytes_ == 0 && payload_left_ == 0) {
+      OnFrameEnd();
+      return bytes.size() - rest.size();
+    }
   }
-  return due;
+  return bytes.size();
 }
 
 void FrameGate::OnHeader() {

@@ -26,17 +26,25 @@ class FrameGate {
   // The first frame follows `preamble_bytes`.
   explicit FrameGate(std::uint32_t preamble_bytes) : payload_left_(preamble_bytes) {}
 
-  // Calls `parse` with each run of bytes that is due.
+  // Calls `parse` with each run of bytes that is due. A run never reaches beyond one frame or header
+  // block, so the caller can stop after any of them: once `parse` returns false, the rest is dropped
+  // and the gate is of no more use.
   template <typename Parse>
   void Pass(Bytes bytes, const Parse& parse) {
-    const std::size_t due = Follow(bytes);
-    if (due > 0 && !kept_.empty()) {
-      std::string earlier;
-      earlier.swap(kept_);
-      parse(AsBytes(earlier));
+    while (!bytes.empty()) {
+      const Bytes run = bytes.first(Follow(bytes));
+      bytes = bytes.subspan(run.size());
+      if (keeping()) {
+        kept_ += AsText(run);
+        continue;
+      }
+      if (!kept_.empty()) {
+        std::string earlier;
+        earlier.swap(kept_);
+        if (!parse(AsBytes(earlier))) return;
+      }
+      if (!parse(run)) return;
     }
-    if (due > 0) parse(bytes.first(due));
-    if (due < bytes.size()) kept_ += AsText(bytes.subspan(due));
   }
 
   // The memory that holds what is being kept.
@@ -52,8 +60,11 @@ class FrameGate {
   void NoteStream(std::uint32_t id) { highest_stream_id_ = std::max(highest_stream_id_, id); }
 
  private:
-  // Returns how many of them are due.
+  // Goes no further than the end of a frame, and returns how far that is.
   [[nodiscard]] std::size_t Follow(Bytes bytes);
+  [[nodiscard]] bool keeping() const {
+    return !overlong_ && (header_bytes_ > 0 || kept_frames_ > 0);
+  }
   void OnHeader();
   void OnFrameEnd();
   [[nodiscard]] std::uint8_t type() const { return header_[3]; }

@@ -23,8 +23,6 @@ constexpr std::uint64_t kResetsPerSecond = 10'000;
 // Other servers end a tunnel, with all its streams, at about 1,000 resets. A client moves on well
 // before that, which leaves room for the streams that are still open to be reset too.
 constexpr std::uint32_t kResetsBeforeRetiring = 500;
-// Out of the way of our own limits on PING and SETTINGS, which do not depend on the size of a read.
-constexpr std::size_t kMaxUnsentAcks = 10'000;
 
 const nghttp2_option* SessionOptions() {
   static const auto kOptions = [] {
@@ -35,7 +33,6 @@ const nghttp2_option* SessionOptions() {
     // With no header tables, a session has no compression state to hold or to hand over.
     nghttp2_option_set_max_deflate_dynamic_table_size(options, 0);
     nghttp2_option_set_stream_reset_rate_limit(options, kResetBurst, kResetsPerSecond);
-    nghttp2_option_set_max_outbound_ack(options, kMaxUnsentAcks);
     return std::shared_ptr<nghttp2_option>(options, nghttp2_option_del);
   }();
   return kOptions.get();
@@ -81,6 +78,7 @@ Session::Session(Context& context, Host& host, bool server, Account& account, Or
 }
 
 Session::~Session() {
+  CULVERT_CHECK(!inside_nghttp2_);
   if (stream_count_ > 0) FailStreams({"the tunnel was closed", ECONNABORTED}, /*replayable=*/false);
   account_.OnQueued(queued_, 0);
 }
@@ -111,19 +109,30 @@ void Session::Start() {
 }
 
 void Session::Receive(Bytes plaintext) {
-  gate_.Pass(plaintext, [this](Bytes due) {
-    if (failure_) return;
-    inside_nghttp2_ = true;
-    Check(nghttp2_session_mem_recv(session_.get(), due.data(), due.size()));
-    inside_nghttp2_ = false;
-  });
+  if (!failure_) gate_.Pass(plaintext, [this](Bytes run) { return Parse(run); });
+}
+
+bool Session::Parse(Bytes run) {
+  const std::size_t unsent_frames = nghttp2_session_get_outbound_queue_size(session_.get());
+  CULVERT_CHECK(!std::exchange(inside_nghttp2_, true));
+  Check(nghttp2_session_mem_recv(session_.get(), run.data(), run.size()));
+  inside_nghttp2_ = false;
+  // A GOAWAY on its way out is the only sign that nghttp2 has refused the peer. Some versions would
+  // parse the next frame all the same, and then fail an assertion.
+  if (flooded_ || nghttp2_session_get_outbound_queue_size(session_.get()) > unsent_frames) Pump();
+  return !failure_;
+}
+
+void Session::Terminate(std::uint32_t http2_error) {
+  CULVERT_CHECK(!inside_nghttp2_);
+  Check(nghttp2_session_terminate_session(session_.get(), http2_error));
 }
 
 void Session::Advance() {
   if (peer_settings_seen_) SubmitRequests();
   if (!server_ && retiring_ && stream_count_ == 0 && !std::exchange(goaway_submitted_, true)) {
     Pump();  // The last stream's reset.
-    Check(nghttp2_session_terminate_session(session_.get(), NGHTTP2_NO_ERROR));
+    Terminate(NGHTTP2_NO_ERROR);
   }
   Pump();
   const std::size_t backlog = host_.TransportBacklog();
@@ -139,6 +148,7 @@ void Session::Advance() {
 
 void Session::Pump() {
   if (!started_ || inside_nghttp2_ || failure_) return;
+  if (flooded_) Terminate(NGHTTP2_ENHANCE_YOUR_CALM);
   inside_nghttp2_ = true;
   ssize_t size = 0;
   do {
@@ -338,15 +348,14 @@ void Session::Check(std::int64_t result) {
   NoteFailure(nghttp2_strerror(static_cast<int>(result)));
 }
 
-bool Session::NoteFatalLimit(Limit limit) {
-  if (std::exchange(limit_noted_, true)) return false;
-  account_.OnLimit(limit);
-  return true;
+void Session::NoteFatalLimit(Limit limit) {
+  if (!std::exchange(limit_noted_, true)) account_.OnLimit(limit);
 }
 
 void Session::RefuseFlood(Limit limit) {
-  if (!NoteFatalLimit(limit)) return;
-  Check(nghttp2_session_terminate_session(session_.get(), NGHTTP2_ENHANCE_YOUR_CALM));
+  NoteFatalLimit(limit);
+  flooded_ = true;
+  host_.Schedule();
 }
 
 void Session::NoteReset() {

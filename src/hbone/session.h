@@ -121,6 +121,10 @@ class Session : Pinned {
   // Sends what can be sent. Does nothing from inside nghttp2.
   void Pump();
 
+  // At most one frame or header block. False once the session has failed.
+  [[nodiscard]] bool Parse(Bytes run);
+  // Never from inside nghttp2, which would go on parsing for a session that it believes has ended.
+  void Terminate(std::uint32_t http2_error);
   void SubmitSettings();
   void SubmitRequests();
   void SubmitRequest(Stream& stream);
@@ -130,9 +134,9 @@ class Session : Pinned {
   // Takes what nghttp2 returns from a call that fails only if the session cannot go on.
   void Check(std::int64_t result);
   void NoteFailure(std::string_view cause);
-  // Tells the account of the first limit that ends the session. False for any later one.
-  bool NoteFatalLimit(Limit limit);
-  // Ends the session with ENHANCE_YOUR_CALM.
+  // Tells the account of the first limit that ends the session.
+  void NoteFatalLimit(Limit limit);
+  // The session ends with ENHANCE_YOUR_CALM as soon as nghttp2 has returned.
   void RefuseFlood(Limit limit);
   void NoteReset();
 
@@ -161,6 +165,7 @@ class Session : Pinned {
   bool retiring_ = false;
   bool goaway_submitted_ = false;
   bool limit_noted_ = false;
+  bool flooded_ = false;
 };
 
 }  // namespace culvert::hbone

@@ -125,7 +125,8 @@ void Stream::RunTask() {
 void Stream::Announce() {
   headers_due_ = false;
   io::Handle<Stream> self(this);
-  if (session_ != nullptr && !error_) session_->host().OnRequest(std::move(self));
+  if (session_ == nullptr || session_->failure() || error_) return;
+  session_->host().OnRequest(std::move(self));
 }
 
 // Any of these calls may release the stream, which leaves it without a listener.

@@ -105,6 +105,22 @@ def test_a_flood_of_frames_ends_its_tunnel(lab: Lab, side: Callable[[Site], Open
             polite.tunnel.wait_closed()
 
 
+@pytest.mark.parametrize("side", [as_client, as_server])
+def test_a_malformed_frame_behind_a_flood_ends_only_that_tunnel(
+    lab: Lab, side: Callable[[Site], Opener]
+) -> None:
+    short_ping = b"\0\0\x07\x06" + bytes(5 + 7)
+    with overloading(lab, NO_PINGS) as site:
+        open_stream = side(site)
+        for _, frames, _, beyond in FLOODS:
+            rude = open_stream()
+
+            rude.tunnel.send_raw(frames(beyond, rude.id) + short_ping)
+
+            rude.tunnel.wait_closed()
+            site.check_neighbours()
+
+
 def test_a_flood_of_resets_ends_its_tunnel(lab: Lab) -> None:
     with overloading(lab) as site:
         stream = as_client(site)()

@@ -1,0 +1,66 @@
+// A peer that is refused loses its session, and nothing else that it sent is acted on.
+
+#include <gtest/gtest.h>
+
+#include <string>
+#include <vector>
+
+#include "tests/hbone/raw_peer.h"
+
+namespace culvert::hbone::raw {
+namespace {
+
+// The parameter is whether the session is the server.
+class Refusal : public testing::TestWithParam<bool> {
+ protected:
+  // On a session whose stream 1 is open.
+  static void ExpectRefusal(const std::string& offence, std::uint32_t code) {
+    const std::string short_ping = Frame(kPing, 0, 0, "1234567");
+    const std::string work = Frame(kData, 0, 1, "late") + Connect(101);
+    for (const std::string& rest : {short_ping, work, work + short_ping}) {
+      Peer peer(GetParam());
+      const Reader& reader = peer.Open();
+
+      peer.Write(offence + rest);
+
+      EXPECT_TRUE(peer.session->failure());
+      EXPECT_EQ(peer.GoawayCodes(), std::vector{code});
+      EXPECT_EQ(reader.received, "");
+      EXPECT_EQ(peer.streams.size(), 1U);
+    }
+  }
+};
+
+TEST_P(Refusal, NothingBehindAFloodOfEmptyFramesIsRead) {
+  ExpectRefusal(Times(1100, Frame(kData, 0, 1)), kEnhanceYourCalm);
+}
+
+TEST_P(Refusal, NothingBehindAFloodOfPingsIsRead) {
+  ExpectRefusal(Times(501, Frame(kPing, 0, 0, "12345678")), kEnhanceYourCalm);
+}
+
+TEST_P(Refusal, NothingBehindAFloodOfSettingsIsRead) {
+  ExpectRefusal(Times(101, Frame(kSettings, 0, 0)), kEnhanceYourCalm);
+}
+
+TEST_P(Refusal, NothingBehindAGoawayWithAnErrorIsRead) {
+  Peer peer(GetParam());
+  const Reader& reader = peer.Open();
+
+  peer.Write(Frame(kGoaway, 0, 0, Number(GetParam() ? 0 : 1) + Number(kProtocolError)) +
+             Frame(kData, 0, 1, "late"));
+
+  EXPECT_TRUE(peer.session->failure());
+  EXPECT_EQ(reader.received, "");
+}
+
+INSTANTIATE_TEST_SUITE_P(EitherSide, Refusal, testing::Bool());
+
+TEST(ServerRefusal, ARequestInTheSameReadAsAFloodIsNeverServed) {
+  Peer peer(/*server=*/true);
+  peer.Write(Connect(1) + Times(1001, Frame(kData, 0, 1)));
+  EXPECT_TRUE(peer.streams.empty());
+}
+
+}  // namespace
+}  // namespace culvert::hbone::raw
