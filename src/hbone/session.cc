@@ -297,6 +297,22 @@ void Session::StopListening() {
   host_.Schedule();
 }
 
+void Session::RefuseNewStreams() {
+  retiring_ = true;
+  streams_.splice(streams_.end(), unsubmitted_);
+  for (auto next = streams_.begin(); next != streams_.end();) {
+    Stream& stream = *next++;
+    // nghttp2 knows a client's stream only once its request has been sent.
+    const bool is_new = server_ ? stream.unannounced()
+                                : nghttp2_session_find_stream(session_.get(), stream.id_) == nullptr;
+    if (stream.id_ != 0 && !is_new) continue;
+    Abandon(stream, NGHTTP2_REFUSED_STREAM);
+    stream.Fail({"the tunnel takes no more streams", EAGAIN});
+  }
+  StopListening();
+  host_.Schedule();
+}
+
 void Session::FailStreams(const Error& error, bool replayable) {
   retiring_ = true;
   streams_.splice(streams_.end(), unsubmitted_);

@@ -110,7 +110,8 @@ int Session::Callbacks::OnHeadersBegin(nghttp2_session* raw, const nghttp2_frame
                                        void* self) {
   if (frame->hd.type != NGHTTP2_HEADERS || frame->headers.cat != NGHTTP2_HCAT_REQUEST) return 0;
   Session& session = SessionOf(self);
-  if (!session.started_) return 0;
+  // A request that is above our GOAWAY's last id is closed by nghttp2 when that is sent.
+  if (!session.started_ || session.goaway_submitted_) return 0;
   Stream& stream = session.AddStream(/*from_peer=*/true);
   session.streams_.push_back(stream);
   stream.id_ = frame->hd.stream_id;

@@ -117,7 +117,7 @@ void Stream::Release() {
 
 void Stream::RunTask() {
   if (released_) return Dispose();
-  if (from_peer_ && (headers_due_ || !headers_seen_)) return Announce();
+  if (unannounced()) return Announce();
   Report();
 }
 

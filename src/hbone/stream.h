@@ -99,6 +99,8 @@ class Stream final : public io::Channel,
   void Fail(Error error);
   void NoteWritable();
   [[nodiscard]] bool awaiting_response() const { return !from_peer_ && !headers_seen_; }
+  // It is a peer's request of which the host has not been told.
+  [[nodiscard]] bool unannounced() const { return from_peer_ && (headers_due_ || !headers_seen_); }
   // The longest payload, up to `limit`, that one frame can take without a copy.
   [[nodiscard]] Bytes NextPayload(std::size_t limit);
   [[nodiscard]] std::size_t unsent() const { return borrowed_.size() + Backlog(); }
