@@ -140,6 +140,13 @@ std::optional<Cidr> Cidr::Make(IpAddress ip, unsigned prefix_length) {
   return Cidr(ip.Masked(prefix_length), static_cast<std::uint8_t>(prefix_length));
 }
 
+std::optional<Cidr> Cidr::FromBytes(Bytes bytes, unsigned prefix_length) {
+  if (bytes.size() != 4 && bytes.size() != 16) return std::nullopt;
+  IpAddress ip = IpAddress::Any(bytes.size() == 4 ? Family::kV4 : Family::kV6);
+  std::ranges::copy(bytes, ip.bytes_.begin());
+  return Make(ip, prefix_length);
+}
+
 std::optional<Cidr> Cidr::Parse(std::string_view text) {
   const std::size_t slash = text.find('/');
   const std::optional<IpAddress> ip = IpAddress::Parse(text.substr(0, slash));
@@ -147,7 +154,10 @@ std::optional<Cidr> Cidr::Parse(std::string_view text) {
   if (slash == std::string_view::npos) return Make(*ip, ip->bit_count());
   const std::optional<std::uint16_t> prefix_length = ParsePort(text.substr(slash + 1));
   if (!prefix_length) return std::nullopt;
-  return Make(*ip, *prefix_length);
+  if (ip->family() == Family::kV6 || !text.contains(':')) return Make(*ip, *prefix_length);
+  std::array<std::uint8_t, 16> mapped{};
+  std::ranges::copy(ip->bytes(), std::ranges::copy(kMappedPrefix, mapped.begin()).out);
+  return FromBytes(mapped, *prefix_length);
 }
 
 std::string Cidr::ToString() const { return fmt::format("{}/{}", network_, prefix_length_); }

@@ -45,6 +45,8 @@ class IpAddress {
   auto operator<=>(const IpAddress&) const = default;
 
  private:
+  friend class Cidr;
+
   Family family_ = Family::kV4;
   std::array<std::uint8_t, 16> bytes_{};
 };
@@ -76,6 +78,8 @@ class Cidr {
  public:
   // Clears the host bits. Fails if the prefix is longer than the address.
   [[nodiscard]] static std::optional<Cidr> Make(IpAddress ip, unsigned prefix_length);
+  // The same from 4 or 16 bytes. An IPv4-mapped prefix stays IPv6, and so contains no IPv4 host.
+  [[nodiscard]] static std::optional<Cidr> FromBytes(Bytes bytes, unsigned prefix_length);
   // From "10.0.0.0/8"; a bare address is one host.
   [[nodiscard]] static std::optional<Cidr> Parse(std::string_view text);
 

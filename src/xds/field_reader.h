@@ -39,10 +39,7 @@ class FieldReader {
 
   std::optional<Cidr> Prefix(std::string_view bytes, std::uint32_t length) {
     const IpAddress ip = Ip(bytes);
-    // An IPv4-mapped address has lost its first 96 bits.
-    const std::size_t lost = bytes.size() == 16 ? 128 - ip.bit_count() : 0;
-    std::optional<Cidr> cidr;
-    if (length >= lost) cidr = Cidr::Make(ip, static_cast<unsigned>(length - lost));
+    const std::optional<Cidr> cidr = Cidr::FromBytes(AsBytes(bytes), length);
     if (!cidr) Fault("prefix length {} does not fit {}", length, ip);
     return cidr;
   }
