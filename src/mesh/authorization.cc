@@ -202,6 +202,18 @@ Verdict Authorize(const Snapshot& mesh, const Workload& local, const ConnectionF
   return verdict;
 }
 
+Workload LenientStandIn(const Snapshot& mesh, std::string_view ns,
+                        const ConnectionFacts& connection) {
+  std::vector<Name> admitting;
+  mesh.ForEachPolicy([&](const Policy& policy) {
+    if (policy.scope == Policy::Scope::kWorkloadSelector &&
+        policy.action == Policy::Action::kAllow && MatchingRule(policy, connection)) {
+      admitting.emplace_back(policy.Key());
+    }
+  });
+  return {.ns = ns, .authorization_policies = std::move(admitting)};
+}
+
 std::vector<const Policy*> ApplicablePolicies(const Snapshot& mesh, const Workload& local) {
   std::vector<const Policy*> policies;
   ForEachApplicable(

@@ -68,6 +68,12 @@ struct Verdict {
 [[nodiscard]] Verdict Authorize(const Snapshot& mesh, const Workload& local,
                                 const ConnectionFacts& connection);
 
+// For a pod whose record has not been seen: one that has only its namespace, and
+// names the ALLOW policies that might select the pod and admit the connection, so Authorize()
+// refuses only what every possible record would.
+[[nodiscard]] Workload LenientStandIn(const Snapshot& mesh, std::string_view ns,
+                                      const ConnectionFacts& connection);
+
 // The policies that Authorize() considers, dry runs included, by key: to explain a refusal.
 [[nodiscard]] std::vector<const Policy*> ApplicablePolicies(const Snapshot& mesh,
                                                             const Workload& local);

@@ -3,7 +3,6 @@
 #include <cerrno>
 #include <utility>
 
-#include "proxy/judgement.h"
 #include "proxy/parcel.h"
 
 namespace culvert::proxy {
@@ -53,13 +52,11 @@ void Connection::OnCut(std::string_view cause, log::Level level) {
   record_.Close(telemetry::Flag::kNone, cause, level, services().loop.now());
 }
 
-void Connection::Review(const mesh::Workload& local) {
+void Connection::Review() {
   if (record_.direction() != Direction::kInbound) return;
   Services& worker = services();
   const Judgement judgement =
-      Judge(worker.options, *worker.mesh, local,
-            {record_.source().ip, path_.client_identity.get(), path_.addressed},
-            /*first_time=*/false);
+      pod().Rejudge({record_.source().ip, path_.client_identity.get(), path_.addressed});
   // While a policy is on its way, the earlier verdict stands.
   if (judgement.outcome != Judgement::Outcome::kRefused) return;
   const std::string error = "connection closed due to policy change: " + judgement.text;

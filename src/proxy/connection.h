@@ -44,7 +44,7 @@ class Connection final : public Flow, public Relay::Owner, public io::Trackable 
 
   [[nodiscard]] bool settled() const override { return true; }
   void OnCut(std::string_view cause, log::Level level) override;
-  void Review(const mesh::Workload& local) override;
+  void Review() override;
   void Describe(Inspection& inspection) const override;
 
  private:

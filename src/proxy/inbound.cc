@@ -53,11 +53,8 @@ void Inbound::Dial() {
 
 void Inbound::OnServerOpened() {
   // A policy may have arrived during the dial, when there was no connection yet to review.
-  Services& worker = services();
-  const mesh::Workload* local = worker.mesh == plan_->mesh ? nullptr : pod().FindRecord();
-  if (local != nullptr) {
-    const Judgement judgement =
-        Judge(worker.options, *worker.mesh, *local, Facts(), /*first_time=*/false);
+  if (services().mesh != plan_->mesh) {
+    const Judgement judgement = pod().Rejudge(Facts());
     if (judgement.outcome == Judgement::Outcome::kRefused) {
       return Refuse(judgement.reason, {judgement.text});
     }

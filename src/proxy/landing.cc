@@ -102,12 +102,11 @@ void Landing::Activate(Duration away) {
     socket->Own();
     socket->Thaw();
   }
-  const mesh::Workload* record = pod().FindRecord();
   for (auto& [client, server, moved] : connections_) {
     moved.record.age += away;
     auto* connection =
         new Connection(pod(), std::move(moved), std::move(client), std::move(server));
-    if (record != nullptr) connection->Review(*record);
+    connection->Review();
   }
   for (auto& [origin, tunnel] : tunnels_) {
     if (const auto* key = std::get_if<hbone::PoolKey>(&origin)) {

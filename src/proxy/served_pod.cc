@@ -53,21 +53,29 @@ Result<io::Handle<io::Socket>> ServedPod::DialApplication(
 }
 
 void ServedPod::OnMeshChanged() {
-  // A pod outlives its record for a moment, and its connections then keep their verdicts.
-  const mesh::Workload* record = FindRecord();
-  if (record == nullptr) return;
   const std::uint64_t policies = services_.mesh->policy_revision();
   const bool same_policies = std::exchange(policy_revision_, policies) == policies;
-  const bool same_record =
-      std::exchange(record_revision_, record->revision()) == record->revision();
-  if (same_policies && same_record) return;
+  const mesh::Workload* record = FindRecord();
+  const bool new_record =
+      record != nullptr && (!last_record_ || last_record_->revision() != record->revision());
+  if (same_policies && !new_record) return;
   // A terminating pod turns unhealthy before its link goes: the last chance to tell its peers.
-  const bool fell_ill = std::exchange(healthy_, record->healthy) && !record->healthy;
+  const bool became_unhealthy =
+      new_record && last_record_ && last_record_->healthy && !record->healthy;
+  if (new_record) last_record_ = *record;
   for (auto next = flows_.begin(); next != flows_.end();) {
     Flow& flow = *next++;
-    if (fell_ill) flow.Retire();
-    flow.Review(*record);
+    if (became_unhealthy) flow.Retire();
+    flow.Review();
   }
+}
+
+Judgement ServedPod::Rejudge(const mesh::ConnectionFacts& facts) const {
+  const auto judge = [&](const mesh::Workload& local) {
+    return Judge(services_.options, *services_.mesh, local, facts, /*first_time=*/false);
+  };
+  return last_record_ ? judge(*last_record_)
+                      : judge(mesh::LenientStandIn(*services_.mesh, pod_->ns(), facts));
 }
 
 void ServedPod::CheckRevocations() {

@@ -15,6 +15,7 @@
 #include "io/socket.h"
 #include "proxy/handshakes.h"
 #include "proxy/inspection.h"
+#include "proxy/judgement.h"
 #include "proxy/pod_account.h"
 #include "proxy/services.h"
 
@@ -30,7 +31,7 @@ class Flow : public io::ListHook<Flow>, Pinned {
   // It is about to be destroyed, for a reason outside itself.
   virtual void OnCut(std::string_view /*cause*/, log::Level /*level*/) {}
   // The pod's record or the policies have changed.
-  virtual void Review(const mesh::Workload& /*local*/) {}
+  virtual void Review() {}
   virtual void CheckRevocation() {}
   // The pod or the proxy is going away: peers should send nothing new.
   virtual void Retire() {}
@@ -78,6 +79,9 @@ class ServedPod final : hbone::Pool::Observer, PodAccount::Owner, Pinned {
   [[nodiscard]] std::unique_ptr<dns::PodServer>& dns() { return dns_; }
   // In the worker's present snapshot, or null.
   [[nodiscard]] const mesh::Workload* FindRecord() const;
+  // Judges a connection that was admitted earlier by the present policies. They apply even while
+  // the pod's record is absent: its last one stands in, if this process has seen one.
+  [[nodiscard]] Judgement Rejudge(const mesh::ConnectionFacts& facts) const;
 
   // Starts a connection from the pod to anywhere.
   [[nodiscard]] Result<io::Handle<io::Socket>> Dial(const SocketAddress& destination) const;
@@ -118,9 +122,8 @@ class ServedPod final : hbone::Pool::Observer, PodAccount::Owner, Pinned {
   Services& services_;
   inpod::PodPtr pod_;
   bool transparent_;
-  bool healthy_ = false;
   bool draining_ = false;
-  std::uint64_t record_revision_ = 0;
+  std::optional<mesh::Workload> last_record_;
   std::uint64_t policy_revision_ = 0;
   PodAccount account_;
   Handshakes handshakes_;

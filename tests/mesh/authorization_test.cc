@@ -38,6 +38,29 @@ class AuthorizationTest : public ::testing::Test {
   Match miss_{.destination_ports = {81}};
 };
 
+TEST_F(AuthorizationTest, MappedPrefixesAreIpv6AndMatchNoIpv4Client) {
+  for (const char* text : {"::ffff:0:0/96", "::ffff:10.0.0.0/104", "::ffff:10.0.0.1/8", "::/0"}) {
+    EXPECT_FALSE(Matches({.source_ips = {Prefix(text)}})) << text;
+    EXPECT_TRUE(Matches({.not_destination_ips = {Prefix(text)}})) << text;
+  }
+  EXPECT_EQ(Prefix("::ffff:10.1.2.3/104").ToString(), "::ffff:10.0.0.0/104");
+}
+
+TEST_F(AuthorizationTest, StandInIsRefusedOnlyWhatEveryRecordWouldBe) {
+  const auto admits = [&](Policy policy, Policy::Scope scope) {
+    policy.scope = scope;
+    store_.Upsert(std::move(policy));
+    const Snapshot& mesh = *store_.Publish();
+    const ConnectionFacts facts{Ip("10.0.0.1"), &client_, At("10.0.0.2:80")};
+    return Authorize(mesh, LenientStandIn(mesh, "ns", facts), facts).allowed();
+  };
+  EXPECT_TRUE(admits(Deny("might-not-select", hit_), Policy::Scope::kWorkloadSelector));
+  EXPECT_TRUE(admits(Allow("nor-this", miss_), Policy::Scope::kWorkloadSelector));
+  EXPECT_FALSE(admits(Allow("others", miss_), Policy::Scope::kNamespace));
+  EXPECT_TRUE(admits(Allow("might-select", hit_), Policy::Scope::kWorkloadSelector));
+  EXPECT_FALSE(admits(Deny("all", hit_), Policy::Scope::kGlobal));
+}
+
 TEST_F(AuthorizationTest, DenyBeatsAllowAndAnAllowExcludesAllElse) {
   store_.Upsert(Deny("idle", miss_));
   EXPECT_EQ(Tunnelled().reason, Reason::kNoAllowPolicies);
