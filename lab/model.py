@@ -193,19 +193,20 @@ class Service(_Record):
 
     @property
     def aliases(self) -> list[str]:
-        return [f"{vip.network}/{vip.address}" for vip in self._vips()]
+        return [f"{vip.network}/{vip.address}" for vip in self.vips]
 
     def at(self, port: int, ipv6: bool = False) -> tuple[str, int]:
         """The first address of the family, with `port`."""
-        return next(vip.address for vip in self._vips() if (":" in vip.address) == ipv6), port
+        return next(vip.address for vip in self.vips if (":" in vip.address) == ipv6), port
 
-    def _vips(self) -> list[NetworkAddress]:
+    @property
+    def vips(self) -> list[NetworkAddress]:
         return [NetworkAddress(vip) if isinstance(vip, str) else vip for vip in self.addresses]
 
     def wire(self) -> Fields:
         return super().wire() | {
             "hostname": self.host,
-            "addresses": _wire(self._vips()),
+            "addresses": _wire(self.vips),
             "ports": _ports(self.ports),
         }
 

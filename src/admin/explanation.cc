@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "mesh/inbound.h"
 #include "mesh/outbound.h"
+#include "mesh/ownership.h"
 
 namespace culvert::admin {
 namespace {
@@ -107,11 +108,10 @@ class Investigation {
       : mesh_(&mesh), settings_(&settings), answer_{.from = from, .to = to} {
     const mesh::Workload* source = from.workload;
     network_ = source != nullptr ? source->network.view() : settings.network;
-    owner_ = mesh.FindWorkloadByIp(network_, to.ip);
-    if (owner_ == nullptr) {
-      const std::string_view ns = source != nullptr ? source->ns.view() : "";
-      answer_.service = mesh.FindServiceByIp(network_, to.ip, ns);
-    }
+    const mesh::Owner owner =
+        mesh::FindOwner(mesh, network_, to, source != nullptr ? source->ns.view() : "");
+    owner_ = owner.workload;
+    answer_.service = owner.service;
   }
 
   Explanation Run() && {

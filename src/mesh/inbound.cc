@@ -31,15 +31,15 @@ struct Asked {
 // depends on its namespace, so every service that claims this one counts.
 bool IsWaypointFor(const Snapshot& mesh, const Workload& local, std::string_view network,
                    const IpAddress& ip) {
-  if (const Workload* workload = mesh.FindWorkloadByIp(network, ip)) {
-    return workload->waypoint && ServesAs(mesh, *workload->waypoint, local);
-  }
-  bool found = false;
+  const Workload* workload = mesh.FindWorkloadByIp(network, ip);
+  bool found =
+      workload != nullptr && workload->waypoint && ServesAs(mesh, *workload->waypoint, local);
+  if (workload != nullptr && workload->origin() == WorkloadOrigin::kPod) return found;
   const auto check = [&](const Service& service, unsigned /*prefix_length*/ = 0) {
     found = found || IsWaypointOf(mesh, service, local);
   };
   mesh.indexes().service_addresses.ForEachExact(network, ip, check);
-  mesh.indexes().service_addresses.ForEachCovering(network, ip, check);
+  if (workload == nullptr) mesh.indexes().service_addresses.ForEachCovering(network, ip, check);
   return found;
 }
 

@@ -28,7 +28,7 @@ struct Indexes {
   HashTrie<const Workload*> local_workloads;            // namespace, name
 
   HashTrie<std::shared_ptr<const Service>> services;  // namespace, hostname
-  HashTrie<const Service*> services_by_hostname;      // hostname
+  HashTrie<const Service*> services_by_hostname;      // DNS name
   ServiceAddresses service_addresses;
   EndpointIndex endpoints;
 
@@ -52,6 +52,13 @@ struct Indexes {
       return it->ns == ns && it->hostname == hostname;
     });
     return found != nullptr ? found->get() : nullptr;
+  }
+
+  template <typename Visitor>
+  void ForEachServiceNamed(std::string_view dns_name, const Visitor& visit) const {
+    services_by_hostname.ForEachUnder(Hash(dns_name), [&](const Service* service) {
+      if (service->derived.dns_name == dns_name) visit(*service);
+    });
   }
 
   template <typename Text>

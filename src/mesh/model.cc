@@ -36,6 +36,17 @@ std::string_view ToString(WorkloadType type) {
   return spellings::kWorkloadTypes.at(std::to_underlying(type));
 }
 
+// An entry's uid ends in text that its author chose, so entries are recognised first.
+WorkloadOrigin Workload::origin() const {
+  constexpr std::string_view kEntryGroup = "/networking.istio.io/";
+  if (const std::size_t group = uid.find(kEntryGroup); group != std::string::npos) {
+    const std::string_view kind = std::string_view(uid).substr(group + kEntryGroup.size());
+    if (kind.starts_with("ServiceEntry/")) return WorkloadOrigin::kServiceEntry;
+    if (kind.starts_with("WorkloadEntry/")) return WorkloadOrigin::kWorkloadEntry;
+  }
+  return uid.contains("//Pod/") ? WorkloadOrigin::kPod : WorkloadOrigin::kOther;
+}
+
 bool Workload::HasIp(const IpAddress& ip) const { return std::ranges::find(ips, ip) != ips.end(); }
 
 const Membership* Workload::FindMembership(const Name& service_ns,
@@ -46,6 +57,12 @@ const Membership* Workload::FindMembership(const Name& service_ns,
     }
   }
   return nullptr;
+}
+
+bool Service::HasWaypoint() const {
+  return waypoint || std::ranges::any_of(weighted_waypoints, [](const WeightedWaypoint& weighted) {
+           return weighted.weight > 0;
+         });
 }
 
 bool Service::HasVip(std::string_view network, const IpAddress& ip) const {

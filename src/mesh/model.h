@@ -96,6 +96,10 @@ enum class WorkloadType : std::uint8_t { kDeployment, kCronJob, kPod, kJob };
 // "deployment", "cronjob", "pod" or "job".
 [[nodiscard]] std::string_view ToString(WorkloadType type);
 
+// What istiod made a workload from. Kubernetes assigns a pod's address, while anyone who may write
+// an entry can give it any address. Of two workloads with one address, the later kind here wins.
+enum class WorkloadOrigin : std::uint8_t { kServiceEntry, kWorkloadEntry, kOther, kPod };
+
 struct Workload {
   std::string uid;  // The key.
   std::string name;
@@ -139,6 +143,8 @@ struct Workload {
   // Never 0, never reused within a Store, and changed only when the record's content changes. Keep
   // it to tell whether a later snapshot has a different record.
   [[nodiscard]] std::uint64_t revision() const { return derived.revision; }
+  // As its uid tells.
+  [[nodiscard]] WorkloadOrigin origin() const;
   [[nodiscard]] bool HasIp(const IpAddress& ip) const;
   // Null unless the workload belongs to that service.
   [[nodiscard]] const Membership* FindMembership(const Name& service_ns,
@@ -168,6 +174,13 @@ struct WeightedWaypoint {
 enum class IpFamilies : std::uint8_t { kAutomatic, kV4Only, kV6Only, kDual };
 enum class Visibility : std::uint8_t { kPublic, kNamespace };
 
+// What a service seems to be made from. Of two with one address, the later kind here wins.
+enum class ServiceOrigin : std::uint8_t {
+  kEntry,
+  kKubernetesName,  // Its hostname is <name>.<namespace>.svc.*, which an entry can imitate.
+  kKubernetes,      // It also states its IP families, which istiod never does for an entry.
+};
+
 struct Service {
   Name name;
   Name ns;  // With the hostname, the key.
@@ -187,10 +200,20 @@ struct Service {
   struct Derived {
     std::vector<SpiffeId> identities;  // The subject_alt_names that are identities.
     std::uint64_t arrival = 0;         // Orders services by when they were first stored.
+    Name dns_name;                     // The hostname in lower case, without a trailing dot.
+    ServiceOrigin origin = ServiceOrigin::kEntry;
 
     bool operator==(const Derived&) const = default;
   } derived;
 
+  [[nodiscard]] bool IsKubernetes() const { return derived.origin != ServiceOrigin::kEntry; }
+  [[nodiscard]] bool IsPassthrough() const {
+    return load_balancing.mode == LoadBalancing::Mode::kPassthrough;
+  }
+  [[nodiscard]] bool HasWaypoint() const;
+  [[nodiscard]] bool Lists(std::uint16_t port) const {
+    return FindTargetPort(ports, port).has_value();
+  }
   [[nodiscard]] bool Permits(Family family) const {
     return ip_families != (family == Family::kV4 ? IpFamilies::kV6Only : IpFamilies::kV4Only);
   }

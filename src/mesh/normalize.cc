@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/text.h"
 #include "mesh/hash.h"
 
 namespace culvert::mesh {
@@ -49,7 +50,19 @@ Interned<SpiffeId> IdentityOf(const Workload& workload) {
   return id ? Interned(*std::move(id)) : Interned<SpiffeId>();
 }
 
+ServiceOrigin OriginOf(const Service& service) {
+  const std::string prefix = fmt::format("{}.{}.svc.", service.name, service.ns);
+  if (!service.hostname.view().starts_with(prefix)) return ServiceOrigin::kEntry;
+  return service.ip_families == IpFamilies::kAutomatic ? ServiceOrigin::kKubernetesName
+                                                       : ServiceOrigin::kKubernetes;
+}
+
 }  // namespace
+
+std::string DnsNameOf(std::string_view hostname) {
+  if (hostname.ends_with('.')) hostname.remove_suffix(1);
+  return ToLower(hostname);
+}
 
 void Normalize(Workload& workload) {
   static const Name kServiceAccount = "default";
@@ -74,7 +87,7 @@ void Normalize(Service& service) {
               [](const NetworkAddress& vip) { return std::pair(vip.network.view(), vip.ip); });
   DropRepeats(service.cidr_vips,
               [](const NetworkCidr& vip) { return std::pair(vip.network.view(), vip.cidr); });
-  service.derived = {};
+  service.derived = {.dns_name = DnsNameOf(service.hostname), .origin = OriginOf(service)};
   for (const std::string& name : service.subject_alt_names) {
     if (auto id = SpiffeId::Parse(name)) service.derived.identities.push_back(*std::move(id));
   }

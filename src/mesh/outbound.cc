@@ -6,6 +6,9 @@
 #include <optional>
 
 #include "mesh/balancer.h"
+#include "mesh/best_service.h"
+#include "mesh/indexes.h"
+#include "mesh/ownership.h"
 #include "mesh/waypoints.h"
 
 namespace culvert::mesh {
@@ -32,73 +35,82 @@ class Router {
         random_(&random),
         candidates_(candidates),
         balancer_(mesh, source, avoid, random) {
-    route_.next_hop = request.target;
-    route_.authority = request.target;
     route_.preferred_family = settings.ipv6_enabled ? request.target.ip.family() : Family::kV4;
   }
 
-  // A workload's address is that workload's, whatever service also claims it. Otherwise a service
-  // with a wide prefix could take pods' traffic out of its tunnels and past their waypoints.
   Result<Route> Decide() {
-    const IpAddress& ip = request_->target.ip;
-    if (const Workload* workload = mesh_->FindWorkloadByIp(source_->network, ip)) {
-      return ToWorkload(*workload);
-    }
-    const Service* service = mesh_->FindServiceByIp(source_->network, ip, source_->ns);
-    if (service == nullptr && source_->network != settings_->network) {
-      service = mesh_->FindServiceByIp(settings_->network, ip, source_->ns);
-    }
-    return service != nullptr ? ToService(*service) : route_;
+    const Owner owner = OwnerOfTarget();
+    route_.next_hop = route_.authority = target_ = owner.address;
+    if (owner.workload != nullptr) return ToWorkload(*owner.workload);
+    if (owner.service == nullptr) return route_;
+    const Workload* behind = EndpointBehindSource(*owner.service);
+    return behind != nullptr ? ToWorkload(*behind) : ToService(*owner.service);
   }
 
  private:
+  // If the pod and the proxy disagree on the network, services are known on the proxy's.
+  [[nodiscard]] Owner OwnerOfTarget() const {
+    const Owner owner = FindOwner(*mesh_, source_->network, request_->target, source_->ns);
+    if (source_->network == settings_->network || owner.IsAssigned()) return owner;
+    const Owner other = FindOwner(*mesh_, settings_->network, request_->target, source_->ns);
+    const bool unclaimed = owner.workload == nullptr && owner.service == nullptr;
+    return other.service != nullptr && (unclaimed || other.IsAssigned()) ? other : owner;
+  }
+
+  // A sandwiched waypoint dials the endpoint that it has chosen, whose address may be the entry's.
+  [[nodiscard]] const Workload* EndpointBehindSource(const Service& service) const {
+    if (service.IsKubernetes() || !service.HasWaypoint() || !source_->HasIp(request_->source_ip) ||
+        !IsWaypointOf(*mesh_, service, *source_)) {
+      return nullptr;
+    }
+    return mesh_->FindWorkloadByIp(source_->network, target_.ip);
+  }
+
   Result<Route> ToService(const Service& service) {
     if (const Gateway* waypoint = SampleWaypoint(service, *random_)) {
       route_.reason = Route::Reason::kServiceWaypoint;
       route_.service = &service;
       return ToWaypoint(*waypoint, Need::Role::kServiceWaypoint);
     }
-    if (service.load_balancing.mode == LoadBalancing::Mode::kPassthrough) {
+    if (service.IsPassthrough()) {
       route_.reason = Route::Reason::kPassthroughService;
       return route_;
     }
     route_.reason = Route::Reason::kServiceEndpoint;
     route_.service = &service;
-    const std::optional<Hop> hop =
-        balancer_.Choose(service, {.address = request_->target}, candidates_);
+    const std::optional<Hop> hop = balancer_.Choose(service, {.address = target_}, candidates_);
     if (!hop) return Fail("no healthy upstream: {}", request_->target);
     route_.retryable = true;
     return IsRemote(*hop) ? ThroughGateway(*hop) : Directly(*hop);
   }
 
   Result<Route> ToWorkload(const Workload& workload) {
-    const SocketAddress& target = request_->target;
     if (workload.waypoint && !SourceIs(*workload.waypoint)) {
       route_.reason = Route::Reason::kWorkloadWaypoint;
       return ToWaypoint(*workload.waypoint, Need::Role::kWorkloadWaypoint);
     }
     route_.reason = Route::Reason::kWorkloadAddress;
-    Hop hop{.workload = &workload, .ip = target.ip, .port = target.port};
+    Hop hop{.workload = &workload, .ip = target_.ip, .port = target_.port};
     MapPortOfOwnService(hop);
     route_.service = hop.service;
     if (candidates_ != nullptr) candidates_->push_back({&workload, hop.port});
     return Directly(hop);
   }
 
-  // A ServiceEntry may use its endpoint's address as its own. Its ports then still apply.
+  // An entry that selects a pod may use the pod's address as its own. Its ports then still apply.
   void MapPortOfOwnService(Hop& hop) const {
-    const SocketAddress& target = request_->target;
-    const Service* service = mesh_->FindServiceByIp(source_->network, target.ip, source_->ns);
-    if (service == nullptr || !service->HasVip(source_->network, target.ip) ||
-        service->load_balancing.mode == LoadBalancing::Mode::kPassthrough) {
-      return;
-    }
-    const Membership* membership = hop.workload->FindMembership(service->ns, service->hostname);
-    if (membership == nullptr) return;
-    if (const std::optional<std::uint16_t> port = service->TargetPort(membership, target.port)) {
-      hop.service = service;
-      hop.port = *port;
-    }
+    const auto mapped = [&](const Service& service) -> std::optional<std::uint16_t> {
+      const Membership* membership = hop.workload->FindMembership(service.ns, service.hostname);
+      if (membership == nullptr || service.IsPassthrough()) return std::nullopt;
+      return service.TargetPort(membership, target_.port);
+    };
+    BestService best(source_->ns);
+    mesh_->indexes().service_addresses.ForEachExact(source_->network, target_.ip,
+                                                    [&](const Service& service) {
+                                                      if (mapped(service)) best.Offer(service);
+                                                    });
+    hop.service = best.get();
+    if (hop.service != nullptr) hop.port = mapped(*hop.service).value_or(hop.port);
   }
 
   // A sandwiched waypoint's own connections must not be sent back to it.
@@ -111,8 +123,7 @@ class Router {
   }
 
   Result<Route> ToWaypoint(const Gateway& waypoint, Need::Role role) {
-    const std::optional<Hop> hop =
-        balancer_.Follow(waypoint, role, request_->target.ip, candidates_);
+    const std::optional<Hop> hop = balancer_.Follow(waypoint, role, target_.ip, candidates_);
     if (!hop) {
       return Fail("unknown waypoint: {} is not known, or has no endpoint for port {}",
                   waypoint.ToString(), waypoint.hbone_port);
@@ -137,7 +148,7 @@ class Router {
       return NoValidDestination(*remote.workload, "it is on another network, with no gateway");
     }
     const std::optional<Hop> hop =
-        balancer_.Follow(*gateway, Need::Role::kNetworkGateway, request_->target.ip, nullptr);
+        balancer_.Follow(*gateway, Need::Role::kNetworkGateway, target_.ip, nullptr);
     if (!hop) {
       return Fail("unknown network gateway: {} is not known, or has no endpoint for port {}",
                   gateway->ToString(), gateway->hbone_port);
@@ -178,6 +189,7 @@ class Router {
   Random* random_;
   std::vector<Candidate>* candidates_;
   Balancer balancer_;
+  SocketAddress target_;  // As its owner knows it.
   Route route_;
 };
 

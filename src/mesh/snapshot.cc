@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <tuple>
 
+#include "mesh/best_service.h"
 #include "mesh/hash.h"
 #include "mesh/indexes.h"
+#include "mesh/normalize.h"
 
 namespace culvert::mesh {
 namespace {
@@ -12,9 +14,10 @@ namespace {
 // Health comes before age so that a late update to a terminating pod cannot take its address back
 // from the pod that has it now.
 auto ClaimOf(const Workload& workload) {
-  const bool is_pod = workload.uid.contains("//Pod/");
-  return std::tuple(is_pod, is_pod && workload.healthy, workload.protocol == TunnelProtocol::kHbone,
-                    workload.healthy, workload.derived.arrival);
+  const WorkloadOrigin origin = workload.origin();
+  return std::tuple(origin, origin == WorkloadOrigin::kPod && workload.healthy,
+                    workload.protocol == TunnelProtocol::kHbone, workload.healthy,
+                    workload.derived.arrival);
 }
 
 template <typename Predicate>
@@ -28,29 +31,6 @@ const Workload* BestWorkload(const HashTrie<const Workload*>& index, std::uint64
   });
   return best;
 }
-
-// Keeps the best of the services offered to it, as one client sees them.
-class BestService {
- public:
-  explicit BestService(std::string_view client_ns) : client_ns_(client_ns) {}
-
-  void Offer(const Service& service, unsigned prefix_length = 0) {
-    if (!service.VisibleFrom(client_ns_)) return;
-    const Rank rank(service.ns == client_ns_, prefix_length, service.canonical,
-                    ~service.derived.arrival);
-    if (best_ != nullptr && rank <= rank_) return;
-    best_ = &service;
-    rank_ = rank;
-  }
-  [[nodiscard]] const Service* get() const { return best_; }
-
- private:
-  using Rank = std::tuple<bool, unsigned, bool, std::uint64_t>;
-
-  std::string_view client_ns_;
-  const Service* best_ = nullptr;
-  Rank rank_;
-};
 
 }  // namespace
 
@@ -93,28 +73,26 @@ const Service* Snapshot::FindService(std::string_view ns, std::string_view hostn
 const Service* Snapshot::FindServiceByIp(std::string_view network, const IpAddress& ip,
                                          std::string_view client_ns) const {
   BestService best(client_ns);
-  const auto offer = [&](const Service& service, unsigned length = 0) {
-    best.Offer(service, length);
-  };
-  indexes_->service_addresses.ForEachExact(network, ip, offer);
-  if (best.get() == nullptr) indexes_->service_addresses.ForEachCovering(network, ip, offer);
+  indexes_->service_addresses.ForEachExact(
+      network, ip, [&](const Service& service) { best.OfferForAddress(service); });
+  if (best.get() != nullptr) return best.get();
+  indexes_->service_addresses.ForEachCovering(
+      network, ip, [&](const Service& service, unsigned length) { best.Offer(service, length); });
   return best.get();
 }
 
 const Service* Snapshot::FindServiceByHostname(std::string_view hostname,
                                                std::string_view client_ns) const {
   BestService best(client_ns);
-  indexes_->services_by_hostname.ForEachUnder(Hash(hostname), [&](const Service* service) {
-    if (service->hostname == hostname) best.Offer(*service);
-  });
+  indexes_->ForEachServiceNamed(DnsNameOf(hostname),
+                                [&](const Service& service) { best.Offer(service); });
   return best.get();
 }
 
 std::vector<const Service*> Snapshot::ServicesByHostname(std::string_view hostname) const {
   std::vector<const Service*> services;
-  indexes_->services_by_hostname.ForEachUnder(Hash(hostname), [&](const Service* service) {
-    if (service->hostname == hostname) services.push_back(service);
-  });
+  indexes_->ForEachServiceNamed(hostname,
+                                [&](const Service& service) { services.push_back(&service); });
   std::ranges::sort(services, {}, [](const Service* service) { return service->derived.arrival; });
   return services;
 }

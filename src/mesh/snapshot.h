@@ -35,8 +35,8 @@ class Snapshot : Pinned {
   // The record of a pod on this node.
   [[nodiscard]] const Workload* FindLocalWorkload(std::string_view name, std::string_view ns,
                                                   std::string_view service_account) const;
-  // Never a host-network workload. Among several: a pod, a healthy pod, one that speaks HBONE, a
-  // healthy one, and then the last to get the address.
+  // Never a host-network workload. Among several: by origin, then a healthy pod, one that speaks
+  // HBONE, a healthy one, and the last to get the address. To route, use FindOwner().
   [[nodiscard]] const Workload* FindWorkloadByIp(std::string_view network,
                                                  const IpAddress& ip) const;
   [[nodiscard]] const Workload* FindWorkloadByHostname(std::string_view ns,
@@ -44,15 +44,16 @@ class Snapshot : Pinned {
 
   // By key, whatever its visibility.
   [[nodiscard]] const Service* FindService(std::string_view ns, std::string_view hostname) const;
-  // Among those visible from `client_ns`. Exact addresses come first: the client's namespace, a
-  // canonical service, the earliest. Then prefixes: the client's namespace, the longest, a
-  // canonical service, the earliest.
+  // Among those visible from `client_ns`. Exact addresses come first: by origin, then the client's
+  // namespace, a canonical service, the earliest. Then prefixes: the client's namespace, the
+  // longest, a canonical service, the earliest.
   [[nodiscard]] const Service* FindServiceByIp(std::string_view network, const IpAddress& ip,
                                                std::string_view client_ns) const;
-  // Filters and ranks like exact addresses.
+  // The client's namespace comes before origin, since a namespace may override a name for itself.
   [[nodiscard]] const Service* FindServiceByHostname(std::string_view hostname,
                                                      std::string_view client_ns) const;
-  // Those of all namespaces, visible or not, in order of arrival. A wildcard is plain text here.
+  // Those of all namespaces, visible or not, in order of arrival. `hostname` is in lower case,
+  // without a trailing dot, and a wildcard is plain text here.
   [[nodiscard]] std::vector<const Service*> ServicesByHostname(std::string_view hostname) const;
   // The members that the service's health policy admits, in no particular order.
   void ForEachEndpoint(const Service& service,

@@ -145,13 +145,13 @@ bool Store::RemoveService(std::string_view key) {
 void Store::Link(std::shared_ptr<const Service> record) {
   const Service& service = *record;
   draft_->services.Insert(Hash(service.ns, service.hostname), std::move(record));
-  draft_->services_by_hostname.Insert(Hash(service.hostname), &service);
+  draft_->services_by_hostname.Insert(Hash(service.derived.dns_name), &service);
   draft_->service_addresses.Add(service);
 }
 
 void Store::Unlink(const Service& service) {
   draft_->service_addresses.Remove(service);
-  draft_->services_by_hostname.Erase(Hash(service.hostname), PointsTo(service));
+  draft_->services_by_hostname.Erase(Hash(service.derived.dns_name), PointsTo(service));
   draft_->services.Erase(Hash(service.ns, service.hostname), PointsTo(service));  // May free it.
 }
 

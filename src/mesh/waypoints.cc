@@ -5,6 +5,7 @@
 #include <variant>
 
 #include "mesh/indexes.h"
+#include "mesh/ownership.h"
 
 namespace culvert::mesh {
 
@@ -16,14 +17,10 @@ Referent Dereference(const Snapshot& mesh, const Gateway& gateway, std::string_v
     return {.workload = mesh.FindWorkloadByHostname(host->ns, host->hostname)};
   }
   const auto& [network, ip] = std::get<NetworkAddress>(gateway.destination);
-  const Service* service = mesh.FindServiceByIp(network, ip, client_ns);
-  if (service != nullptr && service->load_balancing.mode == LoadBalancing::Mode::kPassthrough) {
-    service = nullptr;
-  }
-  if (service != nullptr && service->HasVip(network, ip)) return {.service = service};
-  // A prefix that merely covers a workload's address does not hide the workload.
-  if (const Workload* workload = mesh.FindWorkloadByIp(network, ip)) return {.workload = workload};
-  return {.service = service};
+  const Owner owner = FindOwner(mesh, network, {ip, gateway.hbone_port}, client_ns);
+  if (owner.service != nullptr && !owner.service->IsPassthrough())
+    return {.service = owner.service};
+  return {.workload = mesh.FindWorkloadByIp(network, ip)};
 }
 
 bool ServesAs(const Snapshot& mesh, const Gateway& waypoint, const Workload& workload) {

@@ -4,6 +4,8 @@
 #include <utility>
 #include <variant>
 
+#include "mesh/ownership.h"
+
 namespace culvert::proxy {
 namespace {
 
@@ -13,11 +15,15 @@ class MissingResourceSearch {
                         std::span<const std::string> asked)
       : mesh_(mesh), source_(source), asked_(asked) {}
 
-  void ConsiderTarget(const IpAddress& ip) {
-    const mesh::Workload* workload = mesh_.FindWorkloadByIp(source_.network, ip);
-    const mesh::Service* service = mesh_.FindServiceByIp(source_.network, ip, source_.ns);
-    if (workload != nullptr) return Consider(workload->waypoint.get());
-    if (service == nullptr) return Offer(mesh::NetworkAddress{source_.network, ip}.ToString());
+  void ConsiderTarget(const SocketAddress& target) {
+    const mesh::Owner owner = mesh::FindOwner(mesh_, source_.network, target, source_.ns);
+    if (owner.workload != nullptr) return Consider(owner.workload->waypoint.get());
+    const mesh::Service* service = owner.service;
+    // A prefix that is known may cover a pod or a Service that is not.
+    if (service == nullptr || !service->HasVip(source_.network, owner.address.ip)) {
+      Offer(mesh::NetworkAddress{source_.network, target.ip}.ToString());
+    }
+    if (service == nullptr) return;
     Consider(service->waypoint.get());
     for (const mesh::WeightedWaypoint& waypoint : service->weighted_waypoints) {
       Consider(&waypoint.destination);
@@ -72,7 +78,7 @@ class MissingResourceSearch {
 
 std::optional<std::string> NextMissingResource(const mesh::Snapshot& mesh,
                                                const mesh::Workload& source,
-                                               const IpAddress& target,
+                                               const SocketAddress& target,
                                                std::span<const std::string> asked) {
   MissingResourceSearch search(mesh, source, asked);
   search.ConsiderTarget(target);

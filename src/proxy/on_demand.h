@@ -15,7 +15,7 @@ namespace culvert::proxy {
 // the gateways of a service's endpoints on other networks.
 [[nodiscard]] std::optional<std::string> NextMissingResource(const mesh::Snapshot& mesh,
                                                              const mesh::Workload& source,
-                                                             const IpAddress& target,
+                                                             const SocketAddress& target,
                                                              std::span<const std::string> asked);
 
 }  // namespace culvert::proxy

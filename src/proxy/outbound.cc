@@ -101,7 +101,7 @@ Result<bool> Outbound::AwaitResources(const mesh::Workload& source) {
     return Fail("no healthy upstream: the control plane has not answered for {}", demanded_.back());
   }
   std::optional<std::string> name =
-      NextMissingResource(*worker.mesh, source, ends().destination.ip, demanded_);
+      NextMissingResource(*worker.mesh, source, ends().destination, demanded_);
   if (!name || demanded_.size() == kMaxDemands) return true;
   demanded_.push_back(std::move(*name));
   if (Await(Subject::kAddress, worker.options.connect_timeout,

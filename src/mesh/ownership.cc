@@ -1,0 +1,125 @@
+#include "mesh/ownership.h"
+
+#include <algorithm>
+#include <array>
+
+#include "mesh/best_service.h"
+#include "mesh/indexes.h"
+
+namespace culvert::mesh {
+namespace {
+
+// Istio takes the addresses that it gives to entries from these ranges, in which no machine lives.
+bool IsVirtual(const IpAddress& ip) {
+  static const std::array kRanges = {*Cidr::Parse("240.0.0.0/4"), *Cidr::Parse("2001:2::/48")};
+  return std::ranges::any_of(kRanges, [&](const Cidr& range) { return range.Contains(ip); });
+}
+
+// A waypoint and a passthrough take any port.
+bool TakesPort(const Service& service, std::uint16_t port) {
+  return service.Lists(port) || service.HasWaypoint() || service.IsPassthrough();
+}
+
+// The service's own address on the network, in the family of `dialled` if it has one.
+IpAddress AddressOf(const Service& service, std::string_view network, const IpAddress& dialled) {
+  if (service.HasVip(network, dialled)) return dialled;
+  const NetworkAddress* best = nullptr;
+  for (const NetworkAddress& vip : service.vips) {
+    if (vip.network != network) continue;
+    if (vip.ip.family() == dialled.family()) return vip.ip;
+    if (best == nullptr) best = &vip;
+  }
+  return best != nullptr ? best->ip : dialled;
+}
+
+// One question about one address.
+class Contest {
+ public:
+  Contest(const Snapshot& mesh, std::string_view network, const SocketAddress& dialled,
+          std::string_view client_ns)
+      : mesh_(&mesh), network_(network), dialled_(dialled), client_ns_(client_ns) {}
+
+  [[nodiscard]] Owner Decide() const {
+    const Workload* workload = mesh_->FindWorkloadByIp(network_, dialled_.ip);
+    const Owner by_workload{.workload = workload, .address = dialled_};
+    if (by_workload.IsAssigned()) return by_workload;
+    const Service* service = mesh_->FindServiceByIp(network_, dialled_.ip, client_ns_);
+    if (service == nullptr) return by_workload;
+    const bool exact = service->HasVip(network_, dialled_.ip);
+    // A prefix that merely covers a workload's address does not hide the workload.
+    if (workload != nullptr && !exact) return by_workload;
+    if (exact && service->IsKubernetes()) return {.service = service, .address = dialled_};
+
+    const Owner by_entry = EntryForPort(*service, exact);
+    return workload == nullptr || Prevails(*by_entry.service, *workload) ? by_entry : by_workload;
+  }
+
+ private:
+  // Namespaces write their own entries for one host, each with the ports that it needs, and DNS
+  // answers with the address of only one.
+  [[nodiscard]] Owner EntryForPort(const Service& first, bool exact) const {
+    const Owner unchanged{.service = &first, .address = dialled_};
+    if (TakesPort(first, dialled_.port)) return unchanged;
+    BestService best(client_ns_);
+    bool listed = false;
+    const auto offer = [&](const Service& other, unsigned prefix_length = 0) {
+      if (other.IsKubernetes() || !other.VisibleFrom(client_ns_)) return;
+      const bool lists = other.Lists(dialled_.port);
+      listed = listed || lists;
+      // One that ranks higher and has a waypoint is not passed over for lack of the port.
+      if (lists || other.HasWaypoint()) best.Offer(other, prefix_length);
+    };
+    const Indexes& indexes = mesh_->indexes();
+    if (exact) {
+      indexes.service_addresses.ForEachExact(network_, dialled_.ip, offer);
+      indexes.ForEachServiceNamed(first.derived.dns_name, offer);
+    } else {
+      indexes.service_addresses.ForEachCovering(network_, dialled_.ip, offer);
+    }
+    if (!listed) return unchanged;
+    const Service& chosen = *best.get();
+    const IpAddress ip = exact ? AddressOf(chosen, network_, dialled_.ip) : dialled_.ip;
+    return {.service = &chosen, .address = {ip, dialled_.port}};
+  }
+
+  // Neither an entry nor a workload that is no pod can prove that the address is its own.
+  [[nodiscard]] bool Prevails(const Service& entry, const Workload& workload) const {
+    const bool neighbours = entry.ns == workload.ns;
+    if (!neighbours && IsVirtual(dialled_.ip)) return true;
+    if (!TakesPort(entry, dialled_.port)) return false;
+    if (entry.HasWaypoint()) return true;
+    if (neighbours) {
+      if (workload.waypoint || entry.IsPassthrough()) return false;
+      if (workload.FindMembership(entry.ns, entry.hostname) != nullptr) return true;
+    } else if (entry.ns == client_ns_ || workload.origin() == WorkloadOrigin::kServiceEntry) {
+      return true;
+    }
+    const bool meshed = workload.waypoint || workload.protocol == TunnelProtocol::kHbone;
+    return !meshed || AlwaysTunnels(entry);
+  }
+
+  [[nodiscard]] bool AlwaysTunnels(const Service& entry) const {
+    if (entry.IsPassthrough()) return false;
+    bool any = false;
+    bool all = true;
+    mesh_->ForEachEndpoint(entry, [&](const Endpoint& endpoint) {
+      any = true;
+      all = all && endpoint.workload->protocol == TunnelProtocol::kHbone;
+    });
+    return any && all;
+  }
+
+  const Snapshot* mesh_;
+  std::string_view network_;
+  SocketAddress dialled_;
+  std::string_view client_ns_;
+};
+
+}  // namespace
+
+Owner FindOwner(const Snapshot& mesh, std::string_view network, const SocketAddress& dialled,
+                std::string_view client_ns) {
+  return Contest(mesh, network, dialled, client_ns).Decide();
+}
+
+}  // namespace culvert::mesh

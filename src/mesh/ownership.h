@@ -1,0 +1,32 @@
+// Whose traffic a connection to an address is, when several records claim that address.
+#pragma once
+
+#include <string_view>
+
+#include "base/address.h"
+#include "mesh/model.h"
+#include "mesh/snapshot.h"
+
+namespace culvert::mesh {
+
+// At most one of the records is set. They point into the snapshot.
+struct Owner {
+  const Workload* workload = nullptr;
+  const Service* service = nullptr;
+  // The address by which the owner is known. It differs from the one dialled only if that belongs
+  // to an entry that lacks the port, and another entry for the same host has it.
+  SocketAddress address;
+
+  // Whether Kubernetes gave it the address.
+  [[nodiscard]] bool IsAssigned() const {
+    return workload != nullptr ? workload->origin() == WorkloadOrigin::kPod
+                               : service != nullptr && service->IsKubernetes();
+  }
+};
+
+// Kubernetes assigns the addresses of pods and Services, so no entry can take those. Anyone can
+// write an entry for any other address. docs/routing.md has the whole order.
+[[nodiscard]] Owner FindOwner(const Snapshot& mesh, std::string_view network,
+                              const SocketAddress& dialled, std::string_view client_ns);
+
+}  // namespace culvert::mesh
