@@ -31,13 +31,15 @@ bool IsForWaypoint(const Need& need) {
 }
 
 std::optional<std::uint16_t> ChoosePort(const Service& service, const Endpoint& endpoint,
-                                        const Need& need) {
+                                        const Need& need, bool through_gateway) {
   const std::uint16_t port = need.address.port;
-  const std::optional<std::uint16_t> target = service.TargetPort(endpoint.membership, port);
+  std::optional<std::uint16_t> target = service.TargetPort(endpoint.membership, port);
+  // A gateway is asked for the service's port, and a named one is resolved beyond it.
+  if (!target && through_gateway && FindTargetPort(endpoint.membership->ports, port)) target = port;
   if (!IsForWaypoint(need)) return target;
   // A sandwiched waypoint's service need not list the HBONE port, which its node's proxy serves.
   const std::optional<ApplicationTunnel>& tunnel = endpoint.workload->application_tunnel;
-  if (!tunnel) return FindTargetPort(service.ports, port) ? target : std::nullopt;
+  if (!tunnel) return service.Lists(port) ? target : std::nullopt;
   return target || tunnel->port == 0 ? target : port;
 }
 
@@ -85,9 +87,7 @@ std::optional<Hop> Balancer::FollowAt(const Gateway& gateway, Search search) {
 
 std::optional<Hop> Balancer::ChooseAt(const Search& search) {
   const Service& service = *search.service;
-  if (!IsForWaypoint(search.need) && !FindTargetPort(service.ports, search.need.address.port)) {
-    return std::nullopt;
-  }
+  if (!IsForWaypoint(search.need) && !service.Lists(search.need.address.port)) return std::nullopt;
   for (const Tier tier : Tiers(service.load_balancing)) {
     const Pool* pool = mesh_->indexes().endpoints.Find(service, tier, *client_);
     if (pool == nullptr || pool->total_weight() == 0) continue;
@@ -119,7 +119,8 @@ std::optional<Hop> Balancer::Consider(const Member& member, Tier tier, const Sea
   const Workload& workload = *member.endpoint.workload;
   const bool has_gateway = workload.network != client_->network && workload.network_gateway;
   if (workload.ips.empty() && workload.hostname.empty() && !has_gateway) return std::nullopt;
-  const std::optional<std::uint16_t> port = ChoosePort(service, member.endpoint, search.need);
+  const std::optional<std::uint16_t> port = ChoosePort(
+      service, member.endpoint, search.need, has_gateway && search.need.crosses_networks());
   if (!port) return std::nullopt;
   const Hop hop{.workload = &workload,
                 .service = &service,

@@ -9,7 +9,7 @@ from paths import NO_PINGS, is_reset
 from stand_ins import HbonePod, plain_pod
 
 from lab import PATIENCE, Lab, apps, hbone
-from lab.model import Gateway, LoadBalancing, NamespacedHostname, NetworkAddress
+from lab.model import Gateway, LoadBalancing, NamespacedHostname, NetworkAddress, Workload
 from lab.redirection import HBONE_PORT
 from lab.tunnel import Stream
 
@@ -66,6 +66,24 @@ def test_a_remote_endpoint_is_reached_by_a_tunnel_in_a_tunnel(networks: TwoNetwo
     sent = networks.east.proxy.wait_access(direction="outbound")
     assert (sent["dst.identity"], sent["dst.workload"]) == (server.identity, "server")
     assert networks.west.proxy.wait_access(direction="inbound")["src.identity"] == client.identity
+
+
+def test_a_named_target_port_is_resolved_on_the_other_network(lab: Lab) -> None:
+    client = lab.node("east", {"NETWORK": "east"}).pod("client", network="east")
+    backend = HbonePod(lab, "backend", publish=False)
+
+    def relay(stream: Stream) -> None:
+        hbone.relay(stream, gateway.pod.connect(backend.pod.at(HBONE_PORT)))
+
+    gateway = HbonePod(lab, "gateway", relay, network="west")
+    vip, names = NetworkAddress(VIP, "east"), [backend.pod.identity]
+    service = lab.service("web", {80: 0}, addresses=[vip], subject_alt_names=names)
+    reference = Gateway(NetworkAddress(gateway.pod.ipv4, "west"))
+    stand_in = Workload("all", uid="west/all", network="west", network_gateway=reference)
+    lab.xds.apply(stand_in.joining(service))
+
+    assert greeting(client, (VIP, 80)) == "backend"
+    assert backend.authorities == [f"{service.host}:80"]
 
 
 def test_a_remote_waypoint_is_reached_through_the_gateway(lab: Lab, networks: TwoNetworks) -> None:

@@ -311,6 +311,15 @@ TEST_F(OutboundTest, RemoteEndpointGetsDoubleHboneThroughItsGateway) {
   }
 }
 
+TEST_F(OutboundTest, NamedPortIsLeftToTheOtherNetwork) {
+  web_.subject_alt_names = {Id("ns", "web").uri()};
+  web_.ports = {{80, 0}, {81, 0}};
+  Add(web_, FarGateway(), Remote(MemberOf("web", Pod("remote", {}), {{80, 0}})),
+      MemberOf("web", Pod("near", {"10.0.0.2"}), {{80, 0}}));
+  EXPECT_EQ(Count("10.96.0.1:80", 20)["double 192.0.2.1:15008 for web:80"], 20);
+  EXPECT_EQ(Dial("10.96.0.1:81"), "no healthy upstream: 10.96.0.1:81");
+}
+
 TEST_F(OutboundTest, RemoteWaypointIsCheckedAgainstItsOwnServicesIdentities) {
   Service waypoints = Svc("waypoints", {}, {{15008, 15008}});
   waypoints.subject_alt_names = {Id("ns", "waypoint").uri()};
