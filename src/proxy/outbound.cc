@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <functional>
 #include <utility>
 
 #include "inpod/sockets.h"
@@ -12,6 +13,8 @@ namespace culvert::proxy {
 namespace {
 
 constexpr std::size_t kMaxEndpointsTried = 3;
+// Of one hostname. One that refuses costs only a round trip, so there is time for many.
+constexpr std::size_t kMaxAddressesTried = 16;
 // Of a CONNECT that a tunnel did not act on. Each goes to another tunnel, so a few are plenty.
 constexpr std::size_t kMaxReplays = 8;
 // A target, its waypoints and their gateways.
@@ -47,10 +50,9 @@ mesh::EndpointKey AsSeenBy(const ServedPod& pod, mesh::EndpointKey endpoint) {
   return endpoint;
 }
 
-IpAddress PickAddress(std::vector<IpAddress> addresses, Family preferred, Random& random) {
-  const auto is_other = [preferred](const IpAddress& ip) { return ip.family() != preferred; };
-  if (!std::ranges::all_of(addresses, is_other)) std::erase_if(addresses, is_other);
-  return addresses[random.Below(addresses.size())];
+mesh::EndpointKey AtAddress(mesh::EndpointKey endpoint, const IpAddress& ip) {
+  endpoint.host ^= std::hash<IpAddress>()(ip);
+  return endpoint;
 }
 
 }  // namespace
@@ -137,21 +139,47 @@ void Outbound::Start(const mesh::Workload& source, const mesh::Route& route) {
                                [this](const auto& addresses) { OnResolved(addresses); });
 }
 
-// The time that is left is shared among the endpoints that may still be tried.
+// The time that is left is shared among the next few endpoints and addresses that may be tried.
 void Outbound::StartTimer() {
   const Instant now = services().loop.now();
   if (!deadline_) deadline_ = now + services().options.connect_timeout;
-  const std::size_t shares = MayRetry() ? kMaxEndpointsTried - tried_.size() : 1;
+  const std::size_t endpoints = MayRetry() ? kMaxEndpointsTried - tried_.size() : 1;
+  const std::size_t shares =
+      std::min(endpoints + attempt_->spare_addresses.size(), kMaxEndpointsTried);
   timer().StartAt(now + ((*deadline_ - now) / static_cast<int>(shares)));
 }
 
 void Outbound::OnResolved(const Result<std::vector<IpAddress>>& addresses) {
-  mesh::Route& route = attempt_->route;
+  const mesh::Route& route = attempt_->route;
   if (!addresses) {
     return FailAttempt({fmt::format("no ip addresses were resolved for workload: {}: {}",
                                     route.workload->uid, addresses.error().message)});
   }
-  route.next_hop.ip = PickAddress(*addresses, route.preferred_family, services().loop.random());
+  Services& worker = services();
+  std::vector<IpAddress>& spare = attempt_->spare_addresses = *addresses;
+  const auto usable = [&](const IpAddress& ip) {
+    return ip.family() == route.preferred_family ||
+           std::ranges::count(attempt_->source->ips, ip.family(), &IpAddress::family) > 0;
+  };
+  if (std::ranges::any_of(spare, usable)) std::erase_if(spare, std::not_fn(usable));
+  std::ranges::shuffle(spare, worker.loop.random());
+  std::ranges::stable_sort(spare, {}, [&](const IpAddress& ip) {
+    const mesh::EndpointKey key = AsSeenBy(pod(), AtAddress(route.endpoint, ip));
+    return std::pair(!worker.avoided.Contains(key, worker.loop.now()),
+                     ip.family() == route.preferred_family);
+  });
+  const std::size_t most = worker.options.endpoint_retry ? kMaxAddressesTried : 1;
+  if (spare.size() > most) spare.erase(spare.begin(), spare.end() - static_cast<int>(most));
+  DialNextAddress();
+}
+
+void Outbound::DialNextAddress() {
+  mesh::Route& route = attempt_->route;
+  route.next_hop.ip = attempt_->spare_addresses.back();
+  attempt_->spare_addresses.pop_back();
+  stream_ = nullptr;
+  Dialling(nullptr);
+  StartTimer();
   if (route.next_hop.ip.IsLoopback() && services().options.mesh.IsProxyPort(route.next_hop.port)) {
     return RefuseLoop();
   }
@@ -259,9 +287,28 @@ bool Outbound::MayRetry() const {
 }
 
 bool Outbound::TryAnother(const Error& error) {
+  return BlamesEndpoint(error) && (TryAnotherAddress(error) || TryAnotherEndpoint(error));
+}
+
+bool Outbound::TryAnotherAddress(const Error& error) {
+  Services& worker = services();
+  if (attempt_->spare_addresses.empty() || worker.loop.now() >= *deadline_) return false;
+  const mesh::Route& failed = attempt_->route;
+  if (WorthAvoiding(failed, error)) {
+    worker.supervisor.OnEndpointFailed(
+        AsSeenBy(pod(), AtAddress(failed.endpoint, failed.next_hop.ip)));
+  }
+  log::Info(log::kProxy, "address {} of {} failed, trying another: {}", failed.next_hop,
+            failed.next_hop_hostname, error.message);
+  worker.metrics.EndpointRetried(ReasonOf(error));
+  DialNextAddress();
+  return true;
+}
+
+bool Outbound::TryAnotherEndpoint(const Error& error) {
   Services& worker = services();
   const mesh::Route& failed = attempt_->route;
-  if (!worker.options.endpoint_retry || !failed.retryable || !BlamesEndpoint(error)) return false;
+  if (!worker.options.endpoint_retry || !failed.retryable) return false;
   if (WorthAvoiding(failed, error)) {
     worker.supervisor.OnEndpointFailed(AsSeenBy(pod(), failed.endpoint));
   }

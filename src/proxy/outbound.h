@@ -39,6 +39,7 @@ class Outbound : public Setup {
     const mesh::Workload* source;
     mesh::Route route;
     std::string authority;
+    std::vector<IpAddress> spare_addresses;  // Of the next hop's hostname. The last is next.
   };
 
   void Resume() override;
@@ -51,13 +52,17 @@ class Outbound : public Setup {
   [[nodiscard]] Result<mesh::Route> Route(const mesh::Workload& source) const;
   void Start(const mesh::Workload& source, const mesh::Route& route);
   void OnResolved(const Result<std::vector<IpAddress>>& addresses);
+  void DialNextAddress();
   void Dial();
   void DialTunnel();
   [[nodiscard]] hbone::Request MakeRequest() const;
   [[nodiscard]] hbone::PoolKey MakeKey(const mesh::AcceptedIdentities& identities) const;
   void StartTimer();
   [[nodiscard]] bool MayRetry() const;
-  // Moves on from the present endpoint, if there is another. It may end this object.
+  // Each moves on from the present address or endpoint, if there is another, and may end this
+  // object.
+  [[nodiscard]] bool TryAnotherAddress(const Error& error);
+  [[nodiscard]] bool TryAnotherEndpoint(const Error& error);
   [[nodiscard]] bool TryAnother(const Error& error);
   void FailAttempt(const Error& error);
 

@@ -47,6 +47,45 @@ def test_a_hostname_workload_is_looked_up_by_the_proxy_for_each_connection(lab: 
     assert counted == 2
 
 
+@pytest.mark.culvert_only
+@pytest.mark.parametrize("serving", [0, 1], ids=["same_family", "other_family"])
+def test_a_hostnames_other_addresses_are_tried(lab: Lab, serving: int) -> None:
+    node, site = lab.node("a", {"CULVERT_ENDPOINT_AVOID_TIME": "1h"}), lab.host("site")
+    client, refusing = node.pod("client"), [lab.host(f"down-{n}").ipv4 for n in range(4)]
+    site.serve(ECHO_PORT)
+    Resolver(lab.outer, {"db.example": [*refusing, site.addresses[serving]]})
+    service = service_for(lab, "db.example")
+
+    assert all(echoes(client, service.at(80)) for _ in range(20))
+
+    # An address that has failed is tried last, by every worker once it has heard.
+    assert 1 <= node.proxy.metrics().total("culvert_endpoint_retries_total") <= 2 * len(refusing)
+
+
+@pytest.mark.culvert_only
+def test_a_hostnames_silent_address_leaves_time_for_the_next(lab: Lab) -> None:
+    node, site = lab.node("a", {"CULVERT_CONNECT_TIMEOUT": "6s"}), lab.host("site")
+    client, silent = node.pod("client"), lab.host("silent")
+    site.serve(ECHO_PORT)
+    silent.namespace.nft(
+        f"add table inet t; add chain inet t c {{ type filter hook input priority 0; }};"
+        f" add rule inet t c tcp dport {ECHO_PORT} drop"
+    )
+    Resolver(lab.outer, {"db.example": [silent.ipv4, site.ipv6]})
+
+    assert echoes(client, service_for(lab, "db.example").at(80))
+
+
+@pytest.mark.culvert_only
+def test_a_hostname_whose_addresses_all_refuse_fails_with_that_reason(lab: Lab) -> None:
+    node = lab.node("a")
+    client = node.pod("client")
+    Resolver(lab.outer, {"db.example": [lab.host(f"down-{n}").ipv4 for n in range(2)]})
+    with client.connect(service_for(lab, "db.example").at(80)) as connection:
+        assert has_ended(connection)
+    node.proxy.wait_access(error="Connection refused")
+
+
 @pytest.mark.one_proxy
 def test_a_hostname_that_does_not_exist_fails_closed_with_its_reason(lab: Lab) -> None:
     node = lab.node("a")
