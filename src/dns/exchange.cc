@@ -23,24 +23,23 @@ Result<Message> ReceiveDatagram(int fd) {
 
 }  // namespace
 
-Exchange::Exchange(io::Loop& loop, Message query, Callback callback)
-    : loop_(loop), query_(std::move(query)), callback_(std::move(callback)) {}
+Exchange::Exchange(io::Loop& loop, const Query& query, Callback callback)
+    : loop_(loop), query_(query.wire), keeps_id_(query.verbatim), callback_(std::move(callback)) {}
 
-Result<> Exchange::Start(const inpod::Pod& from, const SocketAddress& server, Transport transport) {
+Result<> Exchange::Start(const inpod::Pod& from, const Nameserver& server, Transport transport) {
   Close();
   // From the kernel: the loop's own generator can be predicted from its output.
-  SetId(query_, static_cast<std::uint16_t>(loop_.engine().Seed()));
-  Result<UniqueFd> fd =
-      from.Socket(server.ip.family(), transport == Transport::kTcp ? SOCK_STREAM : SOCK_DGRAM);
+  if (!keeps_id_) SetId(query_, static_cast<std::uint16_t>(loop_.engine().Seed()));
+  Result<UniqueFd> fd = server.OpenSocket(from, transport);
   if (!fd) return std::unexpected(fd.error());
   if (transport == Transport::kTcp) {
-    tcp_ = io::Socket::Dial(loop_, std::move(*fd), server);
+    tcp_ = io::Socket::Dial(loop_, std::move(*fd), server.address);
     tcp_->Listen(*this);
     tcp_->Write(Framed(query_));
     tcp_->Pace(kResponseReadBytes, 0);
     return {};
   }
-  const RawSocketAddress raw = server.ToRaw();
+  const RawSocketAddress raw = server.address.ToRaw();
   if (::connect(fd->get(), raw.get(), raw.length) != 0) return FailErrno("connect", errno);
   udp_ = io::Watch::Start(loop_, std::move(*fd), [this] { OnReadable(); });
   return Repeat();

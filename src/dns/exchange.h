@@ -6,25 +6,27 @@
 #include "base/address.h"
 #include "base/error.h"
 #include "base/pinned.h"
-#include "dns/wire.h"
+#include "dns/message.h"
+#include "dns/nameserver.h"
 #include "inpod/pod.h"
 #include "io/socket.h"
 #include "io/watch.h"
 
 namespace culvert::dns {
 
-// Each has a random id and a connected socket of its own, so the kernel picks a random port and
-// drops what comes from anyone else. A message with another id or question is ignored.
+// Each has a random id, unless the query is verbatim, and a connected socket of its own, so the
+// kernel picks a random port and drops what comes from anyone else. A message with another id or
+// question is ignored.
 // It sets no deadline: destroy it to give up.
 class Exchange final : Pinned, io::Channel::Listener {
  public:
   // Runs from the loop, at most once for each Start(), and may destroy the exchange.
   using Callback = std::function<void(Result<Message>)>;
 
-  Exchange(io::Loop& loop, Message query, Callback callback);
+  Exchange(io::Loop& loop, const Query& query, Callback callback);
   ~Exchange() override { Close(); }
 
-  [[nodiscard]] Result<> Start(const inpod::Pod& from, const SocketAddress& server,
+  [[nodiscard]] Result<> Start(const inpod::Pod& from, const Nameserver& server,
                                Transport transport);
   // Sends the datagram again. TCP needs no such help.
   [[nodiscard]] Result<> Repeat();
@@ -40,6 +42,7 @@ class Exchange final : Pinned, io::Channel::Listener {
 
   io::Loop& loop_;
   Message query_;
+  bool keeps_id_;
   Callback callback_;
   io::Handle<io::Watch> udp_;
   io::Handle<io::Socket> tcp_;

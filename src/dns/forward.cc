@@ -14,7 +14,15 @@ namespace {
 // How long a server has before the next is asked too. Servers of one list can disagree, so the
 // first should win whenever it is well; when it is not, this is all that a query loses.
 constexpr Duration kHeadStart = std::chrono::milliseconds(300);
-constexpr std::uint16_t kQueryKib = 2;
+constexpr std::size_t kQueryKib = 2;
+// The request, the exchange and its socket each hold the message.
+constexpr std::size_t kCopiesOfMessage = 3;
+
+// The answers after which the C library asks its next server.
+bool IsRefusal(Bytes response) {
+  const Rcode rcode = ReadHeader(response).value_or(Header()).rcode();
+  return rcode == Rcode::kServFail || rcode == Rcode::kNotImp || rcode == Rcode::kRefused;
+}
 
 // Everything that could change the response: who is asked, how, and all of the query but its id.
 std::string CacheKey(const Route& route, const Query& query) {
@@ -25,19 +33,24 @@ std::string CacheKey(const Route& route, const Query& query) {
 
 }  // namespace
 
-Route Route::Addressed(const SocketAddress& server, Transport transport) {
+Route Route::Addressed(const Nameserver& server, Transport transport) {
   return {.servers = {server}, .transport = transport};
 }
 
 Route Route::Configured(const ResolvConf& conf, std::uint16_t port) {
-  Route route{.tcp_on_truncation = true, .rounds = conf.attempts + 1, .round_time = conf.timeout};
-  for (const IpAddress& ip : conf.servers) route.servers.push_back({ip, port});
+  Route route{.servers = conf.servers,
+              .transport = conf.tcp_only ? Transport::kTcp : Transport::kUdp,
+              .tcp_on_truncation = true,
+              .rounds = conf.attempts,
+              .round_time = conf.timeout};
+  for (Nameserver& server : route.servers) server.address.port = port;
   return route;
 }
 
-FlightSlot TakeFlightSlot(Origin& origin, std::size_t sockets) {
+FlightSlot TakeFlightSlot(Origin& origin, std::size_t sockets, std::size_t message_bytes) {
   if (origin.in_flight < kMaxQueriesInFlight) {
-    const Need need{.sockets = static_cast<std::uint16_t>(sockets), .kib = kQueryKib};
+    const std::size_t kib = std::max(kQueryKib, kCopiesOfMessage * message_bytes / kKiB);
+    const Need need{static_cast<std::uint16_t>(sockets), static_cast<std::uint16_t>(kib)};
     if (!origin.allowance.Take(need)) return nullptr;
     ++origin.in_flight;
     return {&origin, LeaveFlight{need}};
@@ -68,7 +81,7 @@ void Forward::RunTask() {
       return Complete(std::move(*kept));
     }
   }
-  slot_ = TakeFlightSlot(origin_, route_.servers.size());
+  slot_ = TakeFlightSlot(origin_, route_.servers.size(), query_.wire.size());
   if (!slot_) return Complete(Fail("too many queries in flight"));
   attempts_.resize(route_.servers.size());
   AskNext();
@@ -98,7 +111,7 @@ Result<> Forward::Ask(std::size_t server) {
   if (attempt.exchange) return attempt.exchange->Repeat();
   attempt.transport = route_.transport;
   attempt.exchange = std::make_unique<Exchange>(
-      origin_.loop, query_.wire,
+      origin_.loop, query_,
       [this, server](Result<Message> response) { OnResponse(server, std::move(response)); });
   return attempt.exchange->Start(*origin_.pod, route_.servers[server], attempt.transport);
 }
@@ -112,6 +125,10 @@ void Forward::OnResponse(std::size_t server, Result<Message> response) {
         attempt.exchange->Start(*origin_.pod, route_.servers[server], attempt.transport);
     if (started) return;
     response = std::unexpected(started.error());
+  }
+  if (response && IsRefusal(*response)) {
+    last_refusal_ = std::move(*response);
+    response = Fail("declined to answer");
   }
   if (response) {
     if (query_.plain) origin_.cache.Store(cache_key_, *response);
@@ -133,6 +150,7 @@ void Forward::Complete(Result<Message> result) {
   timer_.Cancel();
   attempts_.clear();
   slot_.reset();
+  if (!result && last_refusal_) result = std::move(*last_refusal_);
   if (result) SetId(*result, query_.header.id);
   std::exchange(callback_, nullptr)(std::move(result));
 }

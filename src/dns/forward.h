@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -14,6 +15,7 @@
 #include "dns/cache.h"
 #include "dns/exchange.h"
 #include "dns/message.h"
+#include "dns/nameserver.h"
 #include "dns/system_files.h"
 #include "inpod/pod.h"
 #include "io/loop.h"
@@ -25,14 +27,14 @@ inline constexpr std::size_t kMaxQueriesInFlight = 1024;
 
 // Whom to ask, and how.
 struct Route {
-  std::vector<SocketAddress> servers;
+  std::vector<Nameserver> servers;
   Transport transport = Transport::kUdp;
   bool tcp_on_truncation = false;
   unsigned rounds = 1;
   Duration round_time = Duration::max();
 
   // Once, just as the client did. Retrying, and turning to TCP, stay the client's business.
-  [[nodiscard]] static Route Addressed(const SocketAddress& server, Transport transport);
+  [[nodiscard]] static Route Addressed(const Nameserver& server, Transport transport);
   // As a stub resolver with this configuration would.
   [[nodiscard]] static Route Configured(const ResolvConf& conf, std::uint16_t port);
 };
@@ -58,8 +60,10 @@ struct LeaveFlight {
   Need need;
 };
 using FlightSlot = std::unique_ptr<Origin, LeaveFlight>;
-// Null if none is free, or if the origin cannot have that many sockets.
-[[nodiscard]] FlightSlot TakeFlightSlot(Origin& origin, std::size_t sockets);
+// Null if none is free, or if the origin cannot have that many sockets, or the memory for a message
+// of that size.
+[[nodiscard]] FlightSlot TakeFlightSlot(Origin& origin, std::size_t sockets,
+                                        std::size_t message_bytes);
 
 // Destroying it cancels it. The origin and the query must outlive it.
 class Forward final : Pinned, io::Task {
@@ -93,7 +97,8 @@ class Forward final : Pinned, io::Task {
   FlightSlot slot_;
   std::vector<Attempt> attempts_;  // One for each server. Asking the next leaves the others open.
   std::size_t steps_ = 0;
-  Error last_error_{"the proxy's resolv.conf names no server"};
+  Error last_error_;
+  std::optional<Message> last_refusal_;  // The result, if no other server does better.
   io::Timer timer_;
 };
 

@@ -2,24 +2,27 @@
 #pragma once
 
 #include <optional>
-#include <span>
 #include <string>
+#include <vector>
 
+#include "dns/mesh_match.h"
 #include "dns/message.h"
-#include "dns/options.h"
-#include "mesh/snapshot.h"
 
 namespace culvert::dns {
 
-// The mesh as one client sees it.
-struct MeshView {
-  const mesh::Snapshot& mesh;
-  const mesh::Workload& client;
-  const Options& options;
-  std::span<const std::string> search_domains;
+// The cluster's DNS has names that the mesh never hears of, such as ExternalName Services and the
+// hostnames of pods. So an answer from the mesh may depend on what the resolver says.
+struct MeshAnswer {
+  Answer answer;
+  // The query is forwarded, and `answer` only takes the place of NXDOMAIN.
+  bool is_fallback = false;
+  // If the resolver knows one of these names, the query is forwarded and `answer` is not used.
+  std::vector<std::string> possible_collisions;
+  // Whether `answer` is used when the resolver fails to say.
+  bool survives_failure = true;
 };
 
-// Nothing if the query is for a resolver to answer.
-[[nodiscard]] std::optional<Answer> AnswerFromMesh(const MeshView& view, const Query& query);
+// Nothing if the query is for a resolver alone to answer.
+[[nodiscard]] std::optional<MeshAnswer> AnswerFromMesh(const MeshView& view, const Query& query);
 
 }  // namespace culvert::dns

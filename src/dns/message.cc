@@ -59,6 +59,12 @@ Owned<ldns_rr> Decode(Bytes message, std::size_t at, ldns_pkt_section section) {
   return Owned<ldns_rr>(status == LDNS_STATUS_OK ? record : nullptr);
 }
 
+std::string NameText(const ldns_rdf* name) {
+  std::string text = ToLower(Render<std::string>(ldns_rdf2buffer_str_dname, name));
+  text.pop_back();
+  return text;
+}
+
 // The outline has vouched for it.
 Owned<ldns_rr> QuestionOf(Bytes query) {
   return Own(Decode(query, kHeaderBytes, LDNS_SECTION_QUESTION).release());
@@ -150,7 +156,13 @@ Rcode ReadEdns(const Outline& outline, Query& query) {
     const std::uint32_t version = (record.ttl >> 16U) & 0xffU;
     if (version != 0) verdict = Rcode::kBadVers;
   }
-  return outline.whole && query.wire.size() <= kMaxQueryBytes ? verdict : Rcode::kFormErr;
+  return outline.whole ? verdict : Rcode::kFormErr;
+}
+
+bool IsSigned(const Outline& outline) {
+  if (outline.records.empty()) return false;
+  const Record& last = outline.records.back();
+  return last.section == Section::kAdditional && (last.type == kTypeTsig || last.type == kTypeSig);
 }
 
 }  // namespace
@@ -165,28 +177,30 @@ std::size_t Query::ReplyLimit(Transport transport) const {
   return std::min<std::size_t>(edns.value_or(Edns()).udp_bytes, kMaxDatagramBytes);
 }
 
-std::expected<Query, Message> ParseQuery(Message wire) {
+std::expected<Query, Message> ParseQuery(Message wire, Transport transport) {
   const std::optional<Outline> outline = ReadOutline(wire);
   if (!outline || outline->header.is_response()) return std::unexpected(Message());
-  const bool implemented = outline->header.opcode() == LDNS_PACKET_QUERY;
-  if (outline->question_end == kHeaderBytes) {
-    const auto reply = NewReply(outline->header, implemented ? Rcode::kFormErr : Rcode::kNotImp);
-    return std::unexpected(Render<Message>(ldns_pkt2buffer_wire, reply.get()));
+  Query query{.wire = std::move(wire),
+              .header = outline->header,
+              .has_question = outline->question_end != kHeaderBytes};
+  if (query.has_question) {
+    query.name = NameText(ldns_rr_owner(QuestionOf(query.wire).get()));
+    Cursor tail(Bytes(query.wire).first(outline->question_end).last(4));
+    query.type = tail.TakeU16().value_or(0);
+    query.klass = tail.TakeU16().value_or(0);
   }
-  const Owned<ldns_rr> question = QuestionOf(wire);
-  Query query{.wire = std::move(wire), .header = outline->header};
-  const Rcode fault = ReadEdns(*outline, query);
-  if (!implemented || fault != Rcode::kNoError) {
-    return std::unexpected(
-        MakeReply(query, {.rcode = implemented ? fault : Rcode::kNotImp}, kPlainUdpBytes));
+  Rcode fault = ReadEdns(*outline, query);
+  // What another opcode's message must hold is for its server to judge.
+  const bool other_opcode = query.header.opcode() != LDNS_PACKET_QUERY;
+  if (other_opcode) fault = Rcode::kNoError;
+  query.verbatim =
+      other_opcode || IsSigned(*outline) || query.is_transfer() || query.type == kTypeTkey;
+  if (query.verbatim) query.plain = false;
+  if (query.wire.size() > kMaxQueryBytes && !(query.verbatim && transport == Transport::kTcp)) {
+    fault = Rcode::kFormErr;
   }
-  query.name =
-      ToLower(Render<std::string>(ldns_rdf2buffer_str_dname, ldns_rr_owner(question.get())));
-  query.name.pop_back();
-  Cursor tail(Bytes(query.wire).first(outline->question_end).last(4));
-  query.type = tail.TakeU16().value_or(0);
-  query.klass = tail.TakeU16().value_or(0);
-  return query;
+  if (fault == Rcode::kNoError) return query;
+  return std::unexpected(MakeReply(query, {.rcode = fault}, kPlainUdpBytes));
 }
 
 Result<Query> MakeQuery(std::string_view name, Family family, bool edns) {
@@ -209,9 +223,11 @@ Message MakeReply(const Query& query, const Answer& answer, std::size_t limit) {
     ldns_pkt_set_edns_udp_size(packet.get(), query.edns->udp_bytes);
     ldns_pkt_set_edns_do(packet.get(), query.edns->dnssec_ok);
   }
-  Owned<ldns_rr> question = QuestionOf(query.wire);
-  AddAnswer(*packet, *ldns_rr_owner(question.get()), answer, limit);
-  AddRecord(*packet, LDNS_SECTION_QUESTION, std::move(question));
+  if (query.has_question) {
+    Owned<ldns_rr> question = QuestionOf(query.wire);
+    AddAnswer(*packet, *ldns_rr_owner(question.get()), answer, limit);
+    AddRecord(*packet, LDNS_SECTION_QUESTION, std::move(question));
+  }
   auto reply = Render<Message>(ldns_pkt2buffer_wire, packet.get());
   Truncate(reply, limit);
   return reply;
@@ -242,6 +258,16 @@ Result<std::vector<IpAddress>> ReadAddresses(const Query& query, Bytes response)
     }
   }
   return addresses;
+}
+
+std::optional<std::string> ReadAlias(Bytes response) {
+  const Outline outline = ReadOutline(response).value_or(Outline());
+  if (outline.records.empty()) return std::nullopt;
+  const Record& first = outline.records.front();
+  if (first.section != Section::kAnswer || first.type != kTypeCname) return std::nullopt;
+  const Owned<ldns_rr> record = Decode(response, first.begin, LDNS_SECTION_ANSWER);
+  const ldns_rdf* target = record ? ldns_rr_rdf(record.get(), 0) : nullptr;
+  return target != nullptr ? std::optional(NameText(target)) : std::nullopt;
 }
 
 std::string TypeName(std::uint16_t type) {

@@ -15,7 +15,8 @@
 
 namespace culvert::dns {
 
-// The longest name with cookies, padding and a signature is under a quarter of this.
+// The longest name with cookies, padding and a signature is under a quarter of this. A verbatim
+// message over TCP may have any size.
 inline constexpr std::size_t kMaxQueryBytes = 4096;
 
 struct Edns {
@@ -26,6 +27,7 @@ struct Edns {
 struct Query {
   Message wire;
   Header header;
+  bool has_question = false;  // Only an opcode other than QUERY may lack one.
   // In lower case, without the final dot. Unusual bytes, and dots in a label, follow a backslash.
   std::string name;
   std::uint16_t type = 0;
@@ -33,7 +35,13 @@ struct Query {
   std::optional<Edns> edns;
   // It has no EDNS option and no record, so its answer is not made for one occasion.
   bool plain = true;
+  // It is no ordinary lookup: it has another opcode, is signed, or asks for a zone or a key. It
+  // goes to one server with every byte as it came, since a SIG(0) signature covers even the id.
+  bool verbatim = false;
 
+  [[nodiscard]] bool is_transfer() const {
+    return header.opcode() == 0 && (type == kTypeAxfr || type == kTypeIxfr);
+  }
   // Which addresses it asks for, if any.
   [[nodiscard]] std::optional<Family> family() const;
   // The longest reply that its sender can take.
@@ -51,7 +59,8 @@ struct Answer {
 };
 
 // The failure is the reply that such a message gets: empty if it gets none.
-[[nodiscard]] std::expected<Query, Message> ParseQuery(Message wire);
+[[nodiscard]] std::expected<Query, Message> ParseQuery(Message wire,
+                                                       Transport transport = Transport::kUdp);
 // A recursive query for addresses. Fails if `name` cannot be a name.
 [[nodiscard]] Result<Query> MakeQuery(std::string_view name, Family family, bool edns);
 // Truncated to `limit` bytes.
@@ -60,6 +69,9 @@ struct Answer {
 // The addresses that `response` gives for the query's name, or for the end of its CNAME chain.
 // A success may have none; a failure means that the server did not know.
 [[nodiscard]] Result<std::vector<IpAddress>> ReadAddresses(const Query& query, Bytes response);
+
+// The target of the CNAME that the answer starts with, in the form of Query::name.
+[[nodiscard]] std::optional<std::string> ReadAlias(Bytes response);
 
 // "AAAA". Types without a name are all "UNKNOWN", so a client cannot mint labels.
 [[nodiscard]] std::string TypeName(std::uint16_t type);

@@ -18,11 +18,12 @@ std::vector<std::string> Expansions(std::string_view name, std::string_view ns,
                                     std::string_view domain) {
   const auto labels = std::ranges::count(name, '.') + 1;
   std::vector<std::string> names;
-  if ((labels == 3 || labels == 4) && name.ends_with(".svc")) {
+  if (((labels == 3 || labels == 4) && name.ends_with(".svc")) ||
+      (labels == 3 && name.ends_with(".pod"))) {
     names.push_back(fmt::format("{}.{}", name, domain));
   }
-  if (labels == 2 || labels == 3) names.push_back(fmt::format("{}.svc.{}", name, domain));
   if (labels <= 2) names.push_back(fmt::format("{}.{}.svc.{}", name, ns, domain));
+  if (labels == 2 || labels == 3) names.push_back(fmt::format("{}.svc.{}", name, domain));
   return names;
 }
 
@@ -48,29 +49,47 @@ std::optional<std::string_view> StripDomain(std::string_view name, std::string_v
   return name;
 }
 
+bool IsWithin(std::string_view name, std::string_view domain) {
+  return name == domain || StripDomain(name, domain).has_value();
+}
+
+std::string_view ParentOf(std::string_view name) {
+  TakeUntil(name, '.');
+  return name;
+}
+
 std::vector<std::string> ClusterSearchDomains(std::string_view ns,
                                               std::string_view cluster_domain) {
   return {fmt::format("{}.svc.{}", ns, cluster_domain), fmt::format("svc.{}", cluster_domain),
           std::string(cluster_domain)};
 }
 
-std::vector<Candidate> Candidates(std::string_view name, std::string_view ns,
-                                  std::string_view cluster_domain,
-                                  std::span<const std::string> search_domains) {
-  std::vector<Candidate> candidates;
-  const auto add = [&](std::string candidate, std::string_view stripped) {
-    if (std::ranges::find(candidates, candidate, &Candidate::name) != candidates.end()) return;
-    candidates.push_back({std::move(candidate), stripped});
+std::vector<std::string> Candidates(std::string_view name, std::string_view ns,
+                                    std::string_view cluster_domain,
+                                    std::span<const std::string> search_domains) {
+  std::vector<std::string> candidates;
+  const auto add = [&](std::string candidate) {
+    if (std::ranges::find(candidates, candidate) != candidates.end()) return;
+    candidates.push_back(std::move(candidate));
   };
-  const auto add_expanded = [&](std::string_view base, std::string_view stripped) {
-    add(std::string(base), stripped);
-    for (std::string& full : Expansions(base, ns, cluster_domain)) add(std::move(full), stripped);
+  const auto add_expanded = [&](std::string_view base) {
+    add(std::string(base));
+    for (std::string& full : Expansions(base, ns, cluster_domain)) add(std::move(full));
   };
-  add_expanded(name, {});
+  add_expanded(name);
   for (const std::string& domain : search_domains) {
-    if (const auto stripped = StripDomain(name, domain)) add_expanded(*stripped, *stripped);
+    if (const auto stripped = StripDomain(name, domain)) add_expanded(*stripped);
   }
   return candidates;
+}
+
+ClusterForm FormOf(std::string_view name, std::string_view cluster_domain) {
+  const std::string_view relative = StripDomain(name, cluster_domain).value_or("");
+  const auto labels = std::ranges::count(relative, '.') + 1;
+  if (labels == 3 && relative.ends_with(".svc")) return ClusterForm::kService;
+  if (labels == 4 && relative.ends_with(".svc")) return ClusterForm::kEndpoint;
+  if (labels == 3 && relative.ends_with(".pod")) return ClusterForm::kPodAddress;
+  return ClusterForm::kNone;
 }
 
 std::vector<std::string> WithWildcards(std::string_view name) {

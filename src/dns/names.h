@@ -1,6 +1,7 @@
 // The names that a query may stand for. All are in lower case, without the final dot.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <span>
 #include <string>
@@ -17,22 +18,29 @@ namespace culvert::dns {
 [[nodiscard]] std::optional<std::string_view> StripDomain(std::string_view name,
                                                           std::string_view domain);
 
+// Whether `name` is `domain` or a name under it.
+[[nodiscard]] bool IsWithin(std::string_view name, std::string_view domain);
+// Without its first label.
+[[nodiscard]] std::string_view ParentOf(std::string_view name);
+
 // The search list that Kubernetes gives a pod in `ns`.
 [[nodiscard]] std::vector<std::string> ClusterSearchDomains(std::string_view ns,
                                                             std::string_view cluster_domain);
 
-struct Candidate {
-  std::string name;
-  std::string_view stripped;  // The query less a search domain, if that is where this came from.
-
-  bool operator==(const Candidate&) const = default;
-};
-
 // Best first: `name`, its expansions to full Kubernetes names, then the same for `name` less each
-// search domain. They refer to `name`.
-[[nodiscard]] std::vector<Candidate> Candidates(std::string_view name, std::string_view ns,
-                                                std::string_view cluster_domain,
-                                                std::span<const std::string> search_domains);
+// search domain.
+[[nodiscard]] std::vector<std::string> Candidates(std::string_view name, std::string_view ns,
+                                                  std::string_view cluster_domain,
+                                                  std::span<const std::string> search_domains);
+
+// The forms of name that Kubernetes's DNS gives addresses to.
+enum class ClusterForm : std::uint8_t {
+  kNone,
+  kService,     // service.namespace.svc.D
+  kEndpoint,    // hostname.service.namespace.svc.D
+  kPodAddress,  // 1-2-3-4.namespace.pod.D
+};
+[[nodiscard]] ClusterForm FormOf(std::string_view name, std::string_view cluster_domain);
 
 // "a.b.c", "*.b.c", "*.c".
 [[nodiscard]] std::vector<std::string> WithWildcards(std::string_view name);

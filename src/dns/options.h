@@ -28,6 +28,8 @@ struct Options {
   Duration query_timeout = std::chrono::seconds(10);
   // How long a TCP client may stay silent between queries.
   Duration tcp_idle_timeout = std::chrono::seconds(5);
+  // How long a zone transfer may go without a message, for want of either side.
+  Duration transfer_idle_timeout = std::chrono::seconds(30);
 };
 
 }  // namespace culvert::dns

@@ -10,7 +10,6 @@
 
 #include "base/log.h"
 #include "base/text.h"
-#include "dns/mesh_answer.h"
 #include "dns/metrics.h"
 #include "dns/names.h"
 
@@ -21,7 +20,7 @@ Request::Request(Context& context, Origin& origin, Message wire, Arrival arrival
       origin_(origin),
       arrival_(std::move(arrival)),
       callback_(std::move(callback)),
-      query_(ParseQuery(std::move(wire))),
+      query_(ParseQuery(std::move(wire), arrival_.transport)),
       waiting_timer_(context.loop, [this] { FailWithoutWorkload(); }) {
   context.loop.Defer(*this);
 }
@@ -39,7 +38,7 @@ void Request::RunTask() {
 // Without the record, a name of the mesh cannot be told from an outside one.
 void Request::AwaitWorkload() {
   if (waiting_slot_) return;
-  waiting_slot_ = TakeFlightSlot(origin_, /*sockets=*/0);
+  waiting_slot_ = TakeFlightSlot(origin_, /*sockets=*/0, query_->wire.size());
   if (!waiting_slot_) return FailWithoutWorkload();
   context_.awaiting_mesh.push_back(*this);
   waiting_timer_.StartAt(
@@ -71,26 +70,60 @@ void Request::Resolve(const mesh::Workload& client) {
   const std::vector<std::string> search_domains =
       options.dedicated ? context_.files.resolv_conf().search_domains
                         : ClusterSearchDomains(client.ns, options.cluster_domain);
-  std::optional<Answer> answer =
-      AnswerFromMesh({*context_.mesh, client, options, search_domains}, *query_);
-  if (!answer) return StartForward();
-  std::ranges::shuffle(answer->addresses, context_.loop.random());
-  const bool empty = answer->addresses.empty() && answer->target.empty();
-  Complete(Reply(*answer), empty ? "no records" : "success", answer->addresses.size());
+  from_mesh_ = AnswerFromMesh({*context_.mesh, client, options, search_domains}, *query_);
+  if (!from_mesh_ || from_mesh_->is_fallback) return StartForward();
+  if (from_mesh_->possible_collisions.empty()) return ReplyFromMesh(std::move(from_mesh_->answer));
+  collision_check_.emplace(origin_, from_mesh_->possible_collisions, options.cluster_domain,
+                           RouteTo(AddressedResolver()), deadline(),
+                           [this](Collision collision) { OnCollisionChecked(collision); });
+}
+
+void Request::OnCollisionChecked(Collision collision) {
+  if (from_mesh_ && (collision == Collision::kNone ||
+                     (collision == Collision::kUnknown && from_mesh_->survives_failure))) {
+    return ReplyFromMesh(std::move(from_mesh_->answer));
+  }
+  from_mesh_.reset();
+  StartForward();
+}
+
+void Request::ReplyFromMesh(Answer answer) {
+  std::ranges::shuffle(answer.addresses, context_.loop.random());
+  const bool empty = answer.addresses.empty() && answer.target.empty();
+  Complete(Reply(answer), empty ? "no records" : "success", answer.addresses.size());
+}
+
+std::optional<Nameserver> Request::AddressedResolver() const {
+  if (!context_.options.pod_resolver || !arrival_.find_resolver) return std::nullopt;
+  const std::optional<SocketAddress> address = arrival_.find_resolver();
+  if (!address) return std::nullopt;
+  if (!IsLinkLocalV6(address->ip)) return Nameserver{*address};
+  // The redirection has lost the interface, and only resolv.conf can still name it.
+  for (const Nameserver& server : context_.files.resolv_conf().servers) {
+    if (server.address.ip == address->ip) return Nameserver{*address, server.interface};
+  }
+  return Nameserver{*address};
+}
+
+Route Request::RouteTo(const std::optional<Nameserver>& addressed) const {
+  if (addressed) return Route::Addressed(*addressed, arrival_.transport);
+  Route route = Route::Configured(context_.files.resolv_conf(), context_.options.server_port);
+  // An update must not be applied twice, and a signed response cannot be cut to fit a datagram.
+  return query_->verbatim ? Route::Addressed(route.servers.front(), arrival_.transport) : route;
 }
 
 void Request::StartForward() {
   counters_[Metrics::kForwards].Add();
   forwarded_at_ = context_.loop.now();
-  const std::optional<SocketAddress> addressed =
-      context_.options.pod_resolver && arrival_.find_resolver ? arrival_.find_resolver()
-                                                              : std::nullopt;
-  if (!addressed) {
+  const std::optional<Nameserver> addressed = AddressedResolver();
+  if (!addressed && !query_->verbatim) {
     if (const auto known = context_.files.hosts().Find(*query_)) return OnForwarded(Reply(*known));
   }
-  Route route = addressed
-                    ? Route::Addressed(*addressed, arrival_.transport)
-                    : Route::Configured(context_.files.resolv_conf(), context_.options.server_port);
+  Route route = RouteTo(addressed);
+  if (query_->is_transfer() && arrival_.transfer != nullptr) {
+    const Result<> sent = arrival_.transfer->Send(route.servers.front(), *query_);
+    return sent ? Complete({}, "forwarded", 0) : OnForwarded(std::unexpected(sent.error()));
+  }
   forward_.emplace(origin_, *query_, std::move(route), deadline(),
                    [this](Result<Message> response) { OnForwarded(std::move(response)); });
 }
@@ -98,7 +131,11 @@ void Request::StartForward() {
 void Request::OnForwarded(Result<Message> response) {
   Metrics::kForwardTime.Observe(counters_, context_.loop.now() - forwarded_at_);
   const std::optional<Header> header = response ? ReadHeader(*response) : std::nullopt;
-  if (!header || !header->conclusive()) counters_[Metrics::kFailures].Add();
+  const bool failed = !header || !header->conclusive();
+  if (failed) counters_[Metrics::kFailures].Add();
+  if (from_mesh_ && (failed ? from_mesh_->survives_failure : DeniesName(*header))) {
+    return ReplyFromMesh(std::move(from_mesh_->answer));
+  }
   if (!response) {
     return Complete(Reply({.rcode = Rcode::kServFail}),
                     fmt::format("forwarding failed ({})", response.error().message), 0);

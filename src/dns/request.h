@@ -10,10 +10,13 @@
 
 #include "base/address.h"
 #include "base/pinned.h"
+#include "dns/collision_check.h"
 #include "dns/forward.h"
+#include "dns/mesh_answer.h"
 #include "dns/message.h"
 #include "dns/options.h"
 #include "dns/system_files.h"
+#include "dns/zone_transfer.h"
 #include "io/list.h"
 #include "io/loop.h"
 #include "mesh/snapshot.h"
@@ -37,8 +40,10 @@ struct Context {
 struct Arrival {
   Transport transport = Transport::kUdp;
   Instant began;
-  // The resolver that the pod meant it for, unless that is us. Called only in order to forward.
+  // The resolver that the pod meant it for, unless that is us. Called only in order to ask it.
   std::function<std::optional<SocketAddress>()> find_resolver;
+  // Over TCP, what takes a zone transfer and delivers its replies.
+  ZoneTransfer* transfer = nullptr;
 };
 
 // Destroying it cancels it.
@@ -54,6 +59,10 @@ class Request final : Pinned, public io::Task, public io::ListHook<Request> {
   void AwaitWorkload();
   void FailWithoutWorkload();
   void Resolve(const mesh::Workload& client);
+  void OnCollisionChecked(Collision collision);
+  void ReplyFromMesh(Answer answer);
+  [[nodiscard]] std::optional<Nameserver> AddressedResolver() const;
+  [[nodiscard]] Route RouteTo(const std::optional<Nameserver>& addressed) const;
   void StartForward();
   void OnForwarded(Result<Message> response);
   void Count(const mesh::Workload* client);
@@ -70,6 +79,8 @@ class Request final : Pinned, public io::Task, public io::ListHook<Request> {
   FlightSlot waiting_slot_;
   io::Timer waiting_timer_;
   Instant forwarded_at_;
+  std::optional<MeshAnswer> from_mesh_;
+  std::optional<CollisionCheck> collision_check_;
   std::optional<Forward> forward_;
 };
 

@@ -82,6 +82,11 @@ class ListeningPodServer final : public PodServer {
 
 Options WithCanonicalDomain(Options options) {
   options.cluster_domain = CanonicalName(options.cluster_domain);
+  // Istio's chart does not set the domain, and the cluster's names are guarded only under it.
+  if (!options.dedicated && options.cluster_domain == Options().cluster_domain) {
+    options.cluster_domain =
+        SystemFiles(options).resolv_conf().ClusterDomain().value_or(options.cluster_domain);
+  }
   return options;
 }
 

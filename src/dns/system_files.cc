@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <charconv>
 #include <cstddef>
+#include <iterator>
 
 #include "base/text.h"
 #include "base/unique_fd.h"
@@ -38,10 +39,11 @@ std::vector<std::string_view> TakeWords(std::string_view& text) {
 void ApplyOption(std::string_view option, ResolvConf& conf) {
   const std::string_view key = TakeUntil(option, ':');
   if (key == "edns0") conf.edns = true;
+  if (key == "use-vc") conf.tcp_only = true;
   unsigned value = 0;
   if (std::from_chars(option.begin(), option.end(), value).ec != std::errc()) return;
   if (key == "ndots") conf.ndots = std::min(value, kMaxNdots);
-  if (key == "attempts") conf.attempts = std::min(value, kMaxAttempts);
+  if (key == "attempts") conf.attempts = std::clamp(value, 1U, kMaxAttempts);
   if (key == "timeout") {
     conf.timeout = std::chrono::seconds(std::clamp(value, 1U, kMaxTimeoutSeconds));
   }
@@ -50,8 +52,10 @@ void ApplyOption(std::string_view option, ResolvConf& conf) {
 void ApplyKeyword(std::string_view keyword, std::span<const std::string_view> values,
                   ResolvConf& conf) {
   if (keyword == "nameserver") {
-    const std::optional<IpAddress> ip = IpAddress::Parse(values.front());
-    if (ip && conf.servers.size() < kMaxServers) conf.servers.push_back(*ip);
+    std::string_view interface = values.front();
+    const std::optional<IpAddress> ip = IpAddress::Parse(TakeUntil(interface, '%'));
+    if (!ip || conf.servers.size() == kMaxServers) return;
+    conf.servers.push_back({{*ip}, std::string(IsLinkLocalV6(*ip) ? interface : "")});
   } else if (keyword == "search" || keyword == "domain") {
     conf.search_domains.clear();
     for (const std::string_view domain : values.first(std::min(values.size(), kMaxSearchDomains))) {
@@ -62,19 +66,23 @@ void ApplyKeyword(std::string_view keyword, std::span<const std::string_view> va
   }
 }
 
-bool IsWithin(std::string_view name, std::string_view domain) {
-  return name == domain || StripDomain(name, domain).has_value();
-}
-
 }  // namespace
 
 ResolvConf ResolvConf::Parse(std::string_view text) {
-  ResolvConf conf;
+  ResolvConf conf{.servers = {}};
   while (!text.empty()) {
     const std::vector<std::string_view> words = TakeWords(text);
     if (words.size() >= 2) ApplyKeyword(words.front(), std::span(words).subspan(1), conf);
   }
+  if (conf.servers.empty()) conf.servers = ResolvConf().servers;
   return conf;
+}
+
+std::optional<std::string> ResolvConf::ClusterDomain() const {
+  const auto pair = std::ranges::adjacent_find(
+      search_domains,
+      [](const std::string& first, const std::string& second) { return first == "svc." + second; });
+  return pair == search_domains.end() ? std::nullopt : std::optional(*std::next(pair));
 }
 
 std::vector<std::string> ResolvConf::SearchOrder(std::string_view hostname) const {

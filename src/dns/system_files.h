@@ -13,21 +13,26 @@
 #include "base/address.h"
 #include "base/time.h"
 #include "dns/message.h"
+#include "dns/nameserver.h"
 #include "dns/options.h"
 
 namespace culvert::dns {
 
-// With the defaults and the caps of resolv.conf(5), but no default server.
+// With the defaults and the caps of resolv.conf(5).
 struct ResolvConf {
-  std::vector<IpAddress> servers;
+  // Never empty. Their ports are not set.
+  std::vector<Nameserver> servers = {{.address = {IpAddress::Loopback(Family::kV4)}}};
   std::vector<std::string> search_domains;
   unsigned ndots = 1;
   Duration timeout = std::chrono::seconds(5);
-  unsigned attempts = 2;  // After the first.
+  unsigned attempts = 2;  // In all, at least one.
   bool edns = false;
+  bool tcp_only = false;
 
   // Like the C library, it skips what it does not understand.
   [[nodiscard]] static ResolvConf Parse(std::string_view text);
+  // The D of a search list that holds "svc.D" and "D", as the kubelet writes it.
+  [[nodiscard]] std::optional<std::string> ClusterDomain() const;
   // The names to try for `hostname`, in order.
   [[nodiscard]] std::vector<std::string> SearchOrder(std::string_view hostname) const;
 };

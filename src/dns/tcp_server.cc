@@ -25,13 +25,14 @@ std::optional<SocketAddress> RedirectedFrom(int fd, Family family) {
 }  // namespace
 
 // Replies go out as they become ready, in any order (RFC 7766, 6.2.1.1).
-class TcpServer::Connection final : Pinned, io::Channel::Listener {
+class TcpServer::Connection final : Pinned, io::Channel::Listener, ZoneTransfer::Client {
  public:
   Connection(TcpServer& server, Connections::iterator place, UniqueFd fd, Family family)
       : server_(server),
         place_(place),
         resolver_(RedirectedFrom(fd.get(), family)),
         socket_(io::Socket::Adopt(loop(), std::move(fd))),
+        transfer_(server.origin_, *this),
         requests_(server.context_, server.origin_),
         timer_(loop(), [this] { OnTimeout(); }),
         idle_since_(loop().now()) {
@@ -43,12 +44,13 @@ class TcpServer::Connection final : Pinned, io::Channel::Listener {
     server_.origin_.allowance.Return(kConnectionNeed);
   }
 
-  [[nodiscard]] bool owed_reply() const { return requests_.size() > 0; }
+  [[nodiscard]] bool owed_reply() const { return requests_.size() > 0 || transfer_.open(); }
 
  private:
   [[nodiscard]] io::Loop& loop() const { return server_.context_.loop; }
   [[nodiscard]] bool HasRoom() const {
-    return requests_.size() < kMaxPipelinedQueries && socket_->Backlog() == 0;
+    return requests_.size() < kMaxPipelinedQueries && socket_->Backlog() == 0 &&
+           !transfer_.has_unsent_query() && !transfer_.ended();
   }
 
   void OnData(MutableBytes data) override {
@@ -63,6 +65,12 @@ class TcpServer::Connection final : Pinned, io::Channel::Listener {
   void OnWritable() override { Advance(); }
   void OnFailed(const Error& /*error*/) override { Close(); }
 
+  void OnTransferMessage(const Message& message) override {
+    socket_->Write(Framed(message));
+    idle_since_ = loop().now();
+  }
+  void OnTransferProgress() override { Advance(); }
+
   void OnReply(const Message& reply) {
     if (!reply.empty()) socket_->Write(Framed(reply));
     idle_since_ = loop().now();
@@ -74,18 +82,25 @@ class TcpServer::Connection final : Pinned, io::Channel::Listener {
       std::optional<Message> query = TakeFrame(received_);
       if (!query) break;
       const Instant began = std::exchange(query_began_, loop().now());
-      requests_.Add(std::move(*query), {Transport::kTcp, began, [this] { return resolver_; }},
+      requests_.Add(std::move(*query),
+                    {Transport::kTcp, began, [this] { return resolver_; }, &transfer_},
                     [this](const Message& reply) { OnReply(reply); });
       server_.connections_.splice(server_.connections_.end(), server_.connections_, place_);
     }
-    if (ended_ && !owed_reply() && socket_->Backlog() == 0) return Close();
+    if (ended_ && requests_.size() == 0 && HasRoom()) transfer_.Finish();
+    // The server's close is passed on, or a client would wait for the rest of a broken transfer.
+    if ((ended_ || transfer_.ended()) && !owed_reply() && socket_->Backlog() == 0) return Close();
     Pace();
   }
 
   void Pace() {
     socket_->Pace(HasRoom() ? kQueryReadBytes : 0, 0);
     const Options& options = server_.context_.options;
-    if (owed_reply()) return timer_.Cancel();  // Each request has a deadline of its own.
+    transfer_.Pace(socket_->Backlog() == 0);
+    if (requests_.size() > 0) return timer_.Cancel();  // Each has a deadline of its own.
+    if (transfer_.open() || transfer_.ended()) {
+      return timer_.StartAt(idle_since_ + options.transfer_idle_timeout);
+    }
     // Counted from a query's first byte, so that trickling the rest gains no time.
     timer_.StartAt(received_.empty() ? idle_since_ + options.tcp_idle_timeout
                                      : query_began_ + options.query_timeout);
@@ -102,6 +117,7 @@ class TcpServer::Connection final : Pinned, io::Channel::Listener {
   Connections::iterator place_;
   std::optional<SocketAddress> resolver_;
   io::Handle<io::Socket> socket_;
+  ZoneTransfer transfer_;
   Requests requests_;
   io::Timer timer_;
   Message received_;

@@ -97,9 +97,12 @@ std::optional<Outline> ReadOutline(Bytes message) {
 bool RespondsTo(Bytes response, Bytes query) {
   const std::optional<Header> got = ReadHeader(response);
   const std::optional<Header> sent = ReadHeader(query);
-  if (!got || !sent || !got->is_response() || got->id != sent->id || got->opcode() != 0) {
+  if (!got || !sent || !got->is_response() || got->id != sent->id ||
+      got->opcode() != sent->opcode()) {
     return false;
   }
+  // The response to an UPDATE, for one, need not repeat anything (RFC 2136, 3.8).
+  if (sent->opcode() != 0) return true;
   // A server without EDNS says so in a bare header, and clients rely on hearing it (RFC 6891, 7).
   // Others refuse or fail that way. What says anything about a name must repeat the question.
   if (response.size() == kHeaderBytes) return !got->conclusive();

@@ -24,8 +24,13 @@ inline constexpr std::uint16_t kTypeA = 1;
 inline constexpr std::uint16_t kTypeCname = 5;
 inline constexpr std::uint16_t kTypeSoa = 6;
 inline constexpr std::uint16_t kTypePtr = 12;
+inline constexpr std::uint16_t kTypeSig = 24;
 inline constexpr std::uint16_t kTypeAaaa = 28;
 inline constexpr std::uint16_t kTypeOpt = 41;
+inline constexpr std::uint16_t kTypeTkey = 249;
+inline constexpr std::uint16_t kTypeTsig = 250;
+inline constexpr std::uint16_t kTypeIxfr = 251;
+inline constexpr std::uint16_t kTypeAxfr = 252;
 inline constexpr std::uint16_t kClassInternet = 1;
 
 enum class Rcode : std::uint8_t {
@@ -34,6 +39,7 @@ enum class Rcode : std::uint8_t {
   kServFail = 2,
   kNxDomain = 3,
   kNotImp = 4,
+  kRefused = 5,
   kBadVers = 16,
 };
 
@@ -56,6 +62,11 @@ struct Header {
     return rcode() == Rcode::kNoError || rcode() == Rcode::kNxDomain;
   }
 };
+
+// Whether the name that was asked for does not exist. After a CNAME, NXDOMAIN is about its target.
+[[nodiscard]] inline bool DeniesName(const Header& header) {
+  return header.rcode() == Rcode::kNxDomain && header.answers == 0;
+}
 
 enum class Section : std::uint8_t { kAnswer, kAuthority, kAdditional };
 
@@ -82,7 +93,8 @@ struct Outline {
 [[nodiscard]] std::optional<Header> ReadHeader(Bytes message);
 [[nodiscard]] std::optional<Outline> ReadOutline(Bytes message);
 
-// Whether `response` has the id and the question of `query`, which is well-formed.
+// Whether `response` has the id, the opcode and, for QUERY, the question of `query`, which
+// ParseQuery() has accepted.
 [[nodiscard]] bool RespondsTo(Bytes response, Bytes query);
 
 // These take a message with a whole header.

@@ -80,7 +80,7 @@ TEST_F(Forwarding, AMissingNameKeepsItsSoaAndIsNoFailure) {
   EXPECT_EQ(reply.authorities, Texts{kOutsideSoa});
   EXPECT_EQ(Counted("istio_dns_upstream_failures_total"), "0");
 
-  resolver_.AnswerWith({}, Rcode{5});
+  resolver_.AnswerWith({}, Rcode::kRefused);
   EXPECT_EQ(Ask("secret.example").rcode, "REFUSED");
   EXPECT_EQ(Counted("istio_dns_upstream_failures_total"), "1");
   EXPECT_EQ(Counted("istio_dns_upstream_requests_total"), "2");
@@ -121,8 +121,7 @@ TEST_F(Forwarding, OnlyTheRightIdQuestionAndSourceAreBelieved) {
 }
 
 TEST_F(Forwarding, ABareHeaderReachesTheClientOnlyIfItIsAnError) {
-  constexpr auto kRefused = static_cast<Rcode>(5);
-  for (const Rcode error : {Rcode::kFormErr, Rcode::kServFail, Rcode::kNotImp, kRefused}) {
+  for (const Rcode error : {Rcode::kFormErr, Rcode::kServFail, Rcode::kNotImp, Rcode::kRefused}) {
     Peer peer = Dial(Transport::kUdp);
     resolver_.on_query = [error](const FakeResolver::Heard& asked) {
       for (const Rcode rcode : {Rcode::kNoError, Rcode::kNxDomain, error}) {
@@ -150,7 +149,7 @@ TEST_F(Forwarding, IdsAndPortsDifferFromQueryToQuery) {
 }
 
 TEST_F(Forwarding, ASilentResolverIsAskedAgainAsResolvConfSays) {
-  WriteResolvConf("nameserver 127.0.0.1\noptions timeout:2 attempts:1\n");
+  WriteResolvConf("nameserver 127.0.0.1\noptions timeout:2 attempts:2\n");
   Peer peer = AskInVain();
   Advance(1999ms);
   EXPECT_EQ(resolver_.heard.size(), 1);
@@ -197,8 +196,33 @@ TEST_F(Forwarding, ARefusingServerCostsNoTime) {
   EXPECT_EQ(Ask("www.example").rcode, "NXDOMAIN");
   WriteResolvConf("nameserver 127.0.0.2\n");
   EXPECT_EQ(Ask("www.example").rcode, "SERVFAIL");
-  WriteResolvConf("");
-  EXPECT_EQ(Ask("www.example").rcode, "SERVFAIL");
+}
+
+TEST_F(Forwarding, WithNoNameserverLoopbackIsAsked) {
+  WriteResolvConf("search example\n");
+  resolver_.AnswerWith({kOutsideRecord});
+  EXPECT_EQ(Ask("www.example").answers, Texts{kOutsideRecord});
+}
+
+TEST_F(Forwarding, UseVcMeansTcp) {
+  WriteResolvConf("options use-vc\n");
+  EXPECT_EQ(Ask("www.example").rcode, "NXDOMAIN");
+  EXPECT_EQ(resolver_.heard.at(0).transport, Transport::kTcp);
+}
+
+TEST_F(Forwarding, AServerThatDeclinesMakesWayForTheNext) {
+  WriteResolvConf("nameserver 127.0.0.1\nnameserver 127.0.0.2\n");
+  FakeResolver& second = AddResolver("127.0.0.2");
+  second.AnswerWith({"www.example. 0 IN A 192.0.2.2"});
+  for (const Rcode rcode : {Rcode::kServFail, Rcode::kNotImp, Rcode::kRefused}) {
+    resolver_.AnswerWith({}, rcode);
+    EXPECT_EQ(Ask("www.example").Data(), Texts{"192.0.2.2"});
+  }
+  second.AnswerWith({}, Rcode::kRefused);
+  EXPECT_EQ(Ask("www.example").rcode, "REFUSED");
+  resolver_.AnswerWith({}, Rcode::kNxDomain);
+  EXPECT_EQ(Ask("www.example").rcode, "NXDOMAIN");
+  EXPECT_EQ(second.heard.size(), 4);
 }
 
 TEST_F(Forwarding, AnAddressedServerIsAskedOnceInTheClientsProtocol) {
@@ -206,7 +230,7 @@ TEST_F(Forwarding, AnAddressedServerIsAskedOnceInTheClientsProtocol) {
   Origin origin{loop_, pod_, {loop_, kMiB}};
   const Query query = ParseQuery(QueryFor("www.example")).value();
   std::string error;
-  const Forward forward(origin, query, Route::Addressed(resolver_.address(), Transport::kTcp),
+  const Forward forward(origin, query, Route::Addressed({resolver_.address()}, Transport::kTcp),
                         now_ + 10s,
                         [&](const Result<Message>& result) { error = result.error().message; });
   AwaitHeard(1);
@@ -276,7 +300,8 @@ TEST_F(Forwarding, OneQueryPastTheLimitFailsAtOnceWhileMeshNamesStillWork) {
   ASSERT_EQ(getrlimit(RLIMIT_NOFILE, &files), 0);
   files.rlim_cur = files.rlim_max;
   ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &files), 0);
-  store_.Upsert(mesh::Service{.ns = "ns1", .hostname = "mesh", .vips = {{.ip = Ip("10.0.0.1")}}});
+  store_.Upsert(mesh::Service{
+      .ns = "ns1", .hostname = "mesh.ns1.svc.cluster.local", .vips = {{.ip = Ip("10.0.0.1")}}});
   for (std::size_t i = 0; i < kMaxQueriesInFlight; ++i) AskInVain();
   EXPECT_EQ(Ask("www.example").rcode, "SERVFAIL");
   EXPECT_EQ(resolver_.heard.size(), kMaxQueriesInFlight);

@@ -102,7 +102,9 @@ class StillEngine final : public io::Engine {
 
 Texts Parsed::Data() const {
   Texts data;
-  for (const std::string& line : answers) data.push_back(line.substr(line.rfind(' ') + 1));
+  for (const std::string& line : answers) {
+    if (!line.contains(" CNAME ")) data.push_back(line.substr(line.rfind(' ') + 1));
+  }
   return data;
 }
 

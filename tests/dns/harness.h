@@ -35,7 +35,7 @@ struct Parsed {
   std::uint16_t edns_bytes = 0;
   bool dnssec_ok = false;
 
-  // The last field of each answer.
+  // The last field of each answer but a CNAME.
   [[nodiscard]] Texts Data() const;
 };
 

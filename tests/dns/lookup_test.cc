@@ -127,11 +127,17 @@ TEST(ResolvConfText, IsReadWithinTheUsualCaps) {
       "; comment\nnameserver nonsense\nnameserver\t192.0.2.1\r\nnameserver ::1\nnameserver\n"
       "nameserver 192.0.2.3\nnameserver 192.0.2.4\ndomain old\nsearch a B. .\n"
       "options rotate ndots:99 timeout:0 attempts:x");
-  EXPECT_EQ(conf.servers, (std::vector{Ip("192.0.2.1"), Ip("::1"), Ip("192.0.2.3")}));
+  EXPECT_EQ(conf.servers,
+            (std::vector<Nameserver>{{{Ip("192.0.2.1")}}, {{Ip("::1")}}, {{Ip("192.0.2.3")}}}));
   EXPECT_EQ(conf.search_domains, (Texts{"a", "b"}));
   EXPECT_EQ(conf.ndots, 15);
   EXPECT_EQ(conf.timeout, 1s);
   EXPECT_EQ(conf.attempts, 2);
+}
+
+TEST(ResolvConfText, OnlyALinkLocalServerKeepsItsInterface) {
+  EXPECT_EQ(ResolvConf::Parse("nameserver fe80::53%eth0\nnameserver fd00::53%eth0\n").servers,
+            (std::vector<Nameserver>{{{Ip("fe80::53")}, "eth0"}, {{Ip("fd00::53")}}}));
 }
 
 TEST(ResolvConfText, NdotsDecidesWhetherTheBareNameComesFirst) {

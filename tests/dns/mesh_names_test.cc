@@ -2,34 +2,16 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <set>
 
 #include "dns/message.h"
 #include "dns/names.h"
 #include "tests/dns/harness.h"
+#include "tests/dns/records.h"
 
 namespace culvert::dns::testing {
 namespace {
-
-mesh::Service Host(std::string_view hostname, std::string_view ns, const Texts& vips) {
-  mesh::Service service{.name = "entry", .ns = ns, .hostname = hostname};
-  for (const std::string& vip : vips) service.vips.push_back({.ip = Ip(vip)});
-  return service;
-}
-
-mesh::Service Kube(std::string_view name, std::string_view ns, const Texts& vips,
-                   std::string_view domain = "cluster.local") {
-  mesh::Service service = Host(fmt::format("{}.{}.svc.{}", name, ns, domain), ns, vips);
-  service.name = name;
-  return service;
-}
-
-mesh::Workload Member(const mesh::Service& service, const std::string& name, const Texts& ips) {
-  mesh::Workload member{.uid = name + ips.front(), .name = name, .ns = service.ns};
-  for (const std::string& ip : ips) member.ips.push_back(Ip(ip));
-  member.services = {mesh::Membership{.service = {service.ns, service.hostname}}};
-  return member;
-}
 
 class MeshNames : public DnsTest, public ::testing::WithParamInterface<Transport> {
  protected:
@@ -60,10 +42,16 @@ INSTANTIATE_TEST_SUITE_P(, MeshNames, ::testing::Values(Transport::kUdp, Transpo
                            return run.param == Transport::kUdp ? "Udp" : "Tcp";
                          });
 
-TEST_P(MeshNames, AServiceInTheClientsNamespaceIsOwnedByTheQueriedName) {
-  for (const std::string name : {"x.", "x.ns1.", "x.ns1.svc.cluster.local."}) {
+TEST_P(MeshNames, AServicesAddressIsOwnedByItsFullName) {
+  for (const std::string name :
+       {"x.", "x.ns1.", "x.ns1.svc.", "x.ns1.svc.cluster.local.", "x.ns1.ns1.svc.cluster.local.",
+        "x.ns1.svc.ns1.svc.cluster.local."}) {
+    const std::string full = "x.ns1.svc.cluster.local.";
+    Texts expected = {full + " 30 IN A 10.0.0.1"};
+    if (name != full) expected.push_back(fmt::format("{} 30 IN CNAME {}", name, full));
+    std::ranges::sort(expected);
     const Parsed reply = Ask(name);
-    EXPECT_EQ(reply.answers, Texts{name + " 30 IN A 10.0.0.1"});
+    EXPECT_EQ(reply.answers, expected);
     EXPECT_EQ(reply.flags, "qr aa rd ra");
     EXPECT_EQ(reply.id, kQueryId);
     EXPECT_EQ(reply.authorities, Texts{});
@@ -82,12 +70,6 @@ TEST_P(MeshNames, CaseIsIgnoredAndTheQuestionEchoed) {
   const Parsed reply = Ask("X.nS1");
   EXPECT_EQ(reply.question, "X.nS1. IN A");
   EXPECT_EQ(reply.Data(), Texts{"10.0.0.1"});
-}
-
-TEST_P(MeshNames, ASearchDomainIsStrippedThroughACname) {
-  EXPECT_EQ(Ask("x.ns1.ns1.svc.cluster.local").answers,
-            (Texts{"x.ns1. 30 IN A 10.0.0.1", "x.ns1.ns1.svc.cluster.local. 30 IN CNAME x.ns1."}));
-  EXPECT_EQ(Local("x.ns1.ns1.svc.cluster.local", "AAAA"), Texts{});
 }
 
 TEST_P(MeshNames, AServiceEntryIsFoundWithOrWithoutASearchDomain) {
@@ -119,6 +101,7 @@ TEST_P(MeshNames, AMissingFamilyIsAnEmptyAnswerThatCanBeCached) {
   store_.Upsert(Kube("six", "ns1", {"fd00::6"}));
   EXPECT_EQ(Local("six"), Texts{});
   EXPECT_EQ(Local("x", "AAAA"), Texts{});
+  EXPECT_EQ(Ask("x.ns1.ns1.svc.cluster.local", "AAAA").answers, Texts{});
   EXPECT_EQ(Ask("x", "AAAA").authorities,
             Texts{"x. 30 IN SOA x. nobody.invalid. 1 3600 1200 604800 30"});
 }
@@ -139,15 +122,10 @@ TEST_P(MeshNames, TheLongestWildcardWinsAtAnyDepth) {
   EXPECT_TRUE(Forwarded("w"));
 }
 
-TEST_P(MeshNames, AWildcardBehindASearchDomainNeedsNoCname) {
+TEST_P(MeshNames, AWildcardBehindASearchDomainLeadsToTheNameWithoutIt) {
   store_.Upsert(Host("*.w", "ns1", {"10.0.2.1"}));
   EXPECT_EQ(Ask("foo.w.ns1.svc.cluster.local").answers,
-            Texts{"foo.w.ns1.svc.cluster.local. 30 IN A 10.0.2.1"});
-}
-
-TEST_P(MeshNames, AnEarlyCandidatesWildcardBeatsALaterExactName) {
-  store_.Upsert(Host("*.ns2", "ns1", {"10.0.2.1"}));
-  EXPECT_EQ(Local("y.ns2"), Texts{"10.0.2.1"});
+            (Texts{"foo.w. 30 IN A 10.0.2.1", "foo.w.ns1.svc.cluster.local. 30 IN CNAME foo.w."}));
 }
 
 TEST_P(MeshNames, OnlyAddressesOnTheClientsNetworkAreGiven) {
@@ -257,8 +235,27 @@ TEST_P(MeshNames, ASharedHostnameGoesToOwnThenCanonicalThenPreferredThenFirst) {
   EXPECT_EQ(Local("shared.example"), Texts{"10.0.5.5"});
 }
 
+TEST_P(MeshNames, ForOtherTypesOnlyNxdomainBecomesAnEmptyAnswer) {
+  store_.Upsert(Host("api.example", "ns2", {"240.240.0.1"}));
+  for (const char* type : {"HTTPS", "MX", "TXT", "PTR"}) {
+    EXPECT_EQ(Local("api.example", type), Texts{});
+  }
+  EXPECT_EQ(Ask("api.example", "HTTPS").authorities.size(), 1);
+  resolver_.AnswerWith({"api.example. 0 IN MX 1 mail.example."});
+  EXPECT_EQ(Ask("api.example", "MX").Data(), Texts{"mail.example."});
+  resolver_.AnswerWith({}, Rcode::kRefused);
+  EXPECT_EQ(Ask("api.example", "HTTPS").rcode, "REFUSED");
+}
+
+TEST_P(MeshNames, AConfiguredNamesCaseAndFinalDotAreIgnored) {
+  store_.Upsert(Host("Mixed.Example.", "ns2", {"240.240.0.1"}));
+  store_.Upsert(Host("*.Wild.Example", "ns2", {"240.240.0.2"}));
+  EXPECT_EQ(Local("mixed.example"), Texts{"240.240.0.1"});
+  EXPECT_EQ(Local("a.wild.example"), Texts{"240.240.0.2"});
+}
+
 TEST_P(MeshNames, OtherTypesAndClassesAreForwarded) {
-  EXPECT_TRUE(Forwarded("x.ns1.svc.cluster.local", "NS"));
+  EXPECT_TRUE(Forwarded("x.ns1.ns1.svc.cluster.local", "TXT"));
   EXPECT_TRUE(Forwarded("_http._tcp.x.ns1.svc.cluster.local", "SRV"));
   Message chaos = QueryFor("x");
   chaos.back() = 3;
@@ -287,7 +284,7 @@ TEST_P(MeshNames, AServicesAddressPointsBackToIt) {
 TEST_P(MeshNames, DedicatedModeStripsTheMachinesOwnSearchDomains) {
   options_.dedicated = true;
   WriteResolvConf("nameserver 127.0.0.1\nsearch Corp.Example.\n");
-  EXPECT_EQ(Local("y.ns2.corp.example"), (Texts{"10.0.0.2", "y.ns2."}));
+  EXPECT_EQ(Local("y.ns2.corp.example"), Texts{"10.0.0.2"});
   EXPECT_TRUE(Forwarded("y.ns2.ns1.svc.cluster.local"));
 }
 
@@ -332,18 +329,12 @@ TEST_P(MeshNames, OneQueryIsCountedOnce) {
 }
 
 Texts CandidateNames(std::string_view name, const Texts& search_domains = {}) {
-  Texts names;
-  for (const Candidate& candidate : Candidates(name, "ns", "d", search_domains)) {
-    names.push_back(candidate.stripped.empty()
-                        ? candidate.name
-                        : fmt::format("{} via {}", candidate.name, candidate.stripped));
-  }
-  return names;
+  return Candidates(name, "ns", "d", search_domains);
 }
 
 TEST(Names, ExpansionsDependOnTheNumberOfLabels) {
   EXPECT_EQ(CandidateNames("a"), (Texts{"a", "a.ns.svc.d"}));
-  EXPECT_EQ(CandidateNames("a.b"), (Texts{"a.b", "a.b.svc.d", "a.b.ns.svc.d"}));
+  EXPECT_EQ(CandidateNames("a.b"), (Texts{"a.b", "a.b.ns.svc.d", "a.b.svc.d"}));
   EXPECT_EQ(CandidateNames("a.b.c"), (Texts{"a.b.c", "a.b.c.svc.d"}));
   EXPECT_EQ(CandidateNames("a.b.svc"), (Texts{"a.b.svc", "a.b.svc.d", "a.b.svc.svc.d"}));
   EXPECT_EQ(CandidateNames("a.b.c.svc"), (Texts{"a.b.c.svc", "a.b.c.svc.d"}));
@@ -355,8 +346,7 @@ TEST(Names, SearchDomainsAreStrippedInOrder) {
   const Texts search = ClusterSearchDomains("ns", "d");
   EXPECT_EQ(search, (Texts{"ns.svc.d", "svc.d", "d"}));
   EXPECT_EQ(CandidateNames("a.ns.svc.d", search),
-            (Texts{"a.ns.svc.d", "a via a", "a.ns via a.ns", "a.ns.ns.svc.d via a.ns",
-                   "a.ns.svc via a.ns.svc", "a.ns.svc.svc.d via a.ns.svc"}));
+            (Texts{"a.ns.svc.d", "a", "a.ns", "a.ns.ns.svc.d", "a.ns.svc", "a.ns.svc.svc.d"}));
 }
 
 TEST(Names, OnlyAProperSuffixOfWholeLabelsIsStripped) {

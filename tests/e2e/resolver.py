@@ -1,8 +1,9 @@
 """A DNS server and a DNS client for scenarios, on dnspython."""
 
 import contextlib
+import functools
 import socket
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import dns.flags
@@ -17,6 +18,7 @@ from lab.apps import Address
 from lab.network import CONTROL_IPV4
 
 PORT = 53
+KUBELET_SEARCH = "search default.svc.cluster.local svc.cluster.local cluster.local"
 DEFAULT_RESOLVER = (CONTROL_IPV4, PORT)  # In every host's resolv.conf.
 MAX_MESSAGE_BYTES = 65535
 
@@ -32,8 +34,34 @@ class Heard:
     response: bytes
 
 
+def serve(host: Host, respond: Callable[[bytes, str, bool], Iterable[bytes]]) -> None:
+    """Over both protocols and both families, until the lab closes.
+
+    `respond` gets a query, its source and whether it came over TCP.
+    """
+
+    def serve_tcp(connection: socket.socket) -> None:
+        source, _ = apps.peer_address(connection)
+        for query in frames(connection):
+            for response in respond(query, source, True):
+                connection.sendall(framed(response))
+
+    def serve_udp(server: socket.socket) -> None:
+        while (datagram := server.recvfrom(MAX_MESSAGE_BYTES))[0]:
+            query, client = datagram
+            for response in respond(query, client[0], False):
+                server.sendto(response, client)
+
+    host.serve(PORT, serve_tcp)
+    for ip in host.addresses:
+        server = datagram_socket(host, ip)
+        server.bind((ip, PORT))
+        server.settimeout(None)
+        apps.in_background(functools.partial(serve_udp, server))
+
+
 class Resolver:
-    """Answers from `zone`, over both protocols and both families, until the lab closes."""
+    """Answers from `zone`."""
 
     def __init__(
         self, host: Host, zone: Mapping[str, Sequence[str]], truncates: bool = True
@@ -41,26 +69,9 @@ class Resolver:
         self.heard: list[Heard] = []
         self._zone = zone
         self._truncates = truncates
-        host.serve(PORT, self._serve_tcp)
-        for ip in host.addresses:
-            self._serve_udp(datagram_socket(host, ip), ip)
+        serve(host, lambda query, source, tcp: [self.respond(query, source, tcp)])
 
-    def _serve_udp(self, server: socket.socket, ip: str) -> None:
-        def serve() -> None:
-            while (datagram := server.recvfrom(MAX_MESSAGE_BYTES))[0]:
-                query, client = datagram
-                server.sendto(self._respond(query, client[0], tcp=False), client)
-
-        server.bind((ip, PORT))
-        server.settimeout(None)
-        apps.in_background(serve)
-
-    def _serve_tcp(self, connection: socket.socket) -> None:
-        source, _ = apps.peer_address(connection)
-        for query in _frames(connection):
-            connection.sendall(_framed(self._respond(query, source, tcp=True)))
-
-    def _respond(self, wire: bytes, source: str, tcp: bool) -> bytes:
+    def respond(self, wire: bytes, source: str, tcp: bool) -> bytes:
         query = dns.message.from_wire(wire)
         question = query.question[0]
         name = question.name.to_text(omit_final_dot=True).lower()
@@ -94,8 +105,8 @@ def exchange(
     """The reply, which must seem to come from `server`."""
     if tcp:
         with client.connect(server) as connection:
-            connection.sendall(_framed(query))
-            return next(_frames(connection))
+            connection.sendall(framed(query))
+            return next(frames(connection))
     with datagram_socket(client, server[0]) as connection:
         connection.connect(server)
         connection.send(query)
@@ -124,11 +135,11 @@ def resolve(
     return addresses_in(exchange(client, query_for(name, kind), server, tcp))
 
 
-def _framed(message: bytes) -> bytes:
+def framed(message: bytes) -> bytes:
     return len(message).to_bytes(2) + message
 
 
-def _frames(connection: socket.socket) -> Iterator[bytes]:
+def frames(connection: socket.socket) -> Iterator[bytes]:
     with contextlib.suppress(EOFError, ConnectionError):
         while True:
             yield apps.read_exactly(connection, int.from_bytes(apps.read_exactly(connection, 2)))

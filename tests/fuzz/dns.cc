@@ -28,8 +28,8 @@ void CheckReply(const Query& query, const Answer& answer) {
   const Message reply = MakeReply(query, answer, limit);
   CULVERT_CHECK(reply.size() <= limit && RespondsTo(reply, query.wire));
   const Outline outline = ReadOutline(reply).value();
-  CULVERT_CHECK(outline.whole);
-  if (!query.family() || outline.header.truncated()) return;
+  CULVERT_CHECK(outline.whole == query.has_question);
+  if (!query.family() || answer.rcode == Rcode::kServFail || outline.header.truncated()) return;
   CULVERT_CHECK(ReadAddresses(query, reply).value() == answer.addresses);
 }
 
@@ -39,9 +39,16 @@ void CheckQuery(const Query& query, const ResolvConf& resolv_conf, const Hosts& 
   std::vector<std::string> search = ClusterSearchDomains("ns", options.cluster_domain);
   search.insert(search.end(), resolv_conf.search_domains.begin(), resolv_conf.search_domains.end());
   const MeshView view{mesh, *mesh.FindWorkload("ns/client"), options, search};
-  CheckReply(query, AnswerFromMesh(view, query).value_or(Answer{.rcode = Rcode::kNxDomain}));
-  if (const std::optional<Answer> answer = hosts.Find(query)) CheckReply(query, *answer);
+  const std::optional<MeshAnswer> from_mesh = AnswerFromMesh(view, query);
+  CheckReply(query, from_mesh ? from_mesh->answer : Answer{.rcode = Rcode::kServFail});
   CULVERT_CHECK(!TypeName(query.type).empty());
+  if (query.verbatim) return CULVERT_CHECK(!from_mesh && !query.plain);
+  if (from_mesh) {
+    for (const std::string& name : from_mesh->possible_collisions) {
+      CULVERT_CHECK(IsWithin(name, options.cluster_domain));
+    }
+  }
+  if (const std::optional<Answer> answer = hosts.Find(query)) CheckReply(query, *answer);
 
   if (query.name.empty()) return;
   const Result<Query> own = MakeQuery(query.name, Family::kV4, query.edns.has_value());
@@ -91,9 +98,10 @@ void FuzzDns(fuzz::Input& input) {
   if (const std::optional<Outline> outline = ReadOutline(response)) {
     CheckTruncation(response, *outline, kPlainUdpBytes);
     CheckCaching(response, *outline);
+    CULVERT_CHECK(!ReadAlias(response) || outline->header.answers > 0);
   }
 
-  const std::expected<Query, Message> query = ParseQuery(wire);
+  const std::expected<Query, Message> query = ParseQuery(wire, Transport::kTcp);
   if (!query) {
     const Message& refusal = query.error();
     if (refusal.empty()) return;
@@ -104,9 +112,11 @@ void FuzzDns(fuzz::Input& input) {
   }
   const ResolvConf resolv_conf = ResolvConf::Parse(text);
   CULVERT_CHECK(resolv_conf.ndots <= 15 && resolv_conf.timeout > Duration::zero());
+  CULVERT_CHECK(!resolv_conf.servers.empty() && resolv_conf.attempts > 0);
+  CULVERT_CHECK(!resolv_conf.ClusterDomain() || resolv_conf.search_domains.size() > 1);
   CULVERT_CHECK(!resolv_conf.SearchOrder(query->name).empty());
   CheckQuery(*query, resolv_conf, Hosts::Parse(text));
-  if (!RespondsTo(response, wire)) return;
+  if (!RespondsTo(response, wire) || query->verbatim) return;
   const auto addresses = ReadAddresses(*query, response);
   CULVERT_CHECK(!addresses || addresses->size() <= ReadHeader(response).value().answers);
 }
