@@ -74,6 +74,18 @@ xds::Node ReadNode(Environment& env, const ProxyConfig& config) {
   return node;
 }
 
+// Unless the mesh's configuration says otherwise, the root namespace is istiod's. The proxy's own
+// counts too: whoever can write a policy there can replace the proxy as well.
+std::vector<std::string> ReadRootNamespaces(Environment& env, const MeshSourceSettings& source) {
+  if (const auto named = env.NonEmpty("CULVERT_ROOT_NAMESPACE")) return {std::string(*named)};
+  std::string_view host = source.xds ? source.xds->server.host : std::string_view();
+  TakeUntil(host, '.');
+  const std::string_view ns = TakeUntil(host, '.');
+  std::vector roots = {std::string(TakeUntil(host, '.') == "svc" ? ns : "istio-system")};
+  if (!source.node.pod_namespace.empty()) roots.push_back(source.node.pod_namespace);
+  return roots;
+}
+
 void ReadLocalSource(Environment& env, MeshSourceSettings& source) {
   env.Read("LOCAL_XDS_PATH", source.local_path);
   if (const std::optional<std::string_view> text = env.Raw("LOCAL_XDS")) source.local_text = *text;
@@ -128,6 +140,7 @@ void ReadControlPlaneSettings(Environment& env, const ProxyConfig& config, Setti
   MeshSourceSettings& source = settings.mesh_source;
   source.xds = ReadXdsChannel(env, config, common);
   source.node = ReadNode(env, config);
+  source.node.root_namespaces = ReadRootNamespaces(env, source);
   ReadLocalSource(env, source);
   env.Read("XDS_ON_DEMAND", source.on_demand);
   if (source.on_demand && settings.pods.listeners.dns) {

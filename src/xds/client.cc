@@ -60,8 +60,9 @@ std::uint64_t& CounterFor(Terminations& terminations, EndKind kind) {
 
 // One type on the stream.
 struct Client::Feed {
-  Feed(Subscription::Type type, mesh::Store& store, TypeStats& counters)
-      : subscription(type, store), stats(counters) {}
+  Feed(Subscription::Type type, mesh::Store& store, TypeStats& counters,
+       std::vector<std::string> root_namespaces = {})
+      : subscription(type, store, std::move(root_namespaces)), stats(counters) {}
 
   Subscription subscription;
   TypeStats& stats;
@@ -90,7 +91,7 @@ Client::Client(control::Scheduler& scheduler, control::Channel& channel, mesh::S
       backoff_(kFirstRetry, kLongestRetry),
       addresses_(std::make_unique<Feed>(Subscription::Type::kAddress, store, stats_.addresses)),
       authorizations_(std::make_unique<Feed>(Subscription::Type::kAuthorization, store,
-                                             stats_.authorizations)) {
+                                             stats_.authorizations, node_.root_namespaces)) {
   if (mode == Mode::kOnDemand) {
     demands_ = std::make_unique<Demands>(scheduler, [this](const Request& ask) { Send(ask); });
   }

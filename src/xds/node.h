@@ -1,8 +1,9 @@
-// Who we tell the xDS server that we are.
+// Who we tell the xDS server that we are, and what we assume of it.
 #pragma once
 
 #include <map>
 #include <string>
+#include <vector>
 
 namespace culvert::xds {
 
@@ -15,6 +16,8 @@ struct Node {
   std::map<std::string, std::string> metadata;
   // ISTIO_METAJSON_*, without the prefix, as JSON text. Overrides both; skipped if it is invalid.
   std::map<std::string, std::string> json_metadata;
+  // Those that may be Istio's root namespace, the only one that has global policies.
+  std::vector<std::string> root_namespaces;
 };
 
 }  // namespace culvert::xds

@@ -156,14 +156,15 @@ Result<DecodedPolicy> DecodePolicy(std::string_view body) {
   }
   PolicyReader reader;
   mesh::Policy policy = reader.Policy(authorization);
-  if (!security::Scope_IsValid(authorization.scope())) {
+  const bool scope_unknown = !security::Scope_IsValid(authorization.scope());
+  if (scope_unknown) {
     policy.scope = mesh::Policy::Scope::kNamespace;
     GrantNothing(policy);
   }
-  return DecodedPolicy{std::move(policy), reader.first_fault()};
+  return DecodedPolicy{std::move(policy), reader.first_fault(), scope_unknown};
 }
 
-std::optional<mesh::Policy> DecodeOutline(std::string_view body) {
+std::optional<DecodedPolicy> DecodeOutline(std::string_view body) {
   const std::optional<std::string> outline = OutlineOf(body);
   if (!outline) return std::nullopt;
   Result<DecodedPolicy> decoded = DecodePolicy(*outline);
@@ -171,19 +172,28 @@ std::optional<mesh::Policy> DecodeOutline(std::string_view body) {
   if (!decoded || decoded->policy.name.empty()) return std::nullopt;
   mesh::Policy& policy = decoded->policy;
   if (policy.action == mesh::Policy::Action::kDeny) policy.rules = {mesh::Rule{mesh::Clause{}}};
-  return std::move(policy);
+  return *std::move(decoded);
 }
 
 DecodedPolicy Unreadable(Error fault) {
   return {{.scope = mesh::Policy::Scope::kNamespace,
            .action = mesh::Policy::Action::kDeny,
            .rules = {mesh::Rule{mesh::Clause{}}}},
-          std::move(fault)};
+          std::move(fault),
+          /*scope_unknown=*/true};
 }
 
-bool Rename(mesh::Policy& policy, std::string_view key) {
+bool Rename(DecodedPolicy& decoded, std::string_view key) {
   const std::size_t slash = key.find('/');
   if (slash == std::string_view::npos) return false;
+  mesh::Policy& policy = decoded.policy;
+  // A body that was cut off before its namespace has lost its scope and its action too.
+  if (policy.ns.empty()) policy = Unreadable({}).policy;
+  // The scope of another namespace's policy says nothing of this one's.
+  if (policy.ns != key.substr(0, slash)) {
+    policy.scope = mesh::Policy::Scope::kNamespace;
+    decoded.scope_unknown = true;
+  }
   policy.ns = mesh::Name(key.substr(0, slash));
   policy.name = mesh::Name(key.substr(slash + 1));
   GrantNothing(policy);

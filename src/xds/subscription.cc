@@ -1,5 +1,6 @@
 #include "xds/subscription.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "mesh/store.h"
@@ -29,7 +30,8 @@ Result<DecodedPolicy> ReadPolicy(const Resource& resource) {
   if (whole) return whole;
   auto outline = DecodeOutline(resource.body.value_or(resource.oversized_body));
   if (!outline) return whole;
-  return DecodedPolicy{*std::move(outline), whole.error()};
+  outline->fault = whole.error();
+  return *std::move(outline);
 }
 
 }  // namespace
@@ -87,20 +89,51 @@ Result<> Subscription::ApplyAddress(const Resource& resource, const Held* before
 Result<> Subscription::ApplyPolicy(const Resource& resource, const Held* before) {
   Result<DecodedPolicy> decoded = ReadPolicy(resource);
   if (!decoded && before != nullptr) return std::unexpected(decoded.error());
-  auto [policy, fault] = decoded ? *std::move(decoded) : Unreadable(decoded.error());
+  if (!decoded) decoded = Unreadable(decoded.error());
+  auto& [policy, fault, scope_unknown] = *decoded;
   if (Result<> named = CheckName(resource.name, policy.Key()); !named) {
     if (!fault) fault = named.error();
     // What is held is named in later requests.
-    if (!CanEcho(resource.name) || !Rename(policy, resource.name)) return std::unexpected(*fault);
+    if (!CanEcho(resource.name) || !Rename(*decoded, resource.name)) return std::unexpected(*fault);
   }
 
   if (fault && before != nullptr && before->kind == Kind::kPolicy) return std::unexpected(*fault);
+  ForgetScope(policy.Key());
+  if (scope_unknown && IsRootNamespace(policy.ns)) {
+    policy.scope = mesh::Policy::Scope::kGlobal;
+  } else if (scope_unknown) {
+    unscoped_.emplace(policy.Key(), policy);
+  } else if (!fault && policy.scope == mesh::Policy::Scope::kGlobal) {
+    NoteGlobal(policy);
+  }
   // With no predecessor to keep, leaving a faulty policy out would let in whom it keeps out.
   store_.Upsert(std::move(policy));
   Hold(resource.name, fault ? "" : resource.version, fault ? Kind::kStandIn : Kind::kPolicy,
        before != nullptr);
   if (fault) return Fail("{} (its strictest reading is enforced)", fault->message);
   return {};
+}
+
+// The mesh's configuration can name any namespace, and only a global policy tells us which.
+bool Subscription::IsRootNamespace(std::string_view ns) const {
+  const std::string prefix = fmt::format("{}/", ns);
+  const auto global = global_keys_.lower_bound(prefix);
+  return (global != global_keys_.end() && global->starts_with(prefix)) ||
+         std::ranges::count(assumed_roots_, ns) > 0;
+}
+
+void Subscription::ForgetScope(const std::string& key) {
+  global_keys_.erase(key);
+  unscoped_.erase(key);
+}
+
+void Subscription::NoteGlobal(const mesh::Policy& global) {
+  global_keys_.insert(global.Key());
+  for (auto [key, policy] : unscoped_) {
+    if (policy.ns != global.ns) continue;
+    policy.scope = mesh::Policy::Scope::kGlobal;
+    store_.Upsert(std::move(policy));
+  }
 }
 
 void Subscription::Hold(std::string_view name, std::string_view version, Kind kind, bool replaces) {
@@ -126,6 +159,7 @@ void Subscription::RemoveRecord(const Held& held) {
     store_.RemoveService(held.name());
   } else {
     store_.RemovePolicy(held.name());
+    ForgetScope(std::string(held.name()));
   }
 }
 

@@ -5,13 +5,17 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <map>
+#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "base/bytes.h"
 #include "base/error.h"
 #include "base/pinned.h"
+#include "mesh/policy.h"
 #include "xds/request.h"
 #include "xds/response.h"
 
@@ -29,7 +33,9 @@ class Subscription : Pinned {
  public:
   enum class Type : std::uint8_t { kAddress, kAuthorization };
 
-  Subscription(Type type, mesh::Store& store) : type_(type), store_(store) {}
+  // A policy whose scope cannot be read is taken for a global one in `root_namespaces`.
+  Subscription(Type type, mesh::Store& store, std::vector<std::string> root_namespaces = {})
+      : type_(type), store_(store), assumed_roots_(std::move(root_namespaces)) {}
 
   [[nodiscard]] std::string_view type_url() const;
   [[nodiscard]] bool Holds(std::string_view name) const { return held_.contains(name); }
@@ -80,12 +86,19 @@ class Subscription : Pinned {
 
   [[nodiscard]] Result<> ApplyAddress(const Resource& resource, const Held* before);
   [[nodiscard]] Result<> ApplyPolicy(const Resource& resource, const Held* before);
+  [[nodiscard]] bool IsRootNamespace(std::string_view ns) const;
+  void ForgetScope(const std::string& key);
+  void NoteGlobal(const mesh::Policy& global);
   void Hold(std::string_view name, std::string_view version, Kind kind, bool replaces);
   void RemoveRecord(const Held& held);
 
   Type type_;
   mesh::Store& store_;
   boost::unordered_flat_set<Held, ByName, ByName> held_;
+  std::vector<std::string> assumed_roots_;
+  std::set<std::string> global_keys_;
+  // The stand-ins, by key, that have been given their namespace for lack of a scope.
+  std::map<std::string, mesh::Policy> unscoped_;
   bool has_doubts_ = false;
   bool confirmed_ = false;
 };

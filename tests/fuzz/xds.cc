@@ -24,13 +24,14 @@ void ApplyPolicy(mesh::Store& store, std::string_view body) {
   if (Result<DecodedPolicy> decoded = DecodePolicy(body)) {
     // The outline agrees with the whole, wherever it can be read too.
     if (const auto outline = DecodeOutline(body)) {
-      CULVERT_CHECK(outline->scope == decoded->policy.scope);
-      CULVERT_CHECK(outline->action == decoded->policy.action);
-      CULVERT_CHECK(outline->dry_run == decoded->policy.dry_run);
+      CULVERT_CHECK(outline->policy.scope == decoded->policy.scope);
+      CULVERT_CHECK(outline->policy.action == decoded->policy.action);
+      CULVERT_CHECK(outline->policy.dry_run == decoded->policy.dry_run);
+      CULVERT_CHECK(outline->scope_unknown == decoded->scope_unknown);
     }
     store.Upsert(std::move(decoded->policy));
   } else if (auto outline = DecodeOutline(body)) {
-    store.Upsert(*std::move(outline));
+    store.Upsert(std::move(outline->policy));
   }
 }
 

@@ -143,7 +143,7 @@ TEST(PolicyResourceTest, ConvertsEveryField) {
                           {{"f", ""}},
                           {ParsedCidr("1.0.0.0/8")},
                           {ParsedCidr("2.0.0.0/8")},
-                          {ParsedCidr("3.0.0.0/8")},
+                          {ParsedCidr("::ffff:3.0.0.0/104")},
                           {ParsedCidr("4.0.0.0")},
                           {1},
                           {65535}};
