@@ -2,4 +2,4 @@ culvert_library(hbone
   SOURCES frame_gate.cc headers.cc pool.cc receive_window.cc replay.cc session.cc
           session_callbacks.cc session_transfer.cc stream.cc tunnel.cc
   PUBLIC culvert_io culvert_tls
-  PRIVATE PkgConfig::NGHTTP2)
+  PRIVATE PkgConfig::NGHTTP2 ${CMAKE_DL_LIBS})

@@ -8,21 +8,34 @@
 
 namespace culvert::hbone {
 
-template <int Burst, int PerSecond>
-class RateLimit {
+struct Rate {
+  int burst = 0;
+  int per_second = 1;  // Positive.
+};
+
+class TokenBucket {
  public:
-  // Takes a token, if there is one.
-  [[nodiscard]] bool Take(Instant now) {
-    const Instant full_at = std::max(full_at_, now) + kRefillTime;
-    if (full_at - now > Burst * kRefillTime) return false;
+  // Takes a token, if there is one. The rate must be the same in every call.
+  [[nodiscard]] bool Take(Rate rate, Instant now) {
+    const Duration refill_time = Duration(std::chrono::seconds(1)) / rate.per_second;
+    const Instant full_at = std::max(full_at_, now) + refill_time;
+    if (full_at - now > rate.burst * refill_time) return false;
     full_at_ = full_at;
     return true;
   }
 
  private:
-  static constexpr Duration kRefillTime = Duration(std::chrono::seconds(1)) / PerSecond;
-
   Instant full_at_;
+};
+
+// A bucket whose rate is fixed.
+template <int Burst, int PerSecond>
+class RateLimit {
+ public:
+  [[nodiscard]] bool Take(Instant now) { return bucket_.Take({Burst, PerSecond}, now); }
+
+ private:
+  TokenBucket bucket_;
 };
 
 }  // namespace culvert::hbone

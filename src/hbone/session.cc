@@ -1,8 +1,11 @@
 #include "hbone/session.h"
 
+#include <dlfcn.h>
+
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <cstdint>
 #include <string>
 #include <utility>
 
@@ -12,17 +15,18 @@
 namespace culvert::hbone {
 namespace {
 
-// Only replies to a peer that sends without reading can fill the transport this far.
-constexpr std::size_t kFloodedBytes = 2 * kMiB;
 constexpr std::size_t kRenewalBytes = 512 * kKiB;
-// Applications that abort connections by the thousand are real use, and each abort is a reset.
-// nghttp2's default, 33 a second, would cost their neighbours the tunnel. The rate is above that at
-// which a worker sets connections up, and far below that at which a busy one reads a flood.
-constexpr std::uint64_t kResetBurst = 100'000;
-constexpr std::uint64_t kResetsPerSecond = 10'000;
 // Other servers end a tunnel, with all its streams, at about 1,000 resets. A client moves on well
 // before that, which leaves room for the streams that are still open to be reset too.
 constexpr std::uint32_t kResetsBeforeRetiring = 500;
+
+// The setter is looked up by name, because the library that is loaded may be newer than the headers.
+void LiftRateLimit(nghttp2_option* options, const char* setter_name) {
+  using Setter = void (*)(nghttp2_option*, std::uint64_t burst, std::uint64_t per_second);
+  // NOLINTNEXTLINE(*-reinterpret-cast): dlsym returns functions as data.
+  const auto setter = reinterpret_cast<Setter>(::dlsym(RTLD_DEFAULT, setter_name));
+  if (setter != nullptr) setter(options, UINT64_MAX, UINT64_MAX);
+}
 
 const nghttp2_option* SessionOptions() {
   static const auto kOptions = [] {
@@ -32,7 +36,11 @@ const nghttp2_option* SessionOptions() {
     nghttp2_option_set_no_closed_streams(options, 1);
     // With no header tables, a session has no compression state to hold or to hand over.
     nghttp2_option_set_max_deflate_dynamic_table_size(options, 0);
-    nghttp2_option_set_stream_reset_rate_limit(options, kResetBurst, kResetsPerSecond);
+    // Our own limits stand in for these two, and are the same on every version. The glitch limit,
+    // new in 1.67, counts frames that were in flight when we reset their stream. An honest peer can
+    // have any number of those.
+    LiftRateLimit(options, "nghttp2_option_set_stream_reset_rate_limit");
+    LiftRateLimit(options, "nghttp2_option_set_glitch_rate_limit");
     return std::shared_ptr<nghttp2_option>(options, nghttp2_option_del);
   }();
   return kOptions.get();
@@ -90,9 +98,9 @@ void Session::SubmitSettings() {
       {NGHTTP2_SETTINGS_INITIAL_WINDOW_SIZE, ReceiveWindow::InitialSize(settings)},
       {NGHTTP2_SETTINGS_MAX_FRAME_SIZE, settings.max_frame},
       {NGHTTP2_SETTINGS_MAX_HEADER_LIST_SIZE,
-       server_ ? Callbacks::kMaxRequestHeaderBytes : Callbacks::kMaxResponseHeaderBytes},
+       server_ ? limits().request_header_bytes : limits().response_header_bytes},
       {NGHTTP2_SETTINGS_NO_RFC7540_PRIORITIES, 1},
-      server_ ? nghttp2_settings_entry{NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS, kMaxPeerStreams}
+      server_ ? nghttp2_settings_entry{NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS, limits().streams}
               : nghttp2_settings_entry{NGHTTP2_SETTINGS_ENABLE_PUSH, 0},
   });
   Check(nghttp2_submit_settings(session_.get(), NGHTTP2_FLAG_NONE, entries.data(), entries.size()));
@@ -119,7 +127,8 @@ bool Session::Parse(Bytes run) {
   inside_nghttp2_ = false;
   // A GOAWAY on its way out is the only sign that nghttp2 has refused the peer. Some versions would
   // parse the next frame all the same, and then fail an assertion.
-  if (flooded_ || nghttp2_session_get_outbound_queue_size(session_.get()) > unsent_frames) Pump();
+  const bool replied = nghttp2_session_get_outbound_queue_size(session_.get()) > unsent_frames;
+  if (refusal_ != 0 || replied) Pump();
   return !failure_;
 }
 
@@ -138,7 +147,7 @@ void Session::Advance() {
   const std::size_t backlog = host_.TransportBacklog();
   const std::size_t held = host_.TransportFootprint() + early_bytes_ + gate_.footprint();
   if (held != queued_) account_.OnQueued(std::exchange(queued_, held), held);
-  if (backlog > kFloodedBytes) {
+  if (backlog > limits().unread_bytes) {
     NoteFatalLimit(Limit::kUnreadReplies);
     NoteFailure("the peer sends and does not read");
   }
@@ -148,7 +157,14 @@ void Session::Advance() {
 
 void Session::Pump() {
   if (!started_ || inside_nghttp2_ || failure_) return;
-  if (flooded_) Terminate(NGHTTP2_ENHANCE_YOUR_CALM);
+  if (refusal_ == 0) SendFrames();
+  // Sending can bring a refusal too.
+  if (refusal_ == 0 || failure_) return;
+  Terminate(refusal_);
+  SendFrames();
+}
+
+void Session::SendFrames() {
   inside_nghttp2_ = true;
   ssize_t size = 0;
   do {
@@ -368,10 +384,15 @@ void Session::NoteFatalLimit(Limit limit) {
   if (!std::exchange(limit_noted_, true)) account_.OnLimit(limit);
 }
 
-void Session::RefuseFlood(Limit limit) {
+void Session::Refuse(std::uint32_t http2_error) {
+  if (refusal_ == 0) refusal_ = http2_error;
+}
+
+bool Session::Count(TokenBucket& bucket, Rate rate, Limit limit) {
+  if (bucket.Take(rate, context_.loop.now())) return true;
   NoteFatalLimit(limit);
-  flooded_ = true;
-  host_.Schedule();
+  Refuse(NGHTTP2_ENHANCE_YOUR_CALM);
+  return false;
 }
 
 void Session::NoteReset() {

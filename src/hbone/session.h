@@ -29,7 +29,6 @@ class Session : Pinned {
   static constexpr std::size_t kFrameHeaderBytes = hbone::kFrameHeaderBytes;
   // With its header, a full DATA frame is exactly one full TLS record.
   static constexpr std::size_t kMaxPayloadBytes = (16 * kKiB) - kFrameHeaderBytes;
-  static constexpr std::uint32_t kMaxPeerStreams = 200;
 
   // None of these may destroy the session.
   class Host {
@@ -129,6 +128,7 @@ class Session : Pinned {
   [[nodiscard]] bool Parse(Bytes run);
   // Never from inside nghttp2, which would go on parsing for a session that it believes has ended.
   void Terminate(std::uint32_t http2_error);
+  void SendFrames();
   void SubmitSettings();
   void SubmitRequests();
   void SubmitRequest(Stream& stream);
@@ -140,8 +140,11 @@ class Session : Pinned {
   void NoteFailure(std::string_view cause);
   // Tells the account of the first limit that ends the session.
   void NoteFatalLimit(Limit limit);
-  // The session ends with ENHANCE_YOUR_CALM as soon as nghttp2 has returned.
-  void RefuseFlood(Limit limit);
+  // The session ends with that error as soon as nghttp2 has returned.
+  void Refuse(std::uint32_t http2_error);
+  // Counts one frame. A frame too many refuses the peer, and gives false.
+  bool Count(TokenBucket& bucket, Rate rate, Limit limit);
+  [[nodiscard]] const PeerLimits& limits() const { return context_.settings.limits; }
   void NoteReset();
 
   Context& context_;
@@ -154,10 +157,12 @@ class Session : Pinned {
   std::size_t stream_count_ = 0;
   std::size_t early_bytes_ = 0;  // Of all streams together.
   std::size_t queued_ = 0;
-  RateLimit<500, 500> pings_;
-  RateLimit<100, 10> settings_;
-  RateLimit<1000, 100> empty_frames_;
+  TokenBucket pings_;
+  TokenBucket settings_;
+  TokenBucket empty_frames_;
+  TokenBucket peer_resets_;  // Those that a client sends or provokes.
   std::uint32_t resets_ = 0;
+  std::uint32_t refusal_ = 0;  // The HTTP/2 error with which the session is to end, if not 0.
   FrameGate gate_;
   std::string first_frame_;  // What an imported session owes its peer.
   std::optional<Error> failure_;
@@ -169,7 +174,6 @@ class Session : Pinned {
   bool retiring_ = false;
   bool goaway_submitted_ = false;
   bool limit_noted_ = false;
-  bool flooded_ = false;
 };
 
 }  // namespace culvert::hbone

@@ -23,6 +23,12 @@ bool EndsStream(const nghttp2_frame& frame) {
          (frame.hd.flags & NGHTTP2_FLAG_END_STREAM) != 0;
 }
 
+// A peer that provokes a reset costs us as much as one that sends it.
+bool AnswersStreamError(const nghttp2_frame& frame) {
+  return frame.hd.type == NGHTTP2_RST_STREAM && frame.rst_stream.error_code != NGHTTP2_NO_ERROR &&
+         frame.rst_stream.error_code != NGHTTP2_CONNECT_ERROR;
+}
+
 }  // namespace
 
 const nghttp2_session_callbacks* Session::Callbacks::Table() {
@@ -76,17 +82,16 @@ int Session::Callbacks::SendData(nghttp2_session* raw, nghttp2_frame* frame,
 
 int Session::Callbacks::OnFrameSent(nghttp2_session* raw, const nghttp2_frame* frame, void* self) {
   if (frame->hd.type == NGHTTP2_GOAWAY && frame->goaway.error_code != NGHTTP2_NO_ERROR) {
-    // These codes are the only sign of two limits that nghttp2 enforces.
+    // This code is the only sign of nghttp2's limit on the entries of one SETTINGS frame.
     if (frame->goaway.error_code == NGHTTP2_ENHANCE_YOUR_CALM) {
       SessionOf(self).NoteFatalLimit(Limit::kSettings);
-    } else if (frame->goaway.error_code == NGHTTP2_INTERNAL_ERROR) {
-      SessionOf(self).NoteFatalLimit(Limit::kResets);
     }
     const Bytes detail(frame->goaway.opaque_data, frame->goaway.opaque_data_len);
     SessionOf(self).NoteFailure(fmt::format("the peer broke the protocol: {} {}",
                                             nghttp2_http2_strerror(frame->goaway.error_code),
                                             AsText(detail)));
   }
+  if (AnswersStreamError(*frame)) CountReset(SessionOf(self));
   const bool is_request =
       frame->hd.type == NGHTTP2_HEADERS && frame->headers.cat == NGHTTP2_HCAT_REQUEST;
   if (!is_request && !EndsStream(*frame)) return 0;
@@ -127,7 +132,9 @@ int Session::Callbacks::OnHeader(nghttp2_session* raw, const nghttp2_frame* fram
   if (stream == nullptr || stream->headers_seen_) return 0;
   Stream::Opening& opening = *stream->opening_;
   opening.header_bytes += name_size + value_size + kFieldOverheadBytes;
-  const std::size_t limit = stream->from_peer_ ? kMaxRequestHeaderBytes : kMaxResponseHeaderBytes;
+  const PeerLimits& limits = SessionOf(self).limits();
+  const std::size_t limit =
+      stream->from_peer_ ? limits.request_header_bytes : limits.response_header_bytes;
   if (opening.header_bytes > limit) {
     SessionOf(self).account_.OnLimit(Limit::kHeaderBytes);
     return NGHTTP2_ERR_TEMPORAL_CALLBACK_FAILURE;  // This resets the stream alone.
@@ -159,12 +166,12 @@ int Session::Callbacks::OnFrame(nghttp2_session* raw, const nghttp2_frame* frame
   }
   if (frame->hd.type == NGHTTP2_DATA && !EndsStream(*frame)) {
     Session& session = SessionOf(self);
-    const bool empty = frame->hd.length == frame->data.padlen;
-    if (empty && !session.empty_frames_.Take(session.context_.loop.now())) {
-      session.RefuseFlood(Limit::kEmptyFrames);
+    if (frame->hd.length == frame->data.padlen) {
+      session.Count(session.empty_frames_, session.limits().empty_frames, Limit::kEmptyFrames);
     }
     return 0;
   }
+  if (frame->hd.type == NGHTTP2_RST_STREAM) CountReset(SessionOf(self));
   Stream* stream = FindStream(raw, frame->hd.stream_id);
   if (stream == nullptr) return 0;
   if (frame->hd.type == NGHTTP2_HEADERS) stream->OnHeaders();
@@ -183,19 +190,26 @@ int Session::Callbacks::OnInvalidFrame(nghttp2_session* /*raw*/, const nghttp2_f
   if (!session.server_ || frame->hd.type != NGHTTP2_HEADERS) return 0;
   if (error == NGHTTP2_ERR_REFUSED_STREAM) {
     session.account_.OnLimit(Limit::kStreams);
-  } else if (error == NGHTTP2_ERR_PROTO && session.stream_count_ >= kMaxPeerStreams) {
+  } else if (error == NGHTTP2_ERR_PROTO && session.stream_count_ >= session.limits().streams) {
     session.NoteFatalLimit(Limit::kStreams);
   }
   return 0;
 }
 
+// A client needs no limit: it opens each stream itself.
+void Session::Callbacks::CountReset(Session& session) {
+  if (!session.server_ || !session.started_) return;
+  session.Count(session.peer_resets_, session.limits().resets, Limit::kResets);
+}
+
 void Session::Callbacks::OnSessionFrame(Session& session, const nghttp2_frame& frame) {
-  const Instant now = session.context_.loop.now();
-  if (frame.hd.type == NGHTTP2_PING && !session.pings_.Take(now)) {
-    return session.RefuseFlood(Limit::kPings);
+  if (frame.hd.type == NGHTTP2_PING &&
+      !session.Count(session.pings_, session.limits().pings, Limit::kPings)) {
+    return;
   }
-  if (frame.hd.type == NGHTTP2_SETTINGS && !session.settings_.Take(now)) {
-    return session.RefuseFlood(Limit::kSettings);
+  if (frame.hd.type == NGHTTP2_SETTINGS &&
+      !session.Count(session.settings_, session.limits().settings, Limit::kSettings)) {
+    return;
   }
   const bool is_ack = (frame.hd.flags & NGHTTP2_FLAG_ACK) != 0;
   if (frame.hd.type == NGHTTP2_SETTINGS && !is_ack) {

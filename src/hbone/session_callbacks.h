@@ -1,4 +1,5 @@
-// The calls that nghttp2 makes back into a session. For this folder's own use.
+// The calls that nghttp2 makes back into a session. For this folder's own use. They may queue
+// frames, but never send, receive, end the session or free a stream: nghttp2 is still using both.
 #pragma once
 
 #include <nghttp2/nghttp2.h>
@@ -12,9 +13,6 @@
 namespace culvert::hbone {
 
 struct Session::Callbacks {
-  // Of a header list as RFC 9113 counts it.
-  static constexpr std::uint32_t kMaxRequestHeaderBytes = 64 * kKiB;
-  static constexpr std::uint32_t kMaxResponseHeaderBytes = 16 * kKiB;
   // No DATA is framed while the transport holds this much. Everything in it is ahead of the next
   // small message, whichever stream that is on.
   static constexpr std::size_t kDataBacklogBytes = 384 * kKiB;
@@ -39,6 +37,7 @@ struct Session::Callbacks {
   static int OnFrame(nghttp2_session* raw, const nghttp2_frame* frame, void* self);
   static int OnInvalidFrame(nghttp2_session* raw, const nghttp2_frame* frame, int error,
                             void* self);
+  static void CountReset(Session& session);
   static void OnSessionFrame(Session& session, const nghttp2_frame& frame);
   static int OnStreamClosed(nghttp2_session* raw, std::int32_t id, std::uint32_t error, void* self);
 };

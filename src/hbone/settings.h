@@ -7,6 +7,7 @@
 
 #include "base/bytes.h"
 #include "base/time.h"
+#include "hbone/rate_limit.h"
 
 namespace culvert::hbone {
 
@@ -15,6 +16,23 @@ inline constexpr std::uint32_t kMaxWindowBytes = 0x7fffffff;
 inline constexpr std::uint32_t kFirstWindowBytes = 65'535;  // Until settings change it.
 inline constexpr std::uint32_t kMinFrameBytes = 16 * kKiB;
 inline constexpr std::uint32_t kMaxFrameBytes = 0xffffff;
+
+// What a peer may do on one tunnel. Only the fuzzers change these, to trip them with short inputs.
+struct PeerLimits {
+  std::uint32_t streams = 200;
+  // Of a header list as RFC 9113 counts it.
+  std::uint32_t request_header_bytes = 64 * kKiB;
+  std::uint32_t response_header_bytes = 16 * kKiB;
+  // Only replies to a peer that sends without reading can fill the transport this far.
+  std::size_t unread_bytes = 2 * kMiB;
+  Rate pings{.burst = 500, .per_second = 500};
+  Rate settings{.burst = 100, .per_second = 10};
+  Rate empty_frames{.burst = 1000, .per_second = 100};
+  // Applications that abort connections by the thousand are real use, and each abort is a reset.
+  // The rate is above that at which a worker sets connections up, and far below that at which a
+  // busy one reads a flood.
+  Rate resets{.burst = 100'000, .per_second = 10'000};
+};
 
 struct Settings {
   // A stream's window starts small, and grows to this while its reader keeps up. Positive.
@@ -32,6 +50,8 @@ struct Settings {
   Duration setup_timeout = std::chrono::seconds(10);
   Duration ping_interval = std::chrono::seconds(10);  // Of silence from the peer.
   Duration ping_timeout = std::chrono::seconds(20);
+
+  PeerLimits limits;
 };
 
 }  // namespace culvert::hbone

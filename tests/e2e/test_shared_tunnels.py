@@ -6,14 +6,15 @@ import socket
 import time
 
 import pytest
-from common import ECHO_PORT, Mesh, connected_pair, echoes, tunnel_to
+from common import ECHO_PORT, ONE_WORKER, Mesh, connected_pair, echoes, tunnel_to
+from hyperframe.frame import DataFrame
 from paths import BOTH_WAYS, NEVER, is_reset, sockets
 from transfers import fill
 
 from lab import PATIENCE, Lab, Proxy, apps, hbone, wait_until
 from lab.proxy import ADMIN_PORT
 from lab.redirection import HBONE_PORT
-from lab.tunnel import Tunnel
+from lab.tunnel import Stream, Tunnel
 
 pytestmark = pytest.mark.culvert_only
 
@@ -38,6 +39,33 @@ def test_stalled_connections_leave_room_for_their_neighbours(lab: Lab) -> None:
         fill(*(pair[::way][0] for pair in pairs))
         assert all(apps.round_trip(neighbour) for _ in range(20))
         assert apps.round_trip(mesh.connect(), bytes(100_000))
+
+
+def test_a_neighbour_outlives_aborted_downloads(lab: Lab) -> None:
+    """Each abort crosses the server's DATA, which nghttp2 1.67 and 1.68 count against the peer."""
+
+    def answer(stream: Stream) -> None:
+        if apps.parse_authority(stream.headers[":authority"])[1] == ECHO_PORT:
+            hbone.echo(stream)
+        else:
+            stream.respond()
+            stream.sendall(b"x")
+
+    client, peer = lab.node("a", ONE_WORKER).pod("client"), lab.pod("peer")
+    server = hbone.HboneServer(peer, lab.authority.issue(peer.identity), answer)
+    neighbour = client.connect(peer.at(ECHO_PORT))
+    assert apps.round_trip(neighbour)
+
+    for _ in range(10):
+        download = client.connect(peer.at(9000))
+        assert download.recv(1) == b"x"
+        stream = server.streams[-1]
+        apps.abort(download)
+        stream.wait_reset()
+        stream.tunnel.send_raw(200 * DataFrame(stream.id, b"in flight").serialize())
+
+    assert apps.round_trip(neighbour)
+    assert len(server.tunnels) == 1
 
 
 def test_a_sender_gets_only_a_little_ahead_of_a_slow_reader(mesh: Mesh) -> None:

@@ -326,7 +326,7 @@ class SessionRig final : Session::Host, io::Task {
   void RunTask() override {
     if (!session_) return;
     session_->Advance();
-    CULVERT_CHECK(session_->stream_count() <= Session::kMaxPeerStreams);
+    CULVERT_CHECK(session_->stream_count() <= PeerLimits().streams);
     if (!session_->failure() && !session_->Over()) return;
     session_->FailStreams({"the tunnel has ended", EPROTO}, /*replayable=*/true);
     session_.reset();

@@ -145,14 +145,14 @@ TEST_P(ServerLimits, EmptyFramesAreAllowedAgainAsTimePassesAndNoFaster) {
 TEST_P(ServerLimits, ARequestThatOverstepsItsWindowAtOnceIsNeverServed) {
   session_.Advance();
   session_.Receive(AsBytes("\0\0\0\x04\x01\0\0\0\0"sv));  // It acknowledges our settings.
+  // From 1.67 on nghttp2 ends the session for it, so the request that fits must be served first.
   for (const std::int32_t id : {1, 3}) {
     Connect(id);
     for (int i = 0; i < 8; ++i) session_.Receive(AsBytes(Data(id, 16 * kKiB)));
+    if (id == 3) session_.Receive(AsBytes(Data(id, 1)));
+    world_.Run();
+    EXPECT_EQ(requests_, 1);
   }
-  session_.Receive(AsBytes(Data(3, 1)));
-  world_.Run();
-  EXPECT_EQ(requests_, 1);
-  EXPECT_FALSE(session_.failure());
 }
 
 TEST_P(ServerLimits, AStreamTooManyIsOnlyRefusedIfItCameAheadOfOurSettings) {

@@ -87,7 +87,8 @@ class Peer final : Session::Host, Account {
   };
 
   // The session has exchanged its settings. `server` is its role.
-  explicit Peer(bool server) : server_(server) {
+  explicit Peer(bool server, const PeerLimits& allowed = {})
+      : server_(server), context_{world_.loop, {.limits = allowed}, kMiB} {
     session.emplace(context_, host(), server, account());
     session->Start();
     Write(std::string(server ? kPreface : "") + Frame(kSettings, 0, 0));
@@ -185,7 +186,7 @@ class Peer final : Session::Host, Account {
 
   bool server_;
   test::World world_;
-  Context context_{world_.loop, {}, kMiB};
+  Context context_;
   std::shared_ptr<const SpiffeId> nobody_;
   std::vector<Sent> sent_;
   std::int32_t next_id_ = 1;

@@ -54,12 +54,57 @@ TEST_P(Refusal, NothingBehindAGoawayWithAnErrorIsRead) {
   EXPECT_EQ(reader.received, "");
 }
 
+TEST_P(Refusal, FramesThatWereInFlightWhenWeResetTheirStreamAreNoFlood) {
+  Peer peer(GetParam());
+  const Reader& neighbour = peer.Open();
+  peer.Open().stream.reset();
+  peer.Request().stream.reset();
+  peer.EndTurn();
+
+  peer.Write(Times(20'000, Frame(kData, 0, 3, "x") + Headers(5, {{":status", "200"}})));
+  peer.Write(Frame(kData, 0, 1, "alive"));
+
+  EXPECT_FALSE(peer.session->failure());
+  EXPECT_EQ(neighbour.received, "alive");
+}
+
 INSTANTIATE_TEST_SUITE_P(EitherSide, Refusal, testing::Bool());
 
 TEST(ServerRefusal, ARequestInTheSameReadAsAFloodIsNeverServed) {
   Peer peer(/*server=*/true);
   peer.Write(Connect(1) + Times(1001, Frame(kData, 0, 1)));
   EXPECT_TRUE(peer.streams.empty());
+}
+
+// Some versions of nghttp2 end the session for this, and some only the stream.
+TEST(ServerRefusal, AMalformedFrameBehindAMalformedRequestEndsOnlyTheSession) {
+  Peer peer(/*server=*/true);
+  peer.Write(Headers(1, {{":method", "CONNECT"}}) + Frame(kPing, 0, 0, "1234567"));
+  EXPECT_TRUE(peer.session->failure());
+  EXPECT_TRUE(peer.streams.empty());
+}
+
+TEST(ServerRefusal, ResetsThatAClientProvokesCountLikeThoseThatItSends) {
+  Peer peer(/*server=*/true, {.resets = {.burst = 2}});
+  const Reader& neighbour = peer.Open();
+  const auto trailers = [](std::int32_t id) { return Headers(id, {{"a", "b"}}, kEndStream); };
+  peer.Write(Connect(3) + Frame(kReset, 0, 3, Number(kCancel)) + Connect(5) + trailers(5));
+  EXPECT_FALSE(peer.session->failure());
+
+  peer.Write(Connect(7) + trailers(7) + Frame(kData, 0, 1, "late"));
+
+  EXPECT_EQ(peer.limits, std::vector{Limit::kResets});
+  EXPECT_EQ(peer.GoawayCodes(), std::vector{kEnhanceYourCalm});
+  EXPECT_EQ(neighbour.received, "");
+}
+
+TEST(ServerRefusal, ResetsAreStillLimitedOnceTheSessionIsRetiring) {
+  Peer peer(/*server=*/true, {.resets = {.burst = 2}});
+  peer.Open();
+  peer.Open();
+  peer.session->Retire();
+  peer.Write(Times(3, Frame(kReset, 0, 3, Number(kCancel))));
+  EXPECT_EQ(peer.limits, std::vector{Limit::kResets});
 }
 
 }  // namespace

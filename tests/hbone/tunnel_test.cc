@@ -322,9 +322,9 @@ TEST_F(TunnelTest, AFullTunnelGetsASiblingAndIsUsedAgainOnceItHasRoom) {
 
 TEST_F(TunnelTest, RequestsBeyondThePeersLimitAreSentBackAtOnce) {
   tunnels_.client_context.settings.max_pooled_streams = 1000;
-  for (std::size_t i = 0; i < Session::kMaxPeerStreams + 1; ++i) Open();
+  for (std::size_t i = 0; i < PeerLimits().streams + 1; ++i) Open();
   world_.Run();
-  EXPECT_EQ(servers_.size(), Session::kMaxPeerStreams);
+  EXPECT_EQ(servers_.size(), PeerLimits().streams);
   EXPECT_EQ(clients_.back().error_code(), EAGAIN);
   Connect();
   EXPECT_EQ(tunnels_.wires.size(), 2U);
