@@ -1,9 +1,13 @@
 #include "hbone/headers.h"
 
+#include <nghttp2/nghttp2.h>
+
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <optional>
 
+#include "base/bytes.h"
 #include "base/text.h"
 
 namespace culvert::hbone {
@@ -27,6 +31,15 @@ std::string_view FindParameter(std::string_view header, std::string_view name) {
     }
   }
   return {};
+}
+
+// RFC 9113, sections 8.2.1 and 8.2.2.
+bool IsRegularField(std::string_view name, std::string_view value) {
+  constexpr auto kOfHttp1 = std::to_array<std::string_view>(
+      {"connection", "keep-alive", "proxy-connection", "transfer-encoding", "upgrade"});
+  return !name.starts_with(':') && std::ranges::count(kOfHttp1, name) == 0 &&
+         nghttp2_check_header_name(AsBytes(name).data(), name.size()) != 0 &&
+         nghttp2_check_header_value_rfc9113(AsBytes(value).data(), value.size()) != 0;
 }
 
 std::string_view StatusPhrase(std::uint16_t status) {
@@ -71,9 +84,12 @@ void Request::Add(std::string_view name, std::string_view value) {
 }
 
 void Response::Add(std::string_view name, std::string_view value) {
-  if (name == ":status") {
-    // nghttp2 has checked that it is three digits.
+  if (name == ":status" && status == 0) {
     status = ParsePort(value).value_or(0);
+    // HTTP/2 has no protocol to switch to (RFC 9113, section 8.6).
+    if (value.size() != 3 || status < 100 || status == 101) malformed = true;
+  } else if (status == 0 || !IsRegularField(name, value)) {
+    malformed = true;
   } else if (name == "baggage") {
     AppendLine(baggage, value);
   } else if (name == "proxy-status") {

@@ -28,9 +28,12 @@ struct Response {
   std::uint16_t status = 0;
   std::string baggage;
   std::string proxy_status;  // RFC 9209: why a request was refused.
+  bool malformed = false;    // By RFC 9113, section 8.2 or 8.3.
 
   void Add(std::string_view name, std::string_view value);
-  // For a status other than 200. Its code is EPERM for a denial, and EREMOTEIO otherwise.
+  // RFC 9110, section 9.3.6: any 2xx opens the tunnel.
+  [[nodiscard]] bool successful() const { return status / 100 == 2; }
+  // For any other final status. Its code is EPERM for a denial, and EREMOTEIO otherwise.
   [[nodiscard]] Error ToError() const;
 };
 

@@ -28,22 +28,27 @@ void LiftRateLimit(nghttp2_option* options, const char* setter_name) {
   if (setter != nullptr) setter(options, UINT64_MAX, UINT64_MAX);
 }
 
-const nghttp2_option* SessionOptions() {
-  static const auto kOptions = [] {
-    nghttp2_option* options = nullptr;
-    CULVERT_CHECK(nghttp2_option_new(&options) == 0);
-    nghttp2_option_set_no_auto_window_update(options, 1);
-    nghttp2_option_set_no_closed_streams(options, 1);
-    // With no header tables, a session has no compression state to hold or to hand over.
-    nghttp2_option_set_max_deflate_dynamic_table_size(options, 0);
-    // Our own limits stand in for these two, and are the same on every version. The glitch limit,
-    // new in 1.67, counts frames that were in flight when we reset their stream. An honest peer can
-    // have any number of those.
-    LiftRateLimit(options, "nghttp2_option_set_stream_reset_rate_limit");
-    LiftRateLimit(options, "nghttp2_option_set_glitch_rate_limit");
-    return std::shared_ptr<nghttp2_option>(options, nghttp2_option_del);
-  }();
-  return kOptions.get();
+std::shared_ptr<nghttp2_option> MakeOptions(bool server) {
+  nghttp2_option* options = nullptr;
+  CULVERT_CHECK(nghttp2_option_new(&options) == 0);
+  nghttp2_option_set_no_auto_window_update(options, 1);
+  nghttp2_option_set_no_closed_streams(options, 1);
+  // With no header tables, a session has no compression state to hold or to hand over.
+  nghttp2_option_set_max_deflate_dynamic_table_size(options, 0);
+  // nghttp2 would allow no DATA after a 204, even to CONNECT, so a client checks responses itself.
+  nghttp2_option_set_no_http_messaging(options, server ? 0 : 1);
+  // Our own limits stand in for these two, and are the same on every version. The glitch limit, new
+  // in 1.67, counts frames that were in flight when we reset their stream. An honest peer can have
+  // any number of those.
+  LiftRateLimit(options, "nghttp2_option_set_stream_reset_rate_limit");
+  LiftRateLimit(options, "nghttp2_option_set_glitch_rate_limit");
+  return {options, nghttp2_option_del};
+}
+
+const nghttp2_option* SessionOptions(bool server) {
+  static const auto kForServers = MakeOptions(/*server=*/true);
+  static const auto kForClients = MakeOptions(/*server=*/false);
+  return server ? kForServers.get() : kForClients.get();
 }
 
 // A header list that points into its callers' strings, which nghttp2 copies.
@@ -80,7 +85,7 @@ Session::Session(Context& context, Host& host, bool server, Account& account, Or
       server_(server) {
   nghttp2_session* raw = nullptr;
   const auto make = server ? nghttp2_session_server_new2 : nghttp2_session_client_new2;
-  CULVERT_CHECK(make(&raw, Callbacks::Table(), this, SessionOptions()) == 0);
+  CULVERT_CHECK(make(&raw, Callbacks::Table(), this, SessionOptions(server)) == 0);
   session_.reset(raw);
   if (origin == Origin::kNew) SubmitSettings();
 }

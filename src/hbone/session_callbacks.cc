@@ -37,6 +37,7 @@ const nghttp2_session_callbacks* Session::Callbacks::Table() {
     CULVERT_CHECK(nghttp2_session_callbacks_new(&table) == 0);
     nghttp2_session_callbacks_set_send_data_callback(table, SendData);
     nghttp2_session_callbacks_set_on_frame_send_callback(table, OnFrameSent);
+    nghttp2_session_callbacks_set_on_begin_frame_callback(table, OnFrameBegin);
     nghttp2_session_callbacks_set_on_begin_headers_callback(table, OnHeadersBegin);
     nghttp2_session_callbacks_set_on_header_callback(table, OnHeader);
     nghttp2_session_callbacks_set_on_data_chunk_recv_callback(table, OnPayload);
@@ -107,6 +108,15 @@ int Session::Callbacks::OnFrameSent(nghttp2_session* raw, const nghttp2_frame* f
   } else {
     stream->end_sent_ = true;
     stream->NoteWritable();
+  }
+  return 0;
+}
+
+// RFC 9113, section 6.3. With priorities turned off, nghttp2 checks only the frame's length.
+int Session::Callbacks::OnFrameBegin(nghttp2_session* /*raw*/, const nghttp2_frame_hd* head,
+                                     void* self) {
+  if (head->type == NGHTTP2_PRIORITY && head->stream_id == 0) {
+    SessionOf(self).Refuse(NGHTTP2_PROTOCOL_ERROR);
   }
   return 0;
 }

@@ -28,6 +28,7 @@ struct Session::Callbacks {
   static int SendData(nghttp2_session* raw, nghttp2_frame* frame, const std::uint8_t* head,
                       std::size_t length, nghttp2_data_source* source, void* self);
   static int OnFrameSent(nghttp2_session* raw, const nghttp2_frame* frame, void* self);
+  static int OnFrameBegin(nghttp2_session* raw, const nghttp2_frame_hd* head, void* self);
   static int OnHeadersBegin(nghttp2_session* raw, const nghttp2_frame* frame, void* self);
   static int OnHeader(nghttp2_session* raw, const nghttp2_frame* frame, const std::uint8_t* name,
                       std::size_t name_size, const std::uint8_t* value, std::size_t value_size,

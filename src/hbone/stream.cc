@@ -175,23 +175,27 @@ void Stream::Dispose() {
 
 void Stream::OnHeaders() {
   // RFC 9113, section 8.5: a connected stream has no trailers.
-  if (headers_seen_) {
-    session_->Abandon(*this, NGHTTP2_PROTOCOL_ERROR);
-    return Fail({"the peer sent headers on a connected stream", EPROTO});
-  }
+  if (headers_seen_) return FailForProtocol("headers on a connected stream");
   Response& response = opening_->response;
+  if (!from_peer_ && (response.malformed || response.status == 0)) {
+    return FailForProtocol("a malformed response");
+  }
   if (!from_peer_ && response.status < 200) {
     response = {};
     return;
   }
   headers_seen_ = true;
-  if (!from_peer_ && response.status != 200) return Fail(response.ToError());
+  if (!from_peer_ && !response.successful()) return Fail(response.ToError());
   opening_->peer = session_->host().peer_identity();
   headers_due_ = true;
   context_.loop.Defer(*this);
 }
 
 void Stream::OnPayload(MutableBytes payload) {
+  if (awaiting_response()) {
+    session_->CreditConnection(payload.size());
+    return FailForProtocol("data before its final response");
+  }
   // nghttp2 resets a stream that oversteps its window, but still passes on the rest of that frame.
   if (!released_ && !window_.Admits(payload.size(), session_->AdvertisedWindow())) {
     Fail(ResetError(NGHTTP2_FLOW_CONTROL_ERROR));
@@ -210,6 +214,7 @@ void Stream::OnPayload(MutableBytes payload) {
 
 void Stream::OnPeerEnded() {
   if (error_) return;
+  if (awaiting_response()) return FailForProtocol("no final response");
   peer_ended_ = true;
   session_->CreditConnection(window_.TakeWithheld(kMaxWindowBytes));
   context_.loop.Defer(*this);
@@ -235,6 +240,11 @@ void Stream::Fail(Error error) {
   outgoing().Clear();
   borrowed_ = {};
   context_.loop.Defer(*this);
+}
+
+void Stream::FailForProtocol(std::string_view offence) {
+  session_->Abandon(*this, NGHTTP2_PROTOCOL_ERROR);
+  Fail({fmt::format("the peer sent {}", offence), EPROTO});
 }
 
 void Stream::NoteWritable() {

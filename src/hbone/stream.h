@@ -19,7 +19,7 @@ namespace culvert::hbone {
 class Session;
 struct AwaitsRoom;
 
-// A stream that we open reports OnOpened() for a 200, and may be written from then on. It fails
+// A stream that we open reports OnOpened() for a 2xx, and may be written from then on. It fails
 // with EAGAIN if the peer did not act on it for a reason that another tunnel would not have.
 // A stream outlives its tunnel for as long as its handle is held.
 class Stream final : public io::Channel,
@@ -97,6 +97,8 @@ class Stream final : public io::Channel,
   void OnPeerEnded();
   void OnClosed(std::uint32_t http2_error);
   void Fail(Error error);
+  // Resets it with PROTOCOL_ERROR.
+  void FailForProtocol(std::string_view offence);
   void NoteWritable();
   [[nodiscard]] bool awaiting_response() const { return !from_peer_ && !headers_seen_; }
   // It is a peer's request of which the host has not been told.

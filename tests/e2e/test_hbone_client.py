@@ -101,12 +101,12 @@ def test_no_payload_is_sent_before_the_answer(lab: Lab) -> None:
     assert apps.read_exactly(stream, 5) == b"early"
 
 
-def test_any_status_but_200_ends_the_connection_and_is_logged(lab: Lab) -> None:
+def test_any_status_but_a_success_ends_the_connection_and_is_logged(lab: Lab) -> None:
     def answer_with_the_port(stream: Stream) -> None:
         stream.respond(apps.parse_authority(stream.headers[":authority"])[1])
 
     out = Outbound(lab, handler=answer_with_the_port)
-    for status in (204, 400, 401, 503):
+    for status in (302, 400, 401, 503):
         assert has_ended(out.client.connect(out.peer.at(status)))
         out.node.proxy.wait_access(f"http status: {status}")
     assert out.streams_per_tunnel() == [4]
@@ -248,3 +248,18 @@ def test_a_peer_that_never_answers_costs_one_connect_timeout(lab: Lab, silent_in
 
         assert all(map(has_ended, burst))
     out.node.proxy.wait_access("timed out")
+
+
+@pytest.mark.one_engine
+@pytest.mark.culvert_only
+def test_any_success_opens_the_stream(lab: Lab) -> None:
+    def answer(stream: Stream) -> None:
+        _, status = apps.parse_authority(stream.headers[":authority"])
+        stream.tunnel.act(lambda h: h.send_headers(stream.id, [(":status", str(status))]))
+        apps.echo(stream)
+
+    out = Outbound(lab, handler=answer)
+
+    for status in (202, 204, 299):
+        assert echoes(out.client, out.peer.at(status))
+    assert not echoes(out.client, out.peer.at(300))

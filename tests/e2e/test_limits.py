@@ -121,6 +121,19 @@ def test_a_malformed_frame_behind_a_flood_ends_only_that_tunnel(
             site.check_neighbours()
 
 
+@pytest.mark.one_engine
+@pytest.mark.parametrize("side", [as_client, as_server])
+def test_priority_on_stream_zero_ends_its_tunnel(lab: Lab, side: Callable[[Site], Opener]) -> None:
+    with overloading(lab) as site:
+        tunnel = side(site)().tunnel
+
+        tunnel.send_raw(b"\0\0\x05\x02" + bytes(5) + b"\0\0\0\x01\x10")
+
+        with pytest.raises(ConnectionResetError):
+            tunnel.ping()
+        assert tunnel.goaways == [ErrorCodes.PROTOCOL_ERROR]
+
+
 def test_a_flood_of_resets_ends_its_tunnel(lab: Lab) -> None:
     with overloading(lab) as site:
         stream = as_client(site)()

@@ -61,7 +61,7 @@ class Flow {
 struct Application final : io::Channel::Listener {
   void OnOpened() override {
     CULVERT_CHECK(!std::exchange(open, true) && !failed &&
-                  stream->opening().response.status == 200);
+                  stream->opening().response.successful());
   }
   void OnData(MutableBytes data) override {
     CULVERT_CHECK(open && !ended && !failed);

@@ -43,6 +43,42 @@ TEST_P(Refusal, NothingBehindAFloodOfSettingsIsRead) {
   ExpectRefusal(Times(101, Frame(kSettings, 0, 0)), kEnhanceYourCalm);
 }
 
+TEST_P(Refusal, AFrameOnTheWrongKindOfStreamIsAProtocolError) {
+  for (const std::string& frame :
+       {Frame(kPriority, 0, 0, Number(1) + "w"), Frame(kData, 0, 0, "x"), Connect(0),
+        Frame(kReset, 0, 0, Number(kCancel)), Frame(kContinuation, kEndHeaders, 0),
+        Frame(kPushPromise, kEndHeaders, 0, Number(2)), Frame(kSettings, 0, 1),
+        Frame(kPing, 0, 1, "12345678"), Frame(kGoaway, 0, 1, Number(0) + Number(kNoError)),
+        Frame(kData, 0, 99, "x"), Frame(kReset, 0, 99, Number(kCancel)),
+        Frame(kWindowUpdate, 0, 99, Number(1))}) {
+    SCOPED_TRACE(testing::PrintToString(frame));
+    ExpectRefusal(frame, kProtocolError);
+  }
+}
+
+TEST_P(Refusal, AFrameOfTheWrongLengthIsAFrameSizeError) {
+  for (const std::string& frame :
+       {Frame(kPriority, 0, 1, "1234"), Frame(kPriority, 0, 1, "123456"), Frame(kPriority, 0, 0),
+        Frame(kReset, 0, 1, "123"), Frame(kSettings, 0, 0, "12345"),
+        Frame(kSettings, kAck, 0, "123456"), Frame(kPing, 0, 0, "123456789"),
+        Frame(kGoaway, 0, 0, "1234567"), Frame(kWindowUpdate, 0, 1, "12345")}) {
+    SCOPED_TRACE(testing::PrintToString(frame));
+    ExpectRefusal(frame, kFrameSizeError);
+  }
+}
+
+TEST_P(Refusal, PriorityIsIgnoredOnAnOpenStreamAndOnAnIdleOne) {
+  Peer peer(GetParam());
+  const Reader& reader = peer.Open();
+  const std::string priority = Number(0) + "w";
+
+  peer.Write(Frame(kPriority, 0, 1, priority) + Frame(kPriority, 0, 99, priority) +
+             Frame(kData, 0, 1, "alive"));
+
+  EXPECT_EQ(reader.received, "alive");
+  EXPECT_FALSE(peer.session->failure());
+}
+
 TEST_P(Refusal, NothingBehindAGoawayWithAnErrorIsRead) {
   Peer peer(GetParam());
   const Reader& reader = peer.Open();
