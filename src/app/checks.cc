@@ -12,6 +12,7 @@
 #include "app/values.h"
 #include "base/text.h"
 #include "control/read_file.h"
+#include "hbone/replay_check.h"
 #include "inpod/socket_option.h"
 #include "io/engine.h"
 #include "xds/local_config.h"
@@ -107,6 +108,14 @@ Finding CheckEngine(std::optional<io::EngineKind> forced) {
                "until then CULVERT_IO_ENGINE=auto serves the same traffic on epoll");
 }
 
+Finding CheckSessionReplay(const Settings& settings) {
+  const Result<std::string> library = hbone::CheckReplay();
+  return Judge("session replay", library, "works on " + library.value_or(""),
+               settings.handover_directory.empty() ? Outcome::kWarning : Outcome::kFault,
+               "use a version of nghttp2 that docs/upgrades.md lists, or set CULVERT_HANDOVER=off "
+               "and let upgrades drain");
+}
+
 Finding CheckDescriptorLimit() {
   rlimit limit{};
   ::getrlimit(RLIMIT_NOFILE, &limit);
@@ -168,7 +177,8 @@ std::vector<Finding> CheckConfiguration(const Environment& env, const Settings& 
 std::vector<Finding> CheckMachine(const Settings& settings) {
   const inpod::ListenerOptions& listeners = settings.pods.listeners;
   std::vector<Finding> findings = {CheckKernel(), CheckEngine(settings.proxy.engine),
-                                   CheckDescriptorLimit(), CheckCapabilities(settings.pods)};
+                                   CheckDescriptorLimit(), CheckCapabilities(settings.pods),
+                                   CheckSessionReplay(settings)};
   if (listeners.original_source != inpod::OriginalSource::kOff) {
     findings.push_back(CheckOriginalSource(listeners.original_source));
   }

@@ -24,7 +24,7 @@ struct Finding {
 [[nodiscard]] std::vector<Finding> CheckConfiguration(const Environment& env,
                                                       const Settings& settings);
 [[nodiscard]] Finding CheckLocalFile(const std::string& path);
-// Capabilities, kernel features and limits.
+// Capabilities, kernel features, limits and libraries.
 [[nodiscard]] std::vector<Finding> CheckMachine(const Settings& settings);
 
 }  // namespace culvert::app

@@ -11,6 +11,7 @@
 #include "app/commands.h"
 #include "app/confinement.h"
 #include "app/control_thread.h"
+#include "app/succession.h"
 #include "base/log.h"
 #include "identity/wiping_allocator.h"
 
@@ -61,6 +62,9 @@ int RunProxy(std::function<void()> on_ready) {
   LogStart(settings);
   if (!wiping) log::Warn(log::kApp, "a library used OpenSSL first: freed keys may not be wiped");
   RaiseDescriptorLimit();
+  if (const Result<> safe = VerifyHandoverSupport(settings); !safe) {
+    return RefuseToStart({safe.error().message});
+  }
   const Result<> ran = Application(std::move(settings), std::move(on_ready)).Run();
   return ran ? EXIT_SUCCESS : RefuseToStart({ran.error().message});
 }

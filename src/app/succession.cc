@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "base/log.h"
+#include "hbone/replay_check.h"
 #include "inpod/steering.h"
 
 namespace culvert::app {
@@ -64,6 +65,24 @@ class SocketSet {
 };
 
 }  // namespace
+
+Result<> VerifyHandoverSupport(Settings& settings) {
+  if (settings.handover_directory.empty()) return {};
+  const Result<std::string> fit = hbone::CheckReplay();
+  if (fit) return {};
+  const std::vector<handover::Pods> others = handover::Borrow(
+      VenueOf(settings), IdentityOf(settings), handover::Purpose::kAskOwnListeners);
+  if (!others.empty()) {
+    return Fail(
+        "{}; the running proxy would lose its connections. Change the library, or set "
+        "CULVERT_HANDOVER=off to replace that proxy with a drain",
+        fit.error().message);
+  }
+  log::Error(log::kApp, "{}; handovers are off, so the next upgrade will drain connections",
+             fit.error().message);
+  settings.handover_directory.clear();
+  return {};
+}
 
 inpod::Inherited BorrowOwnListeners(const Settings& settings) {
   inpod::Inherited all;

@@ -14,6 +14,10 @@
 
 namespace culvert::app {
 
+// Turns handovers off, and logs why, if nghttp2 is unfit for them. It fails instead beside a
+// running proxy, whose connections would be lost if we took its place. It blocks.
+[[nodiscard]] Result<> VerifyHandoverSupport(Settings& settings);
+
 // The listeners in our own namespace that a running proxy lends, as under systemd. It blocks.
 [[nodiscard]] inpod::Inherited BorrowOwnListeners(const Settings& settings);
 

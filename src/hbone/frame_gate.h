@@ -26,9 +26,9 @@ class FrameGate {
   // The first frame follows `preamble_bytes`.
   explicit FrameGate(std::uint32_t preamble_bytes) : payload_left_(preamble_bytes) {}
 
-  // Calls `parse` with each run of bytes that is due. A run never reaches beyond one frame or header
-  // block, so the caller can stop after any of them: once `parse` returns false, the rest is dropped
-  // and the gate is of no more use.
+  // Calls `parse` with each run of bytes that is due. A run never reaches beyond one frame or
+  // header block, so the caller can stop after any of them: once `parse` returns false, the rest is
+  // dropped and the gate is of no more use.
   template <typename Parse>
   void Pass(Bytes bytes, const Parse& parse) {
     while (!bytes.empty()) {

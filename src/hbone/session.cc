@@ -20,7 +20,8 @@ constexpr std::size_t kRenewalBytes = 512 * kKiB;
 // before that, which leaves room for the streams that are still open to be reset too.
 constexpr std::uint32_t kResetsBeforeRetiring = 500;
 
-// The setter is looked up by name, because the library that is loaded may be newer than the headers.
+// The setter is looked up by name, because the library that is loaded may be newer than the
+// headers.
 void LiftRateLimit(nghttp2_option* options, const char* setter_name) {
   using Setter = void (*)(nghttp2_option*, std::uint64_t burst, std::uint64_t per_second);
   // NOLINTNEXTLINE(*-reinterpret-cast): dlsym returns functions as data.
@@ -324,8 +325,9 @@ void Session::RefuseNewStreams() {
   for (auto next = streams_.begin(); next != streams_.end();) {
     Stream& stream = *next++;
     // nghttp2 knows a client's stream only once its request has been sent.
-    const bool is_new = server_ ? stream.unannounced()
-                                : nghttp2_session_find_stream(session_.get(), stream.id_) == nullptr;
+    const bool is_new = server_
+                            ? stream.unannounced()
+                            : nghttp2_session_find_stream(session_.get(), stream.id_) == nullptr;
     if (stream.id_ != 0 && !is_new) continue;
     Abandon(stream, NGHTTP2_REFUSED_STREAM);
     stream.Fail({"the tunnel takes no more streams", EAGAIN});

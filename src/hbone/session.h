@@ -72,9 +72,9 @@ class Session : Pinned {
   // taking requests that were on their way until that is acknowledged, or until StopListening().
   void Retire();
   void StopListening();
-  // Retires it with no grace, whether or not Retire() came first. Requests that have not reached the
-  // host, or the peer, are refused in a way that lets them be sent again elsewhere. Open streams go
-  // on.
+  // Retires it with no grace, whether or not Retire() came first. Requests that have not reached
+  // the host, or the peer, are refused in a way that lets them be sent again elsewhere. Open
+  // streams go on.
   void RefuseNewStreams();
   // Fails every stream. `replayable` lets unanswered requests be tried on another tunnel.
   void FailStreams(const Error& error, bool replayable);

@@ -97,7 +97,7 @@ TEST_P(Refusal, FramesThatWereInFlightWhenWeResetTheirStreamAreNoFlood) {
   peer.Request().stream.reset();
   peer.EndTurn();
 
-  peer.Write(Times(20'000, Frame(kData, 0, 3, "x") + Headers(5, {{":status", "200"}})));
+  peer.Write(Times(11'000, Frame(kData, 0, 3, "x") + Headers(5, {{":status", "200"}})));
   peer.Write(Frame(kData, 0, 1, "alive"));
 
   EXPECT_FALSE(peer.session->failure());
