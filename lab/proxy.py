@@ -29,7 +29,7 @@ Environment = Mapping[str, str | None]  # None unsets a variable.
 
 _HANDOVER_SOCKET = r"culvert-[0-9a-f]{16}\.sock"
 SANITIZER_REPORT = re.compile(r"\w+Sanitizer|runtime error:")
-_SANITIZER_SETTINGS = ("ASAN_OPTIONS", "LSAN_OPTIONS", "TSAN_OPTIONS", "UBSAN_OPTIONS")
+_INHERITED = ("ASAN_OPTIONS", "LSAN_OPTIONS", "TSAN_OPTIONS", "UBSAN_OPTIONS", "LD_LIBRARY_PATH")
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Proxy:
         self._log_lock = threading.Lock()  # Scenarios read the log from several threads.
         self._signalled = False
         self._exit_was_expected = False
-        inherited = {name: os.environ.get(name) for name in _SANITIZER_SETTINGS}
+        inherited = {name: os.environ.get(name) for name in _INHERITED}
         settings = {**inherited, **launch.env}
         self.environment = {name: value for name, value in settings.items() if value is not None}
         command = [*launch.wrapper, str(launch.program), "proxy", "ztunnel"]

@@ -3,6 +3,7 @@
 # Runs each target of tests/fuzz, or those named, for N seconds (60) under libFuzzer with
 # AddressSanitizer and UndefinedBehaviorSanitizer. Each goes on from what earlier runs left in
 # build/fuzz/work/TARGET/, where its log and any failing input are put too.
+# LD_LIBRARY_PATH chooses another build of a library, such as nghttp2.
 source "$(dirname "$0")/common.sh"
 
 readonly CORPUS=tests/fuzz/corpus WORK=build/fuzz/work FUZZER=build/fuzz/tests/fuzz/fuzzer

@@ -1,9 +1,11 @@
 // An HTTP/2 session in either role, between a peer that sends any frames and applications that do
 // anything to their streams. nghttp2 is not instrumented, so the steps make the framing.
-// The input is a byte of options, the seed of the slicing, and the steps.
+// The input is a byte of options, the seed of the slicing, and the steps. What consecutive steps of
+// the peer send is one read, so anything can follow the frame for which the peer is refused.
 #include <algorithm>
 #include <cerrno>
 #include <deque>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -20,6 +22,7 @@ namespace {
 constexpr std::uint8_t kDataFrame = 0;
 constexpr std::uint8_t kHeadersFrame = 1;
 constexpr std::uint8_t kSettingsFrame = 4;
+constexpr std::uint8_t kGoawayFrame = 7;
 constexpr std::uint8_t kWindowUpdateFrame = 8;
 constexpr std::uint8_t kEndStreamFlag = 0x1;
 constexpr std::uint8_t kEndHeadersFlag = 0x4;
@@ -28,7 +31,24 @@ constexpr std::string_view kClientPreface = "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 constexpr std::size_t kWindowBudget = 16 * kMiB;
 constexpr std::size_t kMaxBytesPerFlow = 256 * kKiB;
 constexpr std::size_t kMaxApplications = 255;
+constexpr std::size_t kMaxReadBytes = 256 * kKiB;
 constexpr int kMaxSteps = 400;
+// libFuzzer cannot tell 128 repetitions from more, so nothing would lead it to the real limits.
+constexpr PeerLimits kSmallLimits{.streams = 4,
+                                  .request_header_bytes = 256,
+                                  .response_header_bytes = 256,
+                                  .unread_bytes = 32 * kKiB,
+                                  .pings = {.burst = 3},
+                                  .settings = {.burst = 4},
+                                  .empty_frames = {.burst = 3},
+                                  .resets = {.burst = 3}};
+
+// What the checks need to know of the peer.
+struct PeerConduct {
+  bool refused = false;
+  bool being_read = false;
+  bool sent_raw_bytes = false;  // From then on, payloads and windows are beyond prediction.
+};
 
 // One direction of a stream. Its first byte names it, so a checker needs no stream ids.
 class Flow {
@@ -59,17 +79,19 @@ class Flow {
 };
 
 struct Application final : io::Channel::Listener {
+  explicit Application(const PeerConduct& conduct) : peer(conduct) {}
+
   void OnOpened() override {
-    CULVERT_CHECK(!std::exchange(open, true) && !failed &&
-                  stream->opening().response.successful());
+    CULVERT_CHECK(!std::exchange(open, true) && !failed && stream->opening().response.successful());
   }
   void OnData(MutableBytes data) override {
-    CULVERT_CHECK(open && !ended && !failed);
-    received.Expect(data);
+    CULVERT_CHECK(open && !ended && !failed && !(peer.refused && peer.being_read));
+    if (!peer.sent_raw_bytes) received.Expect(data);
     held += data.size();
     // A reader that stalls is given no more than a window.
     CULVERT_CHECK(held <= window_limit);
     if (reading) Read();
+    if (on_data) std::exchange(on_data, nullptr)();
   }
   void OnEnd() override { CULVERT_CHECK(open && !std::exchange(ended, true) && !failed); }
   void OnWritable() override { CULVERT_CHECK(!failed); }
@@ -86,7 +108,9 @@ struct Application final : io::Channel::Listener {
     stream->Pace(io::Channel::kAnyAmount, held);
   }
 
+  const PeerConduct& peer;
   io::Handle<Stream> stream;
+  std::function<void()> on_data;  // It usually runs inside nghttp2.
   Flow written;
   Flow received;
   std::size_t held = 0;
@@ -100,6 +124,12 @@ struct Application final : io::Channel::Listener {
 };
 
 struct StrictAccount final : Account {
+  explicit StrictAccount(PeerConduct& conduct) : peer(conduct) {}
+
+  void OnLimit(Limit limit) override {
+    if (limit != Limit::kStreams && limit != Limit::kHeaderBytes) peer.refused = true;
+  }
+
   void OnQueued(std::size_t before, std::size_t after) override {
     // Below zero, a count would be huge.
     CULVERT_CHECK(std::exchange(queued, after) == before && after < 1024 * kMiB);
@@ -110,6 +140,7 @@ struct StrictAccount final : Account {
     growth = growth - before + after;
   }
 
+  PeerConduct& peer;
   std::size_t queued = 0;
   std::size_t growth = 0;
 };
@@ -122,18 +153,17 @@ class SessionRig final : Session::Host, io::Task {
         slicing_(seed),
         context_{world_.loop,
                  {.max_stream_window = 1U << (10 + (3 * ((options >> 1U) & 3U))),
-                  .connection_window = (options & 8U) != 0 ? 1U << 24U : 1U << 16U},
+                  .connection_window = (options & 8U) != 0 ? 1U << 24U : 1U << 16U,
+                  .limits = (options & 16U) != 0 ? kSmallLimits : PeerLimits()},
                  kWindowBudget},
         session_(std::in_place, context_, static_cast<Session::Host&>(*this), server_, account_) {
     if (!server_) Open(false);
     session_->Start();
-    if (server_) Feed(kClientPreface);
+    if (server_) unread_ = kClientPreface;
   }
 
   void Step(fuzz::Input& input) {
     const std::uint8_t step = input.U8();
-    if (step >= 'a') return ApplicationStep(step, input);
-    if (!session_) return;
     switch (step) {
       case 'F':
         return AnyFrame(input, 1);
@@ -146,24 +176,19 @@ class SessionRig final : Session::Host, io::Task {
       case 'B':
         for (unsigned n = input.U8(); n > 0; --n) Request(next_id_ += 2, 0, "");
         return;
-      case 'O':
-        return Open(input.Flag());
-      case 'C':
-        backlog_ = std::size_t{input.U8()} * 16 * kKiB;
-        return Schedule();
-      case 'P':
-        return session_->Ping();
-      case 'R':
-        return session_->Retire();
-      case 'S':
-        return session_->StopListening();
+      case 'X':
+        conduct_.sent_raw_bytes = true;
+        unread_ += AsText(input.Run());
+        return;
       default:
-        return world_.Run();
+        Deliver();
+        if (!OwnStep(step, input)) world_.Run();
     }
   }
 
   // Every stream learns of the end, and all that was borrowed is given back.
   void Finish() {
+    Deliver();
     world_.Run();
     session_.reset();
     world_.Run();
@@ -178,15 +203,71 @@ class SessionRig final : Session::Host, io::Task {
   }
 
  private:
-  void Feed(std::string_view bytes) {
-    while (!bytes.empty()) {
-      const std::size_t size =
-          slicing_.Below(4) == 0 ? 1 + slicing_.Below(bytes.size()) : bytes.size();
-      const std::string slice(bytes.substr(0, size));
-      bytes.remove_prefix(size);
-      session_->Receive(AsBytes(slice));
+  // What our side may do at any moment, even from a listener. False if `step` names nothing.
+  bool OwnStep(std::uint8_t step, fuzz::Input& input) {
+    if (step >= 'a') {
+      ApplicationStep(step, input);
+      return true;
     }
-    Schedule();
+    if (!session_) return false;
+    switch (step) {
+      case 'O':
+        Open(input.Flag());
+        break;
+      case 'C':
+        backlog_ = std::size_t{input.U8()} * 16 * kKiB;
+        Schedule();
+        break;
+      case 'P':
+        session_->Ping();
+        break;
+      case 'R':
+        session_->Retire();
+        break;
+      case 'S':
+        session_->StopListening();
+        break;
+      case 'G':
+        session_->RefuseNewStreams();
+        break;
+      case 'K':
+        session_->FailStreams({"the tunnel was cut", ECONNABORTED}, /*replayable=*/true);
+        break;
+      default:
+        return false;
+    }
+    return true;
+  }
+
+  void Deliver() {
+    const std::string read = std::exchange(unread_, {});
+    conduct_.being_read = true;
+    for (std::string_view rest = read; !rest.empty() && session_;) {
+      const std::size_t size =
+          slicing_.Below(4) == 0 ? 1 + slicing_.Below(rest.size()) : rest.size();
+      const std::string slice(rest.substr(0, size));
+      rest.remove_prefix(size);
+      session_->Receive(AsBytes(slice));
+      Schedule();
+    }
+    if (conduct_.refused && session_) session_->Receive(AsBytes(RandomFrames()));
+    conduct_.being_read = false;
+  }
+
+  // Coverage gives libFuzzer no reward for what follows a refusal, so something always does.
+  std::string RandomFrames() {
+    conduct_.sent_raw_bytes = true;
+    const auto below = [this](unsigned bound) {
+      return static_cast<std::uint8_t>(slicing_.Below(bound));
+    };
+    std::string frames;
+    for (int i = 0; i < 4; ++i) {
+      const std::uint8_t length = below(10);
+      const std::uint8_t type = below(11);
+      const std::uint8_t flags = below(64);
+      frames += FrameHead(length, type, flags, below(4)) + test::Pattern(length, slicing_());
+    }
+    return frames;
   }
 
   void Frame(std::uint8_t type, std::uint8_t flags, std::uint32_t id, std::string_view payload) {
@@ -201,7 +282,8 @@ class SessionRig final : Session::Host, io::Task {
     if (type == kWindowUpdateFrame && id == 0) {
       send_window_ += Cursor(AsBytes(payload)).TakeU32().value_or(0);
     }
-    Feed(frame.append(payload));
+    unread_.append(frame).append(payload);
+    if (unread_.size() >= kMaxReadBytes) Deliver();
   }
 
   void AnyFrame(fuzz::Input& input, unsigned count) {
@@ -259,7 +341,7 @@ class SessionRig final : Session::Host, io::Task {
   }
 
   void Adopt(io::Handle<Stream> stream) {
-    Application& application = applications_.emplace_back();
+    Application& application = applications_.emplace_back(conduct_);
     application.window_limit =
         std::max<std::size_t>(context_.settings.max_stream_window, kFirstWindowBytes);
     application.stream = std::move(stream);
@@ -278,6 +360,13 @@ class SessionRig final : Session::Host, io::Task {
     Application& application = applications_[index];
     Stream& stream = *application.stream;
     if (step == 'x') return application.stream.reset();
+    if (step == 'e') {
+      application.on_data = [this, later = input.Take(4)] {
+        fuzz::Input reaction(later);
+        OwnStep(reaction.U8(), reaction);
+      };
+      return;
+    }
     if (step == 'y') return stream.ResetOnRelease();
     if (!application.open) {
       if (!server_) return;
@@ -307,8 +396,10 @@ class SessionRig final : Session::Host, io::Task {
     const std::uint32_t id = frame.TakeU32().value();
     CULVERT_CHECK(length == frame.rest().size() + payload.size());
     CULVERT_CHECK(std::exchange(sent_any_, true) || type == kSettingsFrame);
+    if (type == kGoawayFrame && frame.Take(4) && frame.TakeU32() != 0U) conduct_.refused = true;
     if (type != kDataFrame) return;
-    CULVERT_CHECK(length <= Session::kMaxPayloadBytes && length <= send_window_);
+    CULVERT_CHECK(length <= Session::kMaxPayloadBytes);
+    CULVERT_CHECK(length <= send_window_ || conduct_.sent_raw_bytes);
     CULVERT_CHECK(length > 0 || (flags & kEndStreamFlag) != 0);
     send_window_ -= length;
     Flow& flow = sent_flows_[id];
@@ -319,14 +410,16 @@ class SessionRig final : Session::Host, io::Task {
   }
 
   void OnRequest(io::Handle<Stream> stream) override {
-    CULVERT_CHECK(server_ && stream->opening().header_bytes <= 64 * kKiB);
+    CULVERT_CHECK(server_ && !conduct_.refused);
+    CULVERT_CHECK(stream->opening().header_bytes <= context_.settings.limits.request_header_bytes);
     if (applications_.size() < kMaxApplications) Adopt(std::move(stream));
   }
 
   void RunTask() override {
     if (!session_) return;
     session_->Advance();
-    CULVERT_CHECK(session_->stream_count() <= PeerLimits().streams);
+    CULVERT_CHECK(!server_ || session_->stream_count() <= context_.settings.limits.streams);
+    CULVERT_CHECK(!conduct_.refused || session_->failure() || session_->Over());
     if (!session_->failure() && !session_->Over()) return;
     session_->FailStreams({"the tunnel has ended", EPROTO}, /*replayable=*/true);
     session_.reset();
@@ -344,11 +437,13 @@ class SessionRig final : Session::Host, io::Task {
   Random slicing_;
   test::World world_;
   Context context_;
-  StrictAccount account_;
+  PeerConduct conduct_;
+  StrictAccount account_{conduct_};
   std::shared_ptr<const SpiffeId> peer_;
   std::deque<Application> applications_;
   std::map<std::uint32_t, Flow> peer_flows_;
   std::map<std::uint32_t, Flow> sent_flows_;
+  std::string unread_;  // What the peer has sent since the last read.
   std::size_t send_window_ = kFirstWindowBytes;
   std::size_t backlog_ = 0;
   std::uint32_t next_id_ = 255;  // Above those that a step can name.
