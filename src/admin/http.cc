@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <charconv>
 #include <cstdint>
 
@@ -38,6 +39,34 @@ std::optional<std::string> Request::Parameter(std::string_view name) const {
 }
 
 Response Refusal(int status, std::string_view cause) { return {status, Printable(cause) + '\n'}; }
+
+Response MethodNotAllowed(std::string_view allow, std::string_view body) {
+  return {.status = kMethodNotAllowed, .body = std::string(body), .allow = allow};
+}
+
+bool IsAuthority(std::string_view text) {
+  constexpr std::string_view kHostCharacters =
+      "abcdefghijklmnopqrstuvwxyz0123456789-._~%!$&'()*+,;=:";
+  const std::size_t colon = text.find(':', text.starts_with('[') ? text.find(']') : 0);
+  std::string_view host = text.substr(0, colon);
+  const std::string_view port = colon == std::string_view::npos ? "" : text.substr(colon + 1);
+  if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
+  return ToLower(host).find_first_not_of(kHostCharacters) == std::string::npos &&
+         port.find_first_not_of("0123456789") == std::string_view::npos;
+}
+
+std::optional<std::string> OriginForm(std::string_view target) {
+  if (target.starts_with('/')) return std::string(target);
+  const std::string scheme = ToLower(TakeUntil(target, ':'));
+  if ((scheme != "http" && scheme != "https") || !target.starts_with("//")) return std::nullopt;
+  target.remove_prefix(2);
+  const std::size_t end = std::min(target.find_first_of("/?"), target.size());
+  if (end == 0 || target.starts_with(':') || !IsAuthority(target.substr(0, end))) {
+    return std::nullopt;
+  }
+  target.remove_prefix(end);
+  return fmt::format("{}{}", target.starts_with('/') ? "" : "/", target);
+}
 
 bool Accepts(std::string_view header, std::string_view item) {
   while (!header.empty()) {

@@ -40,6 +40,7 @@ struct Response {
   std::string_view content_type = kPlainText;  // Static.
   // Stands in for `body`. It is read as fast as the client reads, and compressed if it asks.
   BodySource source;
+  std::string_view allow;  // Static. The methods that a 405 lists.
 };
 
 // To be called at most once, at once or later, on the server's thread. Dropping it hangs up.
@@ -48,6 +49,13 @@ using Handler = std::function<void(const Request&, Reply)>;
 
 // With `cause`, which may quote the request, as its one line.
 [[nodiscard]] Response Refusal(int status, std::string_view cause);
+
+[[nodiscard]] Response MethodNotAllowed(std::string_view allow, std::string_view body = {});
+
+// Whether `text` can be a host with an optional port (RFC 9110, 7.2). It may be empty.
+[[nodiscard]] bool IsAuthority(std::string_view text);
+// The path and query of a request's target, which may be an absolute URI (RFC 9112, 3.2).
+[[nodiscard]] std::optional<std::string> OriginForm(std::string_view target);
 
 // Whether a header such as Accept lists `item`, and not with "q=0".
 [[nodiscard]] bool Accepts(std::string_view header, std::string_view item);

@@ -1,6 +1,7 @@
 #include "admin/http_server.h"
 
 #include <fcntl.h>
+#include <fmt/chrono.h>
 #include <sys/socket.h>
 
 #include <boost/asio/io_context.hpp>
@@ -11,6 +12,7 @@
 #include <boost/beast/http/read.hpp>
 #include <boost/beast/http/string_body.hpp>
 #include <cerrno>
+#include <ctime>
 #include <list>
 #include <optional>
 #include <utility>
@@ -26,6 +28,7 @@ namespace http = boost::beast::http;
 using boost::system::error_code;
 using Descriptor = asio::posix::stream_descriptor;
 using Message = http::request<http::string_body>;
+using Parser = http::request_parser<http::string_body>;
 
 // After an accept fails for want of descriptors or memory.
 constexpr Duration kAcceptPause = std::chrono::milliseconds(50);
@@ -46,11 +49,32 @@ std::string Joined(const Message& message, http::field name) {
   return joined;
 }
 
-Request ToRequest(const Message& message) {
-  std::string_view target(message.target().data(), message.target().size());
-  const std::string_view path = TakeUntil(target, '?');
-  return {std::string(message.method_string()), std::string(path), std::string(target),
-          Joined(message, http::field::accept), Joined(message, http::field::accept_encoding)};
+std::string_view View(boost::beast::string_view text) { return {text.data(), text.size()}; }
+
+// Fails on what RFC 9112 forbids and Beast lets through.
+Result<Request> ToRequest(const Parser& parser) {
+  const Message& message = parser.get();
+  const std::size_t hosts = message.count(http::field::host);
+  if (hosts > 1 || (hosts == 0 && message.version() >= 11) ||
+      !IsAuthority(View(message[http::field::host]))) {
+    return Fail("expected one valid Host header");
+  }
+  // The body's end would be unknown, and its bytes taken for the next request.
+  if (message.count(http::field::transfer_encoding) > 0 &&
+      (!parser.chunked() || message.version() < 11)) {
+    return Fail("unsupported Transfer-Encoding");
+  }
+  const std::optional<std::string> target = OriginForm(View(message.target()));
+  if (!target || message.method() == http::verb::connect) return Fail("unsupported target");
+  std::string_view query = *target;
+  const std::string_view path = TakeUntil(query, '?');
+  return Request{std::string(message.method_string()), std::string(path), std::string(query),
+                 Joined(message, http::field::accept),
+                 Joined(message, http::field::accept_encoding)};
+}
+
+std::string DateHeader() {
+  return fmt::format("date: {:%a, %d %b %Y %H:%M:%S} GMT\r\n", fmt::gmtime(std::time(nullptr)));
 }
 
 // One client. Whatever it is waiting for keeps it alive: a read, a write or a page's Reply.
@@ -67,10 +91,7 @@ class Session : public std::enable_shared_from_this<Session> {
     parser_->header_limit(static_cast<std::uint32_t>(limits_.request_bytes));
     parser_->body_limit(limits_.request_bytes);
     CloseAfter(limits_.request_time, "request_time");
-    http::async_read(socket_, input_, *parser_,
-                     [self = shared_from_this()](const error_code& error, std::size_t /*size*/) {
-                       self->OnRequest(error);
-                     });
+    ReadSome();
   }
 
   // The handler and the limits are not touched after this.
@@ -81,6 +102,22 @@ class Session : public std::enable_shared_from_this<Session> {
   }
 
  private:
+  void ReadSome() {
+    http::async_read_some(
+        socket_, input_, *parser_,
+        [self = shared_from_this()](const error_code& error, std::size_t /*size*/) {
+          if (error || self->HasEnough()) return self->OnRequest(error);
+          self->ReadSome();
+        });
+  }
+
+  // No page reads a body, so a client that waits for leave to send one is answered at once.
+  [[nodiscard]] bool HasEnough() const {
+    return parser_->is_done() ||
+           (parser_->is_header_done() && parser_->get().version() >= 11 &&
+            ToLower(View(parser_->get()[http::field::expect])) == "100-continue");
+  }
+
   void CloseAfter(Duration patience, std::string_view limit) {
     deadline_.expires_after(patience);
     deadline_.async_wait([weak = weak_from_this(), limit](const error_code& error) {
@@ -102,16 +139,20 @@ class Session : public std::enable_shared_from_this<Session> {
     if (!socket_.is_open() || error == http::error::end_of_stream) return;
     deadline_.expires_at(Instant::max());
     const Message& message = parser_->get();
-    keep_alive_ = !error && message.version() >= 11 && message.keep_alive();
+    keep_alive_ = !error && parser_->is_done() && message.version() >= 11 && message.keep_alive();
     head_only_ = !error && message.method() == http::verb::head;
     if (error == http::error::header_limit || error == http::error::body_limit) {
       limits_.on_reached("request_size");
     }
     if (error) return Respond({error == http::error::header_limit ? kHeadTooLarge : kBadRequest});
-    const Request request = ToRequest(message);
+    const Result<Request> request = ToRequest(*parser_);
+    if (!request) {
+      keep_alive_ = false;
+      return Respond(Refusal(kBadRequest, request.error().message));
+    }
     chunked_ = message.version() >= 11;
-    gzip_ = Accepts(request.accept_encoding, "gzip");
-    handler_(request, [self = shared_from_this()](Response response) {
+    gzip_ = Accepts(request->accept_encoding, "gzip");
+    handler_(*request, [self = shared_from_this()](Response response) {
       if (self->socket_.is_open()) self->Respond(std::move(response));
     });
   }
@@ -120,10 +161,13 @@ class Session : public std::enable_shared_from_this<Session> {
     const auto status = static_cast<http::status>(response.status);
     output_ = fmt::format("HTTP/1.1 {} {}\r\ncontent-type: {}\r\n", response.status,
                           std::string(http::obsolete_reason(status)), response.content_type);
+    output_ += DateHeader();
+    if (!response.allow.empty()) output_ += fmt::format("allow: {}\r\n", response.allow);
     // Pages quote others' text, which a browser must not take for HTML.
     output_ += "x-content-type-options: nosniff\r\n";
     if (!keep_alive_) output_ += "connection: close\r\n";
     if (response.source) {
+      output_ += "vary: accept, accept-encoding\r\n";
       if (chunked_) output_ += "transfer-encoding: chunked\r\n";
       if (gzip_) output_ += "content-encoding: gzip\r\n";
     } else {
@@ -171,7 +215,7 @@ class Session : public std::enable_shared_from_this<Session> {
   const Handler& handler_;
   const ServerLimits& limits_;
   boost::beast::flat_buffer input_;
-  std::optional<http::request_parser<http::string_body>> parser_;
+  std::optional<Parser> parser_;
   std::string output_;
   BodySource source_;
   bool keep_alive_ = false;

@@ -34,7 +34,7 @@ Response Index(const std::vector<Page>& pages) {
 }
 
 Response ChangeLogging(const Request& request, const log::Filter& initial) {
-  if (request.method != "POST") return {kMethodNotAllowed, std::string(kLoggingUsage)};
+  if (request.method != "POST") return MethodNotAllowed("POST", kLoggingUsage);
   const std::string text = request.Parameter("level").value_or("");
   const auto refuse = [&text](std::string_view cause) {
     return Response{kBadRequest, fmt::format("Invalid level provided: {}\n{}\n{}", Printable(text),
@@ -55,7 +55,9 @@ Response ChangeLogging(const Request& request, const log::Filter& initial) {
 Handler ReadinessSite(std::function<std::vector<std::string>()> pending) {
   return [pending = std::move(pending)](const Request& request, Reply reply) {
     if (request.path != "/healthz/ready") return reply({kNotFound});
-    if (request.method != "GET") return reply({kMethodNotAllowed});
+    if (request.method != "GET" && request.method != "HEAD") {
+      return reply(MethodNotAllowed("GET, HEAD"));
+    }
     std::vector<std::string> names = pending();
     if (names.empty()) return reply({kOk, "ready\n"});
     std::ranges::sort(names);
@@ -94,7 +96,7 @@ Page LoggingPage(log::Filter initial) {
 Page QuitPage(std::function<void()> drain) {
   return {"/quitquitquit", "POST to drain and exit",
           [drain = std::move(drain)](const Request& request, Reply reply) {
-            if (request.method != "POST") return reply({kMethodNotAllowed});
+            if (request.method != "POST") return reply(MethodNotAllowed("POST"));
             reply({kOk, "shutdown now\n"});
             drain();
           }};

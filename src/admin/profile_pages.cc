@@ -65,6 +65,14 @@ void SwitchHeapProfiling(const Request& request, Reply reply) {
   reply({kOk, fmt::format("heap profiling active: {}\n", *active)});
 }
 
+// These pages act even on GET, since that is how pprof asks. HEAD and its like must change nothing.
+Handler Acting(Handler page) {
+  return [page = std::move(page)](const Request& request, Reply reply) {
+    if (request.method == "GET" || request.method == "POST") return page(request, std::move(reply));
+    reply(MethodNotAllowed("GET, POST"));
+  };
+}
+
 }  // namespace
 
 std::vector<Page> ProfilePages(control::Scheduler& scheduler) {
@@ -72,10 +80,11 @@ std::vector<Page> ProfilePages(control::Scheduler& scheduler) {
                                                                             Reply reply) {
     ProfileCpu(scheduler, *state, request, std::move(reply));
   };
-  return {{"/debug/pprof/profile", "A CPU profile: ?seconds=10 and frequency=100", std::move(cpu)},
-          {"/debug/pprof/heap", "A heap profile, while heap profiling is on", ProfileHeap},
+  return {{"/debug/pprof/profile", "A CPU profile: ?seconds=10 and frequency=100",
+           Acting(std::move(cpu))},
+          {"/debug/pprof/heap", "A heap profile, while heap profiling is on", Acting(ProfileHeap)},
           {"/debug/pprof/heap/profiling", "Switch heap profiling: ?activate=true or false",
-           SwitchHeapProfiling}};
+           Acting(SwitchHeapProfiling)}};
 }
 
 }  // namespace culvert::admin

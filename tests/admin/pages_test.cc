@@ -41,6 +41,8 @@ TEST(ReadinessSite, NamesWhatIsPendingInOrder) {
   EXPECT_EQ(waiting.body, "not ready, pending: a, b\n");
   pending.clear();
   EXPECT_EQ(Ask(site, {"GET", "/healthz/ready"}).body, "ready\n");
+  EXPECT_EQ(Ask(site, {"HEAD", "/healthz/ready"}).status, kOk);
+  EXPECT_EQ(Ask(site, {"POST", "/healthz/ready"}).allow, "GET, HEAD");
   EXPECT_EQ(Ask(site, {"POST", "/healthz/ready"}).status, kMethodNotAllowed);
   EXPECT_EQ(Ask(site, {"GET", "/healthz/ready/"}).status, kNotFound);
 }

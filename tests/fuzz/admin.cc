@@ -1,5 +1,5 @@
 // What the admin port makes of a request once Beast has framed it.
-// The pieces are a query and an Accept header.
+// The pieces are a query and an Accept header, which also serves as a target.
 #include <algorithm>
 #include <optional>
 #include <string>
@@ -47,6 +47,7 @@ void FuzzAdmin(fuzz::Input& input) {
   CheckLoggingPage(request);
   CheckExplainPage(request);
   CULVERT_CHECK(!Accepts(request.accept, "gzip") || ToLower(request.accept).contains("gzip"));
+  CULVERT_CHECK(OriginForm(request.accept).value_or("/").starts_with('/'));
 
   const Request encoded{.query = fmt::format("a={}&b=c", PercentEncode(request.accept))};
   CULVERT_CHECK(encoded.Parameter("a") == request.accept && encoded.Parameter("b") == "c");
