@@ -96,13 +96,7 @@ void Request::ReplyFromMesh(Answer answer) {
 std::optional<Nameserver> Request::AddressedResolver() const {
   if (!context_.options.pod_resolver || !arrival_.find_resolver) return std::nullopt;
   const std::optional<SocketAddress> address = arrival_.find_resolver();
-  if (!address) return std::nullopt;
-  if (!IsLinkLocalV6(address->ip)) return Nameserver{*address};
-  // The redirection has lost the interface, and only resolv.conf can still name it.
-  for (const Nameserver& server : context_.files.resolv_conf().servers) {
-    if (server.address.ip == address->ip) return Nameserver{*address, server.interface};
-  }
-  return Nameserver{*address};
+  return address ? std::optional(Nameserver{*address}) : std::nullopt;
 }
 
 Route Request::RouteTo(const std::optional<Nameserver>& addressed) const {

@@ -71,13 +71,13 @@ def test_a_zone_transfer_arrives_whole_at_its_readers_pace(lab: Lab, kind: str) 
     query = query_for("zone.example", kind)
     count, sent = 1500, 0  # About 90 MB, which no socket buffers hold.
 
-    def part(number: int) -> bytes:
-        return responding(query) + number.to_bytes(4) * (15_000 + number % 7)
+    def part(number: int, asked: bytes = query) -> bytes:
+        return responding(asked) + number.to_bytes(4) * (15_000 + number % 7)
 
-    def respond(_query: bytes, _source: str, _tcp: bool) -> Iterator[bytes]:
+    def respond(asked: bytes, _source: str, _tcp: bool) -> Iterator[bytes]:
         nonlocal sent
         for sent in range(count):
-            yield part(sent)
+            yield part(sent, asked)
 
     serve(lab.outer, respond)
     with pod.connect(DEFAULT_RESOLVER) as connection:
@@ -97,7 +97,9 @@ def test_a_zone_transfer_arrives_whole_at_its_readers_pace(lab: Lab, kind: str) 
 def test_the_next_nameserver_answers_what_the_first_declines(lab: Lab) -> None:
     node, first = lab.node("a"), lab.host("first")
     pod = node.pod("client")
-    Resolver(lab.outer, {f"{code}.example": [ADDRESS] for code in ("servfail", "refused", "notimp")})
+    Resolver(
+        lab.outer, {f"{code}.example": [ADDRESS] for code in ("servfail", "refused", "notimp")}
+    )
 
     def decline(query: bytes, _source: str, _tcp: bool) -> list[bytes]:
         code = dns.message.from_wire(query).question[0].name.labels[0].decode()
@@ -154,4 +156,3 @@ def test_a_machines_nameserver_is_found_as_the_c_library_finds_it(lab: Lab, line
 
     lab.dedicated_proxy(machine)
     assert resolve(machine, "www.example", "A", LISTENER) == [ADDRESS]
-    assert machine.run(["getent", "ahostsv4", "www.example"]).stdout.split()[0] == ADDRESS

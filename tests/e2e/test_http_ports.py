@@ -20,9 +20,7 @@ def proxy(lab: Lab) -> Proxy:
     return ready
 
 
-def ask(
-    proxy: Proxy, port: int, request: str, hosts: int = 1
-) -> tuple[int, dict[str, str], str]:
+def ask(proxy: Proxy, port: int, request: str, hosts: int = 1) -> tuple[int, dict[str, str], str]:
     """The status, the headers and the body."""
     lines = [f"{request} HTTP/1.1", *["Host: localhost"] * hosts, "Connection: close", "", ""]
     with proxy.host.connect(("127.0.0.1", port)) as connection:
@@ -62,4 +60,6 @@ def test_a_request_names_exactly_one_host(proxy: Proxy) -> None:
 def test_a_response_has_the_date(proxy: Proxy) -> None:
     before = time.time()
     _, headers, _ = ask(proxy, ADMIN_PORT, "GET /nothing")
-    assert before - 2 <= email.utils.parsedate_to_datetime(headers["date"]).timestamp() <= time.time()
+    assert (
+        before - 2 <= email.utils.parsedate_to_datetime(headers["date"]).timestamp() <= time.time()
+    )
