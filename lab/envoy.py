@@ -31,7 +31,13 @@ class EnvoyWaypoint:
     """
 
     def __init__(
-        self, lab: Lab, program: Path, *, cpus: Collection[int] = (), stream_window: int = 0
+        self,
+        lab: Lab,
+        program: Path,
+        *,
+        cpus: Collection[int] = (),
+        stream_window: int = 0,
+        roots: str | None = None,
     ) -> None:
         self.pod = lab.pod("waypoint")
         self.gateway = Gateway(self.pod.ipv4)
@@ -41,7 +47,10 @@ class EnvoyWaypoint:
         http2: _Config = {"allow_connect": True}
         if stream_window:
             http2["initial_stream_window_size"] = stream_window
-        bootstrap.write_text(json.dumps(_bootstrap(lab.authority.issue(self.pod.identity), http2)))
+        self._secret = directory / "secret.json"
+        self._write_secret(lab.authority.issue(self.pod.identity))
+        tls = _mutual_tls(self._secret, roots or lab.authority.root)
+        bootstrap.write_text(json.dumps(_bootstrap(tls, http2)))
         self._log = directory / "log"
         options = ["--disable-hot-restart", "--concurrency", "1", "--log-level", "warning"]
         with self._log.open("w") as log:
@@ -49,6 +58,13 @@ class EnvoyWaypoint:
                 [program, "--config-path", bootstrap, *options], cpus=cpus, stdout=log, stderr=log
             )
         wait_until(self._ready, "Envoy's workers")
+
+    def present(self, credentials: Credentials) -> None:
+        """Has it use this certificate in every handshake from now on."""
+        counter = "sds.own.update_success"
+        before = self.stats()[counter]
+        self._write_secret(credentials)
+        wait_until(lambda: self.stats()[counter] > before, "Envoy's new certificate")
 
     def stats(self) -> dict[str, int]:
         """Its counters and gauges. Those of a cluster appear once the cluster has been used."""
@@ -62,6 +78,20 @@ class EnvoyWaypoint:
         """The counters that show it has found fault with a peer."""
         endings = ("flood", "rx_messaging_error", "protocol_error", *further)
         return [name for name, value in self.stats().items() if value and name.endswith(endings)]
+
+    def _write_secret(self, credentials: Credentials) -> None:
+        secret = _typed(
+            "transport_sockets.tls.v3.Secret",
+            name="own",
+            tls_certificate={
+                "certificate_chain": {"inline_string": "".join(credentials.chain)},
+                "private_key": {"inline_string": credentials.key},
+            },
+        )
+        # Envoy watches only for a rename.
+        draft = self._secret.with_suffix(".new")
+        draft.write_text(json.dumps({"resources": [secret]}))
+        draft.replace(self._secret)
 
     def _ready(self) -> bool:
         if self.process.poll() is not None:
@@ -85,9 +115,9 @@ def _address(ip: str, port: int, **fields: object) -> _Config:
     return {"socket_address": {"address": ip, "port_value": port, **fields}}
 
 
-def _bootstrap(credentials: Credentials, http2: _Config) -> _Config:
-    tls = _mutual_tls(credentials)
+def _bootstrap(tls: _Config, http2: _Config) -> _Config:
     return {
+        "node": {"id": "waypoint", "cluster": "lab"},
         "admin": {"address": _address(*_ADMIN)},
         "bootstrap_extensions": [_extension("bootstrap.internal_listener.v3.InternalListener")],
         "static_resources": {
@@ -97,19 +127,16 @@ def _bootstrap(credentials: Credentials, http2: _Config) -> _Config:
     }
 
 
-def _mutual_tls(credentials: Credentials) -> _Config:
+def _mutual_tls(secret: Path, roots: str) -> _Config:
     return {
         # Left alone, Envoy as a client stops at 1.2.
         "tls_params": {f"tls_{end}_protocol_version": "TLSv1_3" for end in ("minimum", "maximum")},
         "alpn_protocols": ["h2"],
-        "tls_certificates": [
-            {
-                "certificate_chain": {"inline_string": "".join(credentials.chain)},
-                "private_key": {"inline_string": credentials.key},
-            }
+        "tls_certificate_sds_secret_configs": [
+            {"name": "own", "sds_config": {"path_config_source": {"path": str(secret)}}}
         ],
         "validation_context": {
-            "trusted_ca": {"inline_string": credentials.roots},
+            "trusted_ca": {"inline_string": roots},
             "match_typed_subject_alt_names": [
                 {"san_type": "URI", "matcher": {"prefix": "spiffe://cluster.local/"}}
             ],

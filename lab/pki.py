@@ -31,21 +31,41 @@ class Credentials:
 
 
 class Authority:
-    """A root or, given a parent, an intermediate. Unless `is_ca`, it has no right to sign."""
+    """A root or, given a parent, an intermediate. Unless `is_ca`, it has no right to sign.
+
+    It has the key of `twin`, if that is given. Without `names_issuer`, its certificate has no
+    authority key identifier. `extensions` are critical.
+    """
 
     def __init__(
-        self, name: str = "lab root", parent: "Authority | None" = None, *, is_ca: bool = True
+        self,
+        name: str = "lab root",
+        parent: "Authority | None" = None,
+        *,
+        is_ca: bool = True,
+        twin: "Authority | None" = None,
+        lifetime: float = 365 * DAY,
+        names_issuer: bool = True,
+        extensions: Sequence[x509.ExtensionType] = (),
     ) -> None:
-        self._key = ec.generate_private_key(ec.SECP256R1())
+        self._key: ec.EllipticCurvePrivateKey = (
+            twin._key if twin else ec.generate_private_key(ec.SECP256R1())
+        )
         self._name = x509.Name([x509.NameAttribute(NameOID.ORGANIZATION_NAME, name)])
         builder = (
-            _builder(self._name, self._key.public_key(), 365 * DAY, DAY)
+            _builder(self._name, self._key.public_key(), lifetime, DAY)
             .add_extension(x509.BasicConstraints(ca=is_ca, path_length=None), critical=True)
             .add_extension(_key_usage(authority=True), critical=True)
         )
-        pem = (parent or self)._finish(builder)
+        for extension in extensions:
+            builder = builder.add_extension(extension, critical=True)
+        self.certificate = pem = (parent or self)._finish(builder, names_issuer)
         self.root: str = parent.root if parent else pem
         self.intermediates: list[str] = [pem, *parent.intermediates] if parent else []
+
+    @property
+    def key(self) -> str:
+        return _key_pem(self._key)
 
     def sign(
         self,
@@ -72,13 +92,8 @@ class Authority:
     def issue(self, *names: str, lifetime: float = DAY, roots: str | None = None) -> Credentials:
         """A new key and its certificate. The owner trusts this authority's root, or `roots`."""
         key = ec.generate_private_key(ec.SECP256R1())
-        pem = key.private_bytes(
-            serialization.Encoding.PEM,
-            serialization.PrivateFormat.PKCS8,
-            serialization.NoEncryption(),
-        )
         chain = self.sign(key.public_key(), names, lifetime)
-        return Credentials(pem.decode(), chain, roots or self.root)
+        return Credentials(_key_pem(key), chain, roots or self.root)
 
     def revoke(self, *certificates: str) -> str:
         """A PEM revocation list."""
@@ -92,9 +107,11 @@ class Authority:
         signed = builder.sign(self._key, hashes.SHA256())
         return str(signed.public_bytes(serialization.Encoding.PEM).decode())
 
-    def _finish(self, builder: x509.CertificateBuilder) -> str:
-        issuer = x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key())
-        builder = builder.issuer_name(self._name).add_extension(issuer, critical=False)
+    def _finish(self, builder: x509.CertificateBuilder, names_issuer: bool = True) -> str:
+        builder = builder.issuer_name(self._name)
+        if names_issuer:
+            issuer = x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key())
+            builder = builder.add_extension(issuer, critical=False)
         certificate = builder.sign(self._key, hashes.SHA256())
         return str(certificate.public_bytes(serialization.Encoding.PEM).decode())
 
@@ -102,6 +119,11 @@ class Authority:
 def uri_names(signed: x509.Certificate | x509.CertificateSigningRequest) -> list[str]:
     names = signed.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
     return list(names.get_values_for_type(x509.UniformResourceIdentifier))
+
+
+def _key_pem(key: ec.EllipticCurvePrivateKey) -> str:
+    form = (serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8)
+    return str(key.private_bytes(*form, serialization.NoEncryption()).decode())
 
 
 def _builder(

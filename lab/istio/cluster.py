@@ -138,9 +138,14 @@ class KubeNode:
 
 
 class Cluster:
-    """Takes over `lab`, whose own control plane it stops. `programs` has each of PROGRAMS."""
+    """Takes over `lab`, whose own control plane it stops. `programs` has each of PROGRAMS.
 
-    def __init__(self, lab: Lab, programs: Mapping[str, Path]) -> None:
+    `cacerts` is the content, by file name, of the Secret that plugs a CA into istiod.
+    """
+
+    def __init__(
+        self, lab: Lab, programs: Mapping[str, Path], cacerts: Mapping[str, str] | None = None
+    ) -> None:
         lab.xds.stop()
         lab.ca.stop()
         self.lab = lab
@@ -156,6 +161,10 @@ class Cluster:
             *self.cni_chart.all("DaemonSet"),
         ):
             self.api.apply(each)
+        mounted = lab.directory / "istiod/etc/cacerts"
+        for name, content in (cacerts or {}).items():
+            mounted.mkdir(parents=True, exist_ok=True)
+            (mounted / name).write_text(content)
         self.istiod = Daemon(
             lab.outer,
             lab.directory / "istiod",

@@ -33,6 +33,9 @@ Result<> Certificates::Start(const CertificateSettings& settings) {
     workers_.SetCredentials(id, result);
   };
   observer.on_forget = [this](const SpiffeId& id) { workers_.ForgetCredentials(id); };
+  observer.on_roots_expected = [this](const SpiffeId& id, const tls::RootsPtr& roots) {
+    workers_.ExpectRoots(id, roots);
+  };
   manager_ = std::make_unique<identity::Manager>(thread_.scheduler(), *source_, std::move(observer),
                                                  RandomSeed());
   if (!settings.crl_path.empty()) {

@@ -13,9 +13,28 @@ constexpr std::size_t kMaxUriBytes = 2048;
 
 bool IsVisibleAscii(char c) { return c > ' ' && c <= '~'; }
 
+// This leaves no way to write a query, a fragment, a port, a user or an escape. SPIFFE has no
+// capitals in a trust domain, but Istio allows them and issues certificates with them.
+bool IsSpiffePart(std::string_view part) {
+  const auto is_allowed = [](char c) {
+    return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') || c == '.' ||
+           c == '-' || c == '_';
+  };
+  return part != "." && part != ".." && std::ranges::all_of(part, is_allowed);
+}
+
 }  // namespace
 
 std::optional<SpiffeId> SpiffeId::Parse(std::string_view uri) {
+  std::optional<SpiffeId> id = Restore(uri);
+  if (id && IsSpiffePart(id->trust_domain()) && IsSpiffePart(id->ns()) &&
+      IsSpiffePart(id->service_account())) {
+    return id;
+  }
+  return std::nullopt;
+}
+
+std::optional<SpiffeId> SpiffeId::Restore(std::string_view uri) {
   if (uri.size() > kMaxUriBytes || !uri.starts_with(kScheme) ||
       !std::ranges::all_of(uri, IsVisibleAscii)) {
     return std::nullopt;

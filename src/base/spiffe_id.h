@@ -12,8 +12,12 @@ namespace culvert {
 
 class SpiffeId {
  public:
-  // Accepts exactly the form above, with three non-empty parts of visible ASCII.
+  // Accepts exactly the form above. Each of the three parts is made of letters, digits, '.', '-'
+  // and
+  // '_', and is no dot segment.
   [[nodiscard]] static std::optional<SpiffeId> Parse(std::string_view uri);
+  // For an identity that another process has accepted: its parts may be any visible ASCII.
+  [[nodiscard]] static std::optional<SpiffeId> Restore(std::string_view uri);
   // Fails for parts that would not parse back to themselves.
   [[nodiscard]] static std::optional<SpiffeId> Make(std::string_view trust_domain,
                                                     std::string_view ns,

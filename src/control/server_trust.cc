@@ -6,12 +6,14 @@
 #include <openssl/x509v3.h>
 
 #include <array>
+#include <chrono>
 #include <utility>
 
 #include "base/address.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "control/read_file.h"
+#include "tls/path.h"
 
 namespace culvert::control {
 namespace {
@@ -71,7 +73,7 @@ bool ProvesName(X509* leaf, const std::string& name) {
 
 // OpenSSL's own name check cannot accept either an address or a name, so it is made here.
 int VerifyServer(X509_STORE_CTX* store, void* channel_options) {
-  if (X509_verify_cert(store) != 1) return 0;
+  if (!tls::VerifyPath(store, std::chrono::system_clock::now())) return 0;
   const auto& options = *static_cast<const ChannelOptions*>(channel_options);
   X509* leaf = X509_STORE_CTX_get0_cert(store);
   if (ProvesName(leaf, options.server.host) || ProvesName(leaf, options.alt_hostname)) return 1;

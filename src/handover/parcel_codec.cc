@@ -39,7 +39,7 @@ SocketAddress ReadAddress(const wire::Address& in, Enclosures& enclosures) {
 }
 
 std::optional<SpiffeId> ReadIdentity(const std::string& in, Enclosures& enclosures) {
-  std::optional<SpiffeId> identity = SpiffeId::Parse(in);
+  std::optional<SpiffeId> identity = SpiffeId::Restore(in);
   if (!identity) enclosures.NoteFault("an identity is malformed");
   return identity;
 }
@@ -112,6 +112,8 @@ void WriteTls(const tls::SessionState& state, wire::Tls& out) {
   out.set_key_update_owed(state.key_update_owed);
   out.set_peer_identity(state.peer_identity);
   for (const tls::Der& certificate : state.peer_chain) out.add_peer_chain(Text(certificate));
+  for (const tls::Der& certificate : state.peer_spare) out.add_peer_spare(Text(certificate));
+  out.set_own_expiry_nanoseconds(state.own_expiry.time_since_epoch().count());
 }
 
 tls::SessionState ReadTls(const wire::Tls& in, Enclosures& enclosures) {
@@ -129,6 +131,10 @@ tls::SessionState ReadTls(const wire::Tls& in, Enclosures& enclosures) {
                           .key_update_owed = in.key_update_owed(),
                           .peer_identity = in.peer_identity()};
   for (const std::string& der : in.peer_chain()) state.peer_chain.push_back(Octets(der));
+  for (const std::string& der : in.peer_spare()) state.peer_spare.push_back(Octets(der));
+  if (in.own_expiry_nanoseconds() != 0) {
+    state.own_expiry = WallTime(Duration(in.own_expiry_nanoseconds()));
+  }
   return state;
 }
 

@@ -16,6 +16,7 @@ enum class Limit : std::uint8_t {
   kContinuations,
   kEmptyFrames,
   kUnreadReplies,
+  kKeyUpdates,
 };
 
 // This base keeps no books and allows everything. No call may use a tunnel or a stream.

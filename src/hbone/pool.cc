@@ -24,6 +24,10 @@ class Pool::Entry final : public Tunnel::Owner {
  private:
   Account& account() override { return pool_.observer_.account(); }
 
+  void OnRetiring(Retirement cause) override {
+    pool_.observer_.OnTunnelRetiring(peer_, *tunnel_, cause);
+  }
+
   void OnClosed(const std::optional<Error>& failure) override {
     failure_ = failure;
     Groups& groups = pool_.groups_;
@@ -63,7 +67,9 @@ io::Handle<Stream> Pool::TryOpen(const PoolKey& key, Request& request) {
     if (const std::optional<std::uint32_t> limit = session.peer_stream_limit()) {
       group.peer_stream_limit = std::max(*limit, 1U);
     }
-    if (session.HasRoom(group.peer_stream_limit)) return entry.tunnel().Open(std::move(request));
+    Tunnel& tunnel = entry.tunnel();
+    if (!session.HasRoom(group.peer_stream_limit) || !tunnel.has_roots()) continue;
+    if (tunnel.CheckTrust() && !session.retiring()) return tunnel.Open(std::move(request));
   }
   return nullptr;
 }

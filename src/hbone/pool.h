@@ -40,6 +40,8 @@ class Pool : Pinned {
     // For all of the pool's tunnels. It must outlive the pool.
     [[nodiscard]] virtual Account& account() { return Account::None(); }
     virtual void OnTunnelDialled() = 0;
+    virtual void OnTunnelRetiring(const SocketAddress& /*peer*/, const Tunnel& /*tunnel*/,
+                                  Retirement /*cause*/) {}
     virtual void OnTunnelGone(const SocketAddress& peer, const std::optional<Error>& failure) = 0;
 
    protected:

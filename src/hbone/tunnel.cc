@@ -17,7 +17,7 @@ constexpr Duration kCourtesyTime = std::chrono::seconds(1);
 
 template <typename... TlsArguments>
 Tunnel::Tunnel(State state, Context& context, Owner& owner, io::Handle<io::Channel> transport,
-               bool server, TlsArguments&&... tls_arguments)
+               bool server, tls::RootsPtr roots, TlsArguments&&... tls_arguments)
     : context_(context),
       owner_(&owner),
       transport_(std::move(transport)),
@@ -26,8 +26,12 @@ Tunnel::Tunnel(State state, Context& context, Owner& owner, io::Handle<io::Chann
                state == State::kImported ? Session::Origin::kImport : Session::Origin::kNew),
       timer_(context.loop, [this] { OnTimer(); }),
       retirement_timer_(context.loop, [this] { session_.StopListening(); }),
+      trust_timer_(context.loop, [this] { ReviewTrust(); }),
+      roots_(std::move(roots)),
+      wall_origin_(context.loop.WallNow() - context.loop.now().time_since_epoch()),
       last_opened_(context.loop.now()),
-      state_(state) {
+      state_(state),
+      server_(server) {
   transport_->Listen(*this);
   if (state != State::kImported) timer_.Start(context.settings.setup_timeout);
 }
@@ -35,17 +39,19 @@ Tunnel::Tunnel(State state, Context& context, Owner& owner, io::Handle<io::Chann
 Tunnel::Tunnel(Context& context, Owner& owner, io::Handle<io::Channel> transport,
                std::shared_ptr<const tls::Credentials> credentials, tls::ClientRole role)
     : Tunnel(State::kDialling, context, owner, std::move(transport), /*server=*/false,
-             std::move(credentials), std::move(role), context.loop.WallNow()) {}
+             credentials->anchors(), std::move(credentials), std::move(role),
+             context.loop.WallNow()) {}
 
 Tunnel::Tunnel(Context& context, Owner& owner, io::Handle<io::Channel> transport,
                std::shared_ptr<const tls::Credentials> credentials, tls::ServerRole role)
     : Tunnel(State::kDialling, context, owner, std::move(transport), /*server=*/true,
-             std::move(credentials), std::move(role), context.loop.WallNow()) {
+             credentials->anchors(), std::move(credentials), std::move(role),
+             context.loop.WallNow()) {
   OnOpened();
 }
 
 Tunnel::Tunnel(Context& context, Owner& owner, io::Handle<io::Channel> transport, bool server)
-    : Tunnel(State::kImported, context, owner, std::move(transport), server) {}
+    : Tunnel(State::kImported, context, owner, std::move(transport), server, /*roots=*/nullptr) {}
 
 bool Tunnel::Still() const {
   return state_ == State::kOpen && !Task::is_linked() && tls_.CanExport() && session_.Still();
@@ -87,6 +93,8 @@ void Tunnel::Resume(Owner& owner) {
   // New streams belong on a tunnel with our own settings.
   if (settings_differ_) Retire();
   CheckRevocation();
+  PlanRetirement();
+  ReviewTrust();
   std::string unparsed;
   unparsed.swap(unparsed_);
   if (state_ == State::kOpen) session_.Receive(AsBytes(unparsed));
@@ -138,6 +146,7 @@ void Tunnel::Decrypt(MutableBytes data) {
   while (state_ == State::kHandshaking || state_ == State::kOpen) {
     const Result<tls::Event> event = tls_.Read(data);
     if (!event) return FailTls(event.error());
+    if (event->key_updates > 0 && !AdmitKeyUpdates(event->key_updates)) return;
     switch (event->kind) {
       case tls::Event::Kind::kNeedInput:
         return;
@@ -153,6 +162,16 @@ void Tunnel::Decrypt(MutableBytes data) {
   }
 }
 
+bool Tunnel::AdmitKeyUpdates(unsigned count) {
+  for (; count > 0; --count) {
+    if (key_updates_.Take(context_.loop.now())) continue;
+    session_.account().OnLimit(Limit::kKeyUpdates);
+    FailTls({"TLS protocol error: the peer sent too many key updates"});
+    return false;
+  }
+  return true;
+}
+
 void Tunnel::OnHandshakeDone() {
   peer_identity_ = std::make_shared<const SpiffeId>(tls_.peer_identity());
   state_ = State::kOpen;
@@ -162,8 +181,17 @@ void Tunnel::OnHandshakeDone() {
     const Result<> genuine = context_.revocations->CheckSignatures(tls_.peer_chain());
     if (!genuine) return FailTls(genuine.error());
   }
+  if (const Result<> confirmed = ConfirmPeer(); !confirmed) return FailTls(confirmed.error());
   session_.Start();
   if (session_.retiring()) retirement_timer_.Start(kCourtesyTime);
+  PlanRetirement();
+  ReviewTrust();
+}
+
+// Only a request that was read in the very turn in which trust ended gets this far without it.
+void Tunnel::OnRequest(io::Handle<Stream> stream) {
+  if (CheckTrust()) return owner_->OnRequest(std::move(stream));
+  stream->Refuse(503, FormatProxyStatus("tls_certificate_error"));
 }
 
 void Tunnel::OnEnd() {

@@ -11,6 +11,7 @@
 #include "base/error.h"
 #include "base/spiffe_id.h"
 #include "hbone/context.h"
+#include "hbone/rate_limit.h"
 #include "hbone/session.h"
 #include "hbone/stream.h"
 #include "io/channel.h"
@@ -20,6 +21,9 @@
 #include "tls/session.h"
 
 namespace culvert::hbone {
+
+// What about its certificates makes a tunnel retire.
+enum class Retirement : std::uint8_t { kPeerExpiry, kOwnExpiry, kRootRemoved };
 
 // Failures carry these codes: ETIMEDOUT if the TCP connection was never answered, EACCES for a
 // peer with the wrong identity, EKEYREVOKED for a revoked one, EBADMSG for any other TLS failure,
@@ -39,6 +43,8 @@ class Tunnel final : public io::Channel::Listener,
     virtual void OnReady() {}
     // Only a server gets it. It must not destroy the tunnel.
     virtual void OnRequest(io::Handle<Stream> /*stream*/) {}
+    // At most once, and not for a tunnel that is retiring anyway. It must not change the tunnel.
+    virtual void OnRetiring(Retirement /*cause*/) {}
     // The last call, in which the owner destroys the tunnel.
     virtual void OnClosed(const std::optional<Error>& failure) = 0;
 
@@ -66,6 +72,15 @@ class Tunnel final : public io::Channel::Listener,
   void Retire();
   // Fails the tunnel if the context's list now revokes the peer.
   void CheckRevocation();
+  // The roots that are in force from now on. If the peer has no path to them, the tunnel takes no
+  // new stream from this call on. Its open streams finish.
+  void SetRoots(tls::RootsPtr roots);
+  // Those that soon will be. If the peer has no path to them, the tunnel retires gracefully.
+  void ExpectRoots(tls::RootsPtr roots);
+  // False for an imported tunnel until SetRoots(). Till then its owner must start no stream.
+  [[nodiscard]] bool has_roots() const { return roots_ != nullptr; }
+  // Whether the peer is still trusted. It reads the clock, so that no jump of it goes unnoticed.
+  [[nodiscard]] bool CheckTrust();
   // Fails the streams and resets the transport, without waiting for what is queued.
   void Abort(Error error);
 
@@ -97,10 +112,11 @@ class Tunnel final : public io::Channel::Listener,
 
  private:
   enum class State : std::uint8_t { kDialling, kHandshaking, kImported, kOpen, kClosing, kClosed };
+  enum class Trust : std::uint8_t { kHolds, kRootLeaving, kEnded };
 
   template <typename... TlsArguments>
   Tunnel(State state, Context& context, Owner& owner, io::Handle<io::Channel> transport,
-         bool server, TlsArguments&&... tls_arguments);
+         bool server, tls::RootsPtr roots, TlsArguments&&... tls_arguments);
 
   // From the transport.
   void OnOpened() override;
@@ -120,13 +136,14 @@ class Tunnel final : public io::Channel::Listener,
   // Asking for room like any other writer is what keeps nested tunnels fair to each other.
   [[nodiscard]] bool TransportCongested() const override { return transport_->Room() == 0; }
   void Schedule() override { context_.loop.Defer(*this); }
-  void OnRequest(io::Handle<Stream> stream) override { owner_->OnRequest(std::move(stream)); }
+  void OnRequest(io::Handle<Stream> stream) override;
   [[nodiscard]] Error DescribeTimeout() const override;
 
   void RunTask() override;
   void Advance();
   void Decrypt(MutableBytes data);
   void OnHandshakeDone();
+  [[nodiscard]] bool AdmitKeyUpdates(unsigned count);
   void OnPeerClosed();
   void OnTimer();
   void CheckLiveness();
@@ -140,6 +157,20 @@ class Tunnel final : public io::Channel::Listener,
     return dynamic_cast<const Stream*>(transport_.get());
   }
 
+  // The wall clock, but never behind what it read when the tunnel began plus the time since.
+  [[nodiscard]] WallTime TrustClock() const;
+  // Whether the peer's present path ends at one of them.
+  [[nodiscard]] bool EndsAmong(const tls::Roots& roots) const;
+  // Of the peer's path and, for a client, of its own certificate.
+  [[nodiscard]] WallTime FirstExpiry() const;
+  void PlanRetirement();
+  [[nodiscard]] Result<> ConfirmPeer();
+  // Moves the peer to a path that leads to `roots` and is valid at `when`.
+  [[nodiscard]] Result<> FindPath(const tls::Roots& roots, WallTime when);
+  void ReviewTrust();
+  void RetireFor(Retirement cause);
+  void EndTrust(Retirement cause);
+
   Context& context_;
   Owner* owner_;
   io::Handle<io::Channel> transport_;
@@ -150,12 +181,21 @@ class Tunnel final : public io::Channel::Listener,
   std::string unparsed_;  // From Import() to Resume().
   io::Timer timer_;  // The deadline for set-up, then liveness, then the wait for the peer's end.
   io::Timer retirement_timer_;
+  io::Timer trust_timer_;
+  tls::RootsPtr roots_;
+  tls::RootsPtr next_roots_;  // From ExpectRoots() until they have been looked at.
+  WallTime wall_origin_;      // What the wall clock would have read when the loop's read zero.
+  WallTime review_at_ = WallTime::max();  // When to retire, and then when trust ends.
+  // Each costs a key derivation. Honest peers send one in many gigabytes.
+  RateLimit<100, 10> key_updates_;
   Instant last_heard_;
   Instant last_opened_;
   std::size_t last_undelivered_ = 0;
   // What has followed the last DATA frame, our FIN included. Nobody is the worse for losing it.
   std::size_t trailing_bytes_ = 1;
   State state_;
+  Trust trust_ = Trust::kHolds;
+  bool server_;
   bool ready_ = false;  // The peer's first SETTINGS has arrived.
   bool data_unflushed_ = false;
   bool pinged_ = false;

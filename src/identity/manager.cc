@@ -31,8 +31,10 @@ struct Manager::Entry {
   explicit Entry(SpiffeId id) : identity(std::move(id)) {}
 
   SpiffeId identity;
-  std::shared_ptr<const tls::Credentials> credentials;  // The last received; perhaps expired.
-  std::optional<Error> failure;                         // Of the last fetch.
+  std::shared_ptr<const tls::Credentials> credentials;  // In use; perhaps expired.
+  std::shared_ptr<const tls::Credentials> next;         // Waits for the end of `notice_timer`.
+  std::unique_ptr<control::Pending> notice_timer;
+  std::optional<Error> failure;  // Of the last fetch.
   Instant failed_at;
   control::Backoff backoff{kFirstRetry, kLongestRetry};
 
@@ -204,10 +206,32 @@ void Manager::Accept(Entry& entry, std::shared_ptr<const tls::Credentials> crede
   FetchAfter(entry,
              std::max(control::RandomShare(life, kRenewFromPercent, kRenewByPercent, random_),
                       kShortestWait));
+  if (HasValidCertificate(entry) &&
+      !credentials->anchors()->HoldsAllOf(*entry.credentials->anchors())) {
+    return GiveNotice(entry, std::move(credentials));
+  }
+  Install(entry, std::move(credentials));
+}
+
+// A later certificate takes the place of one that waits, and does not prolong the wait.
+void Manager::GiveNotice(Entry& entry, std::shared_ptr<const tls::Credentials> credentials) {
+  entry.next = std::move(credentials);
+  if (observer_.on_roots_expected)
+    observer_.on_roots_expected(entry.identity, entry.next->anchors());
+  if (entry.notice_timer) return;
+  const Duration wait =
+      std::min(kRootRemovalNotice, LifeLeft(*entry.credentials, scheduler_.WallNow()) / 2);
+  entry.notice_timer = scheduler_.After(wait, [this, &entry] { Install(entry, entry.next); });
+}
+
+void Manager::Install(Entry& entry, std::shared_ptr<const tls::Credentials> credentials) {
+  entry.next.reset();
+  entry.notice_timer.reset();
   // A source that renews by itself answers with what it has until then.
   if (credentials == entry.credentials && !entry.demand_deadline) return;
   ++stats_.fetches_succeeded;
   entry.credentials = std::move(credentials);
+  const Duration life = LifeLeft(*entry.credentials, scheduler_.WallNow());
   log::Debug(log::kIdentity, "certificate for {} is valid for {} s", entry.identity.uri(),
              std::chrono::duration_cast<std::chrono::seconds>(life).count());
   Notify(entry, entry.credentials);

@@ -29,12 +29,17 @@ inline constexpr Duration kFailureHold = std::chrono::seconds(1);
 inline constexpr Duration kForgetGrace = std::chrono::seconds(60);
 // Timers follow the monotonic clock, so a step of the wall clock is looked for this often.
 inline constexpr Duration kWallClockCheck = std::chrono::seconds(5);
+// A certificate that comes without one of the present roots is put to use after this long. Tunnels
+// under that root retire gracefully meanwhile: not every client repeats a request that is refused.
+inline constexpr Duration kRootRemovalNotice = std::chrono::seconds(2);
 
 // Called on the control thread, perhaps from within Demand(). It must not call the manager.
 struct Observer {
   // A new certificate, the answer to a demand, or a failure that leaves no valid certificate.
   std::move_only_function<void(const SpiffeId&, const CredentialsResult&)> on_update;
   std::move_only_function<void(const SpiffeId&)> on_forget;
+  // Optional. These roots lack one of the present ones, and follow within kRootRemovalNotice.
+  std::move_only_function<void(const SpiffeId&, const tls::RootsPtr&)> on_roots_expected;
 };
 
 struct CertificateStatus {
@@ -86,6 +91,8 @@ class Manager : Pinned {
   void EndFetch(Entry& entry, CredentialsResult result);
   [[nodiscard]] Result<> Check(const Entry& entry, const tls::Credentials& credentials) const;
   void Accept(Entry& entry, std::shared_ptr<const tls::Credentials> credentials);
+  void GiveNotice(Entry& entry, std::shared_ptr<const tls::Credentials> credentials);
+  void Install(Entry& entry, std::shared_ptr<const tls::Credentials> credentials);
   void RecordFailure(Entry& entry, Error error);
   void FetchAfter(Entry& entry, Duration delay);
   void Notify(Entry& entry, const CredentialsResult& result);

@@ -12,6 +12,54 @@
 namespace culvert::proxy {
 namespace {
 
+// A request on an imported tunnel, which cannot be judged until the pod has its roots.
+class UnjudgedRequest final : public Arrival, io::Channel::Listener {
+ public:
+  UnjudgedRequest(ServedPod& pod, const Ends& ends, std::weak_ptr<hbone::Tunnel> tunnel,
+                  io::Handle<hbone::Stream> stream)
+      : Arrival(pod, ends, /*holds_socket=*/false),
+        tunnel_(std::move(tunnel)),
+        stream_(std::move(stream)) {
+    charge().SetQueued(stream_->opening().header_bytes);
+    stream_->Listen(*this);
+  }
+
+ private:
+  ~UnjudgedRequest() override = default;
+
+  void Resume() override {
+    const Result<const mesh::Workload*> local = AwaitRecord();
+    if (!local) return Refuse(Reason::kNoWorkload, local.error());
+    if (*local == nullptr) return;
+    const Result<CredentialsPtr> credentials = AwaitCredentials(**local);
+    if (!credentials) return Refuse(Reason::kNoCertificate, credentials.error());
+    if (!*credentials) return;
+    const std::shared_ptr<hbone::Tunnel> tunnel = tunnel_.lock();
+    if (tunnel == nullptr) return End();
+    tunnel->SetRoots((*credentials)->anchors());
+    if (!tunnel->CheckTrust()) {
+      return Refuse(Reason::kTls, {"the peer's certificate is no longer trusted"});
+    }
+    AcceptStream(pod(), ends(), std::move(stream_));
+    End();
+  }
+
+  void OnData(MutableBytes /*data*/) override {}
+  void OnEnd() override {}
+  void OnWritable() override {}
+  void OnFailed(const Error& /*error*/) override { End(); }
+
+  void Refuse(Reason reason, const Error& error) {
+    CountRefusal(reason, error.message);
+    LogUnrouted(error.message);
+    stream_->Refuse(503, hbone::FormatProxyStatus("tls_certificate_error"));
+    End();
+  }
+
+  std::weak_ptr<hbone::Tunnel> tunnel_;
+  io::Handle<hbone::Stream> stream_;
+};
+
 class InboundTunnel final : public Arrival, public hbone::Tunnel::Owner {
  public:
   InboundTunnel(ServedPod& pod, const Ends& ends, io::Handle<io::Socket> socket)
@@ -67,7 +115,7 @@ class InboundTunnel final : public Arrival, public hbone::Tunnel::Owner {
     if (!credentials) return Refuse(Reason::kNoCertificate, credentials.error());
     if (!*credentials) return;
     tunnel_ =
-        std::make_unique<hbone::Tunnel>(services().tunnels, *this, std::move(socket_), *credentials,
+        std::make_shared<hbone::Tunnel>(services().tunnels, *this, std::move(socket_), *credentials,
                                         tls::ServerRole{services().options.trust_domain_aliases});
     if (retired_) tunnel_->Retire();
   }
@@ -80,7 +128,15 @@ class InboundTunnel final : public Arrival, public hbone::Tunnel::Owner {
   }
 
   void OnRequest(io::Handle<hbone::Stream> stream) override {
-    AcceptStream(pod(), ends(), std::move(stream));
+    if (tunnel_->has_roots()) return AcceptStream(pod(), ends(), std::move(stream));
+    if (!pod().Admit(kStreamSetupCost, Direction::kInbound, ends().source)) {
+      return stream->Refuse(503, hbone::FormatProxyStatus("connection_limit_reached"));
+    }
+    (new UnjudgedRequest(pod(), ends(), tunnel_, std::move(stream)))->Begin();
+  }
+
+  void OnRetiring(hbone::Retirement cause) override {
+    pod().ReportRetirement(Direction::kInbound, ends().source, *tunnel_, cause);
   }
 
   void OnClosed(const std::optional<Error>& failure) override {
@@ -105,7 +161,7 @@ class InboundTunnel final : public Arrival, public hbone::Tunnel::Owner {
 
   io::Handle<io::Socket> socket_;  // Until there is a certificate.
   std::optional<Handshakes::Entry> handshake_;
-  std::unique_ptr<hbone::Tunnel> tunnel_;
+  std::shared_ptr<hbone::Tunnel> tunnel_;  // Its only owner.
   bool retired_;
 };
 

@@ -109,6 +109,7 @@ void Landing::Activate(Duration away) {
     connection->Review();
   }
   for (auto& [origin, tunnel] : tunnels_) {
+    if (pod().roots()) tunnel->SetRoots(pod().roots());
     if (const auto* key = std::get_if<hbone::PoolKey>(&origin)) {
       pod().pool().Adopt(*key, std::move(tunnel));
     } else {

@@ -52,7 +52,8 @@ Metrics::Metrics(telemetry::Registry& registry)
           registry.AddTable({"direction"}, kConnectHistogram.first + kConnectHistogram.width())),
       revocations_(registry.AddTable({"reporter"}, 1)),
       retries_(registry.AddTable({"reason"}, 1)),
-      limits_(registry.AddTable({"limit", "pod_namespace", "pod_name"}, 1)) {
+      limits_(registry.AddTable({"limit", "pod_namespace", "pod_name"}, 1)),
+      retirements_(registry.AddTable({"direction", "reason"}, 1)) {
   using telemetry::MetricType;
   registry.AddColumn({"culvert_connections_refused_total",
                       "Connections and tunnels that were not let through, by cause."},
@@ -61,6 +62,9 @@ Metrics::Metrics(telemetry::Registry& registry)
                      directions_, kTunnelsOpenColumn);
   registry.AddColumn({"culvert_tunnels_opened_total", "HBONE tunnels dialled or accepted."},
                      directions_, kTunnelsOpenedColumn);
+  registry.AddColumn({"culvert_tunnels_retired_total",
+                      "HBONE tunnels that take no new stream because of a certificate or a root."},
+                     retirements_, 0);
   registry.AddHistogram(
       {"culvert_connect_duration_seconds",
        "Time from a connection's arrival until its destination answered.", MetricType::kHistogram},
@@ -82,6 +86,7 @@ WorkerMetrics::WorkerMetrics(Metrics& metrics)
       revocations_(metrics.revocations_),
       retries_(metrics.retries_),
       limits_(metrics.limits_),
+      retirements_(metrics.retirements_),
       direction_series_{directions_.Open(std::array{DirectionLabel(Direction::kOutbound)}),
                         directions_.Open(std::array{DirectionLabel(Direction::kInbound)})} {}
 
@@ -109,6 +114,10 @@ void WorkerMetrics::TunnelOpened(Direction direction) {
 
 void WorkerMetrics::TunnelClosed(Direction direction) {
   Of(direction)[kTunnelsOpenColumn].Subtract();
+}
+
+void WorkerMetrics::TunnelRetired(Direction direction, std::string_view reason) {
+  retirements_.Open(std::array{DirectionLabel(direction), reason})[0].Add();
 }
 
 void WorkerMetrics::EndpointRetried(Reason reason) {

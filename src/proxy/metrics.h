@@ -54,6 +54,7 @@ class Metrics : Pinned {
   telemetry::CounterTable& revocations_;
   telemetry::CounterTable& retries_;
   telemetry::CounterTable& limits_;
+  telemetry::CounterTable& retirements_;
 };
 
 // One worker's share of them, and its latest refusals.
@@ -66,6 +67,7 @@ class WorkerMetrics : Pinned {
   void Connected(Direction direction, Duration setup_time);
   void TunnelOpened(Direction direction);
   void TunnelClosed(Direction direction);
+  void TunnelRetired(Direction direction, std::string_view reason);
   void PeerRevoked(Direction direction);
   void EndpointRetried(Reason reason);
   void LimitReached(std::string_view limit, std::string_view ns, std::string_view pod);
@@ -82,6 +84,7 @@ class WorkerMetrics : Pinned {
   telemetry::CounterTable::Shard revocations_;
   telemetry::CounterTable::Shard retries_;
   telemetry::CounterTable::Shard limits_;
+  telemetry::CounterTable::Shard retirements_;
   std::array<telemetry::CounterTable::Series, 2> direction_series_;
   std::deque<RefusalStatus> latest_;
 };

@@ -18,9 +18,8 @@ constexpr std::int64_t kHeadroomBytes = 16 * kKiB;
 
 constexpr auto kTunnelLimitNames = std::to_array<std::string_view>(
     {"handshake_time", "streams", "header_size", "resets", "pings", "settings", "continuations",
-     "empty_frames", "unread_replies"});
-static_assert(kTunnelLimitNames.size() ==
-              static_cast<std::size_t>(hbone::Limit::kUnreadReplies) + 1);
+     "empty_frames", "unread_replies", "key_updates"});
+static_assert(kTunnelLimitNames.size() == static_cast<std::size_t>(hbone::Limit::kKeyUpdates) + 1);
 constexpr auto kDnsLimitNames =
     std::to_array<std::string_view>({"dns_queries", "dns_connections", "dns_query_time"});
 static_assert(kDnsLimitNames.size() == static_cast<std::size_t>(dns::Limit::kTcpQueryTime) + 1);

@@ -62,7 +62,10 @@ void ServedPod::OnMeshChanged() {
   // A terminating pod turns unhealthy before its link goes: the last chance to tell its peers.
   const bool became_unhealthy =
       new_record && last_record_ && last_record_->healthy && !record->healthy;
-  if (new_record) last_record_ = *record;
+  if (new_record) {
+    last_record_ = *record;
+    FindRoots();
+  }
   for (auto next = flows_.begin(); next != flows_.end();) {
     Flow& flow = *next++;
     if (became_unhealthy) flow.Retire();

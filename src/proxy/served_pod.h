@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <list>
 #include <memory>
 #include <optional>
@@ -101,6 +102,14 @@ class ServedPod final : hbone::Pool::Observer, PodAccount::Owner, Pinned {
 
   void OnMeshChanged();
   void CheckRevocations();
+  // Each passes the roots to every tunnel, if `identity` is the pod's. See hbone::Tunnel.
+  void SetRoots(const SpiffeId& identity, const tls::RootsPtr& roots);
+  void ExpectRoots(const SpiffeId& identity, const tls::RootsPtr& roots);
+  // Null until the pod has had both a record and a certificate.
+  [[nodiscard]] const tls::RootsPtr& roots() const { return roots_; }
+  // Counts it and logs it.
+  void ReportRetirement(Direction direction, const SocketAddress& peer, const hbone::Tunnel& tunnel,
+                        hbone::Retirement cause) const;
   // Retires every tunnel in both directions, those that come later too.
   void Drain();
   [[nodiscard]] bool draining() const { return draining_; }
@@ -115,9 +124,18 @@ class ServedPod final : hbone::Pool::Observer, PodAccount::Owner, Pinned {
 
   void OnTunnelDialled() override;
   void OnTunnelGone(const SocketAddress& peer, const std::optional<Error>& failure) override;
+  void OnTunnelRetiring(const SocketAddress& peer, const hbone::Tunnel& tunnel,
+                        hbone::Retirement cause) override {
+    ReportRetirement(Direction::kOutbound, peer, tunnel, cause);
+  }
   bool MakeWay() override;
   void OnMemoryShort() override { services_.supervisor.OnMemoryShort(); }
   void DropHandshake();
+  // The certificate may have come before the record that names the identity.
+  void FindRoots();
+  [[nodiscard]] bool HasIdentity(const SpiffeId& identity) const;
+  // Those that it accepted, and those that it dialled.
+  void ForEachTunnel(const std::function<void(hbone::Tunnel&)>& visit);
 
   Services& services_;
   inpod::PodPtr pod_;
@@ -125,6 +143,7 @@ class ServedPod final : hbone::Pool::Observer, PodAccount::Owner, Pinned {
   bool draining_ = false;
   std::optional<mesh::Workload> last_record_;
   std::uint64_t policy_revision_ = 0;
+  tls::RootsPtr roots_;
   PodAccount account_;
   Handshakes handshakes_;
   std::list<Charge> dialled_tunnels_;

@@ -40,7 +40,15 @@ void Worker::SetMesh(std::shared_ptr<const mesh::Snapshot> mesh) {
 }
 
 void Worker::SetCredentials(const SpiffeId& identity, const Result<CredentialsPtr>& credentials) {
+  // First, so that the connections that wait for them find every tunnel judged.
+  if (credentials) {
+    for (auto& [uid, tenant] : pods_) tenant.served.SetRoots(identity, (*credentials)->anchors());
+  }
   services_.credentials.Set(identity, credentials, services_.loop.WallNow());
+}
+
+void Worker::ExpectRoots(const SpiffeId& identity, const tls::RootsPtr& roots) {
+  for (auto& [uid, tenant] : pods_) tenant.served.ExpectRoots(identity, roots);
 }
 
 void Worker::SetRevocations(std::shared_ptr<const tls::RevocationList> revocations) {

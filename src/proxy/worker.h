@@ -42,6 +42,7 @@ class Worker final : Supervisor, io::Task, Pinned {
 
   void SetMesh(std::shared_ptr<const mesh::Snapshot> mesh);
   void SetCredentials(const SpiffeId& identity, const Result<CredentialsPtr>& credentials);
+  void ExpectRoots(const SpiffeId& identity, const tls::RootsPtr& roots);
   void ForgetCredentials(const SpiffeId& identity) { services_.credentials.Forget(identity); }
   void SetRevocations(std::shared_ptr<const tls::RevocationList> revocations);
   void OnResourceAnswered(const std::string& name);

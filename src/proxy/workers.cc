@@ -162,6 +162,10 @@ void Workers::SetCredentials(const SpiffeId& identity, const Result<CredentialsP
   Broadcast(state_->crew, [=](Worker& worker) { worker.SetCredentials(identity, credentials); });
 }
 
+void Workers::ExpectRoots(const SpiffeId& identity, const tls::RootsPtr& roots) {
+  Broadcast(state_->crew, [=](Worker& worker) { worker.ExpectRoots(identity, roots); });
+}
+
 void Workers::ForgetCredentials(const SpiffeId& identity) {
   Broadcast(state_->crew, [identity](Worker& worker) { worker.ForgetCredentials(identity); });
 }

@@ -60,6 +60,8 @@ class Workers : Pinned {
   // A failure fails the connections that wait for this identity, and leaves a valid certificate.
   void SetCredentials(const SpiffeId& identity,
                       const Result<std::shared_ptr<const tls::Credentials>>& credentials);
+  // The identity's next roots: tunnels that will lose their trust retire gracefully.
+  void ExpectRoots(const SpiffeId& identity, const tls::RootsPtr& roots);
   void ForgetCredentials(const SpiffeId& identity);
 
   // Refuses the peers on the list from now on, and cuts their live tunnels. Null revokes nobody.

@@ -44,6 +44,27 @@ Certificate DecodeCertificate(Bytes der, OSSL_LIB_CTX* library) {
 
 }  // namespace
 
+void FreeCertificateStack(STACK_OF(X509) * stack) { sk_X509_pop_free(stack, X509_free); }
+
+CertificateStack StackOf(std::span<X509* const> certificates) {
+  CertificateStack stack(sk_X509_new_null());
+  for (X509* certificate : certificates) {
+    CULVERT_CHECK(X509_add_cert(stack.get(), certificate, X509_ADD_FLAG_UP_REF) == 1);
+  }
+  return stack;
+}
+
+std::vector<X509*> Elements(const STACK_OF(X509) * stack) {
+  std::vector<X509*> certificates(static_cast<std::size_t>(std::max(sk_X509_num(stack), 0)));
+  for (int i = 0; X509 * &certificate : certificates) certificate = sk_X509_value(stack, i++);
+  return certificates;
+}
+
+bool Includes(std::span<X509* const> certificates, const X509* wanted) {
+  return std::ranges::any_of(certificates,
+                             [wanted](const X509* each) { return X509_cmp(each, wanted) == 0; });
+}
+
 Result<std::vector<Der>> PemBlocks(std::string_view pem, std::string_view label) {
   const OwnedBio bio = ReadingBio(pem);
   if (bio == nullptr) return Fail("{} bytes of PEM are too many", pem.size());

@@ -4,6 +4,7 @@
 #include <openssl/x509.h>
 
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -17,6 +18,16 @@
 namespace culvert::tls {
 
 using Certificate = Owned<X509, X509_free>;
+
+void FreeCertificateStack(STACK_OF(X509) * stack);
+// It holds a reference to each certificate.
+using CertificateStack = Owned<STACK_OF(X509), FreeCertificateStack>;
+
+[[nodiscard]] CertificateStack StackOf(std::span<X509* const> certificates);
+// None for a null stack.
+[[nodiscard]] std::vector<X509*> Elements(const STACK_OF(X509) * stack);
+// By content.
+[[nodiscard]] bool Includes(std::span<X509* const> certificates, const X509* wanted);
 
 // The decoded bodies of the blocks with this label. Other blocks, and text between, are skipped.
 [[nodiscard]] Result<std::vector<Der>> PemBlocks(std::string_view pem, std::string_view label);

@@ -4,9 +4,11 @@
 #include <openssl/ssl.h>
 
 #include <optional>
+#include <set>
 #include <span>
 #include <utility>
 
+#include "base/check.h"
 #include "tls/certificate.h"
 #include "tls/handshake_library.h"
 #include "tls/libssl_connection.h"
@@ -37,11 +39,24 @@ Result<Bundle> ReadBundle(std::string_view pem) {
   return bundle;
 }
 
-std::optional<SpiffeId> FirstIdentity(const X509& leaf) {
-  for (const std::string& uri : UriSans(leaf)) {
-    if (std::optional<SpiffeId> id = SpiffeId::Parse(uri)) return id;
-  }
-  return std::nullopt;
+Result<SpiffeId> IdentityOf(const X509& leaf) {
+  const std::vector<std::string> uris = UriSans(leaf);
+  if (uris.size() > 1) return Fail("the certificate has more than one URI SAN");
+  std::optional<SpiffeId> id = uris.empty() ? std::nullopt : SpiffeId::Parse(uris.front());
+  if (!id) return Fail("the certificate has no SPIFFE identity among its URI SANs");
+  return *std::move(id);
+}
+
+// They share the context's store, and ask for keys as strong as its handshakes do.
+RootsPtr AnchorsOf(SSL_CTX* context, std::span<const Certificate> roots) {
+  X509_STORE* store = SSL_CTX_get_cert_store(context);
+  CULVERT_CHECK(X509_STORE_up_ref(store) == 1);
+  X509_VERIFY_PARAM_set_auth_level(X509_STORE_get0_param(store),
+                                   SSL_CTX_get_security_level(context));
+  std::set<Der> anchors;
+  for (const Certificate& root : roots) anchors.insert(ToDer(*root));
+  return std::make_shared<const Roots>(std::move(anchors),
+                                       std::shared_ptr<X509_STORE>(store, X509_STORE_free));
 }
 
 Result<> Install(SSL_CTX* context, const PrivateKey& key, std::span<const Certificate> chain,
@@ -70,10 +85,12 @@ Result<> Install(SSL_CTX* context, const PrivateKey& key, std::span<const Certif
 }  // namespace
 
 Credentials::Credentials(SpiffeId identity, std::vector<CertificateInfo> chain,
-                         std::vector<CertificateInfo> roots, std::shared_ptr<ssl_ctx_st> context)
+                         std::vector<CertificateInfo> roots, RootsPtr anchors,
+                         std::shared_ptr<ssl_ctx_st> context)
     : identity_(std::move(identity)),
       chain_(std::move(chain)),
       roots_(std::move(roots)),
+      anchors_(std::move(anchors)),
       context_(std::move(context)) {}
 
 Result<std::shared_ptr<const Credentials>> Credentials::Make(const PrivateKey& key,
@@ -84,8 +101,8 @@ Result<std::shared_ptr<const Credentials>> Credentials::Make(const PrivateKey& k
   if (!chain) return FailWith("certificate chain", chain.error());
   Result<Bundle> roots = ReadBundle(roots_pem);
   if (!roots) return FailWith("root certificates", roots.error());
-  std::optional<SpiffeId> identity = FirstIdentity(*chain->certificates.front());
-  if (!identity) return Fail("the certificate has no SPIFFE identity among its URI SANs");
+  Result<SpiffeId> identity = IdentityOf(*chain->certificates.front());
+  if (!identity) return std::unexpected(std::move(identity).error());
 
   std::shared_ptr<SSL_CTX> context(SSL_CTX_new_ex(HandshakeLibrary(), nullptr, TLS_method()),
                                    SSL_CTX_free);
@@ -94,8 +111,10 @@ Result<std::shared_ptr<const Credentials>> Credentials::Make(const PrivateKey& k
   if (ready) ready = Install(context.get(), key, chain->certificates, roots->certificates);
   if (!ready) return std::unexpected(ready.error());
   LibsslConnection::Prepare(context.get());
-  return std::shared_ptr<const Credentials>(new Credentials(
-      *std::move(identity), std::move(chain->facts), std::move(roots->facts), std::move(context)));
+  RootsPtr anchors = AnchorsOf(context.get(), roots->certificates);
+  return std::shared_ptr<const Credentials>(
+      new Credentials(*std::move(identity), std::move(chain->facts), std::move(roots->facts),
+                      std::move(anchors), std::move(context)));
 }
 
 }  // namespace culvert::tls

@@ -11,6 +11,7 @@
 #include "base/time.h"
 #include "tls/policy.h"
 #include "tls/private_key.h"
+#include "tls/roots.h"
 
 namespace culvert::tls {
 
@@ -26,30 +27,33 @@ struct CertificateInfo {
 class Credentials {
  public:
   // `chain_pem` is the leaf, then its intermediates. `roots_pem` is one or more trust anchors for
-  // peers. Fails if either is malformed or empty, or if the leaf does not belong to `key` or has no
-  // SPIFFE identity. Neither the dates nor the path from the leaf to a root are judged here.
+  // peers. Fails if either is malformed or empty, or if the leaf does not belong to `key` or lacks
+  // a SPIFFE identity as its only URI SAN. Neither the dates nor the leaf's path are judged here.
   [[nodiscard]] static Result<std::shared_ptr<const Credentials>> Make(const PrivateKey& key,
                                                                        std::string_view chain_pem,
                                                                        std::string_view roots_pem,
                                                                        const Policy& policy);
 
-  // The leaf's first SPIFFE SAN.
   [[nodiscard]] const SpiffeId& identity() const { return identity_; }
   [[nodiscard]] WallTime not_before() const { return chain_.front().not_before; }
   [[nodiscard]] WallTime not_after() const { return chain_.front().not_after; }
   [[nodiscard]] const std::vector<CertificateInfo>& chain() const { return chain_; }
   [[nodiscard]] const std::vector<CertificateInfo>& roots() const { return roots_; }
+  // The same roots, for judging a peer again.
+  [[nodiscard]] const RootsPtr& anchors() const { return anchors_; }
 
   // Serves both roles. Only for making connections: it must not be changed.
   [[nodiscard]] ssl_ctx_st* context() const { return context_.get(); }
 
  private:
   Credentials(SpiffeId identity, std::vector<CertificateInfo> chain,
-              std::vector<CertificateInfo> roots, std::shared_ptr<ssl_ctx_st> context);
+              std::vector<CertificateInfo> roots, RootsPtr anchors,
+              std::shared_ptr<ssl_ctx_st> context);
 
   SpiffeId identity_;
   std::vector<CertificateInfo> chain_;
   std::vector<CertificateInfo> roots_;
+  RootsPtr anchors_;
   std::shared_ptr<ssl_ctx_st> context_;
 };
 

@@ -32,8 +32,8 @@ std::unexpected<Error> Mismatch(std::string message) {
 }
 
 Result<SpiffeId> AcceptServer(const ClientRole& role, std::span<const std::string> uris) {
-  for (const std::string& uri : uris) {
-    const auto match = std::ranges::find(role.accepted_identities, uri, &SpiffeId::uri);
+  if (!uris.empty()) {
+    const auto match = std::ranges::find(role.accepted_identities, uris.front(), &SpiffeId::uri);
     if (match != role.accepted_identities.end()) return *match;
   }
   return Mismatch(fmt::format("identity mismatch: the peer presented {}; expected {}",
@@ -43,28 +43,28 @@ Result<SpiffeId> AcceptServer(const ClientRole& role, std::span<const std::strin
 
 Result<SpiffeId> AcceptClient(const ServerRole& role, const SpiffeId& own,
                               std::span<const std::string> uris) {
-  std::vector<std::string_view> trusted{own.trust_domain()};
-  trusted.insert(trusted.end(), role.trust_domain_aliases.begin(), role.trust_domain_aliases.end());
-  std::vector<SpiffeId> refused;
-  for (const std::string& uri : uris) {
-    std::optional<SpiffeId> id = SpiffeId::Parse(uri);
-    if (!id) continue;
-    if (std::ranges::find(trusted, id->trust_domain()) != trusted.end()) return *std::move(id);
-    refused.push_back(*std::move(id));
-  }
-  if (refused.empty()) {
+  std::optional<SpiffeId> id = uris.empty() ? std::nullopt : SpiffeId::Parse(uris.front());
+  if (!id) {
     return Mismatch(fmt::format(
         "identity mismatch: the peer has no SPIFFE identity; its URI SANs: {}", ListNames(uris)));
   }
+  std::vector<std::string_view> trusted{own.trust_domain()};
+  trusted.insert(trusted.end(), role.trust_domain_aliases.begin(), role.trust_domain_aliases.end());
+  if (std::ranges::find(trusted, id->trust_domain()) != trusted.end()) return *std::move(id);
   return Mismatch(fmt::format(
       "identity mismatch: trust domain {} is not accepted; the peer presented {}; expected {}",
-      ListNames(refused, &SpiffeId::trust_domain), ListNames(uris), ListNames(trusted)));
+      id->trust_domain().substr(0, kMaxListedNameBytes), ListNames(uris), ListNames(trusted)));
 }
 
 }  // namespace
 
 Result<SpiffeId> AcceptIdentity(const Role& role, const SpiffeId& own,
                                 std::span<const std::string> peer_uris) {
+  // SPIFFE allows one. With more, two verifiers could take one certificate for different workloads.
+  if (peer_uris.size() > 1) {
+    return Mismatch(fmt::format("identity mismatch: the peer has more than one URI SAN: {}",
+                                ListNames(peer_uris)));
+  }
   if (const auto* client = std::get_if<ClientRole>(&role)) return AcceptServer(*client, peer_uris);
   return AcceptClient(std::get<ServerRole>(role), own, peer_uris);
 }

@@ -9,16 +9,17 @@
 
 #include "base/error.h"
 #include "base/spiffe_id.h"
+#include "base/time.h"
 
 namespace culvert::tls {
 
 struct ClientRole {
-  // One of the server's URI SANs must be among these. An empty list accepts nobody.
+  // The server's identity must be among these. An empty list accepts nobody.
   std::vector<SpiffeId> accepted_identities;
 };
 
 struct ServerRole {
-  // One of the client's SPIFFE SANs must be in one of these, or in our own leaf's trust domain.
+  // The client's identity must be in one of these, or in our own leaf's trust domain.
   std::vector<std::string> trust_domain_aliases;
 };
 
@@ -28,10 +29,15 @@ using Der = std::vector<std::uint8_t>;  // One certificate.
 
 struct Peer {
   SpiffeId identity;
-  std::vector<Der> chain;  // Kept so that a later revocation can find the session.
+  // The verified path, from the leaf to the trust anchor. Revocations and new roots go by it.
+  std::vector<Der> chain;
+  // Other certificates that the peer presented, which may make a path to a later root.
+  std::vector<Der> spare;
+  WallTime leaf_expiry;
+  WallTime path_expiry;  // The first of any certificate on the path.
 };
 
-// The first of the peer's URI SANs that the role accepts. The error names both sides' identities.
+// The peer's only URI SAN, if the role accepts it. The error names both sides' identities.
 [[nodiscard]] Result<SpiffeId> AcceptIdentity(const Role& role, const SpiffeId& own,
                                               std::span<const std::string> peer_uris);
 

@@ -205,6 +205,7 @@ Result<> RecordReader::OnKeyUpdate(Bytes rest_of_record) {
   const std::uint8_t request = rest_of_record.front();
   if (request > 1) return Refuse(Alert::kIllegalParameter, "a KeyUpdate with an unknown request");
   if (request == 1) key_update_requested_ = true;
+  ++key_updates_;
   message_ = {};
   Result<> updated = key_.Update();
   if (!updated) alert_ = Alert::kInternalError;

@@ -40,6 +40,8 @@ class RecordReader {
 
   // Whether the peer has asked us to update our key since the last call.
   [[nodiscard]] bool TakeKeyUpdateRequest() { return std::exchange(key_update_requested_, false); }
+  // How often the peer has updated its own since the last call. Call it after each Read.
+  [[nodiscard]] std::uint8_t TakeKeyUpdateCount() { return std::exchange(key_updates_, 0); }
   // After a failure, what to tell the peer. Nothing, if the failure was its own alert.
   [[nodiscard]] std::optional<Alert> alert() const { return alert_; }
 
@@ -73,6 +75,7 @@ class RecordReader {
   unsigned steps_without_data_ = 0;
   Side side_;
   bool key_update_requested_ = false;
+  std::uint8_t key_updates_ = 0;  // In one Read, so under kMaxStepsWithoutData.
   std::optional<Alert> alert_;
 };
 

@@ -125,14 +125,15 @@ Result<> RevocationList::Add(const Der& der) {
 
 Result<> RevocationList::Check(std::span<const Der> chain) const {
   if (revoked_.empty()) return {};
-  for (const Der& der : chain) {
-    const bool may_be_root = chain.size() > 1 && &der == &chain.back();
-    if (Result<> checked = CheckOne(der, may_be_root); !checked) return checked;
+  for (std::size_t i = 0; i < chain.size(); ++i) {
+    const Der* issuer = i + 1 < chain.size() ? &chain[i + 1] : nullptr;
+    const bool may_be_root = i > 0 && issuer == nullptr;
+    if (Result<> checked = CheckOne(chain[i], issuer, may_be_root); !checked) return checked;
   }
   return {};
 }
 
-Result<> RevocationList::CheckOne(const Der& der, bool may_be_root) const {
+Result<> RevocationList::CheckOne(const Der& der, const Der* issuer, bool may_be_root) const {
   if (const std::optional<Der> serial = PeekSerial(der); serial && !revoked_.contains(*serial)) {
     return {};
   }
@@ -141,9 +142,13 @@ Result<> RevocationList::CheckOne(const Der& der, bool may_be_root) const {
   if (may_be_root && X509_self_signed(certificate.get(), 0) == 1) return {};
   const auto [first, last] =
       revoked_.equal_range(SerialKey(X509_get0_serialNumber(certificate.get())));
+  // A CA that was issued again may call its key by another identifier than the certificate does.
+  const Certificate ca = issuer != nullptr ? CertificateFromDer(*issuer) : nullptr;
+  const ASN1_OCTET_STRING* ca_key = ca ? X509_get0_subject_key_id(ca.get()) : nullptr;
+  const X509_NAME* name = X509_get_issuer_name(certificate.get());
   for (auto entry = first; entry != last; ++entry) {
-    if (!entry->second->IsFrom(X509_get_issuer_name(certificate.get()),
-                               X509_get0_authority_key_id(certificate.get()))) {
+    if (!entry->second->IsFrom(name, X509_get0_authority_key_id(certificate.get())) &&
+        (ca_key == nullptr || !entry->second->IsFrom(name, ca_key))) {
       continue;
     }
     return Revoked(fmt::format("the peer's certificate \"{}\", serial number {}, is revoked",

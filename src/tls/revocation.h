@@ -41,7 +41,8 @@ class RevocationList {
 
   RevocationList() = default;
   [[nodiscard]] Result<> Add(const Der& der);
-  [[nodiscard]] Result<> CheckOne(const Der& der, bool may_be_root) const;
+  // `issuer` is the next on the path, or null.
+  [[nodiscard]] Result<> CheckOne(const Der& der, const Der* issuer, bool may_be_root) const;
   [[nodiscard]] Result<> CheckSignedBy(const Der& authority) const;
 
   std::vector<std::shared_ptr<const SignedList>> lists_;

@@ -1,5 +1,6 @@
 #include "tls/session.h"
 
+#include <algorithm>
 #include <bit>
 #include <tuple>
 #include <utility>
@@ -46,6 +47,7 @@ class Session::Impl {
  public:
   Impl(std::shared_ptr<const Credentials> credentials, Role role, WallTime now, Output& output)
       : output_(&output),
+        own_expiry_(credentials->not_after()),
         libssl_(std::make_unique<LibsslConnection>(std::move(credentials), std::move(role), now,
                                                    output)) {}
 
@@ -79,6 +81,8 @@ class Session::Impl {
     state.max_plaintext_bytes = static_cast<std::uint32_t>(max_plaintext_bytes_);
     state.peer_identity = peer().identity.uri();
     state.peer_chain = peer().chain;
+    state.peer_spare = peer().spare;
+    state.own_expiry = own_expiry_;
     return state;
   }
 
@@ -127,6 +131,8 @@ class Session::Impl {
     CULVERT_CHECK(peer_.has_value());
     return *peer_;
   }
+  void ReplacePeer(Peer peer) { peer_ = std::move(peer); }
+  [[nodiscard]] WallTime own_expiry() const { return own_expiry_; }
 
  private:
   struct Records {
@@ -140,10 +146,11 @@ class Session::Impl {
     if (!reader) return std::unexpected(std::move(reader).error());
     Result<RecordWriter> writer = RecordWriter::Import(state, *output_);
     if (!writer) return std::unexpected(std::move(writer).error());
-    Result<Peer> peer = ImportPeer(state.peer_identity, state.peer_chain);
+    Result<Peer> peer = ImportPeer(state);
     if (!peer) return std::unexpected(std::move(peer).error());
     records_.emplace(Records{.reader = *std::move(reader), .writer = *std::move(writer)});
     peer_ = *std::move(peer);
+    own_expiry_ = std::max(state.own_expiry, WallTime());
     gathered_.Append(state.unsealed);
     max_plaintext_bytes_ = state.max_plaintext_bytes;
     read_closed_ = state.read.closed;
@@ -154,6 +161,7 @@ class Session::Impl {
   Result<Event> NextEvent(MutableBytes& input) {
     if (!records_) return established() ? libssl_->Read(input) : Handshake(input);
     Result<Event> event = records_->reader.Read(input);
+    if (event) event->key_updates = records_->reader.TakeKeyUpdateCount();
     if (records_->reader.TakeKeyUpdateRequest()) records_->writer.OweKeyUpdate();
     if (const std::optional<Alert> alert = records_->reader.alert(); alert && !write_closed_) {
       // A courtesy: the reader's error stands whether or not this works.
@@ -208,6 +216,7 @@ class Session::Impl {
   }
 
   Output* output_;
+  WallTime own_expiry_;
   std::unique_ptr<LibsslConnection> libssl_;  // At most one of these two is set.
   std::optional<Records> records_;
   std::unique_ptr<Error> failure_;
@@ -241,5 +250,8 @@ void Session::Close() { impl_->Close(); }
 bool Session::established() const { return impl_->established(); }
 const SpiffeId& Session::peer_identity() const { return impl_->peer().identity; }
 const std::vector<Der>& Session::peer_chain() const { return impl_->peer().chain; }
+const Peer& Session::peer() const { return impl_->peer(); }
+void Session::ReplacePeer(Peer peer) { impl_->ReplacePeer(std::move(peer)); }
+WallTime Session::own_expiry() const { return impl_->own_expiry(); }
 
 }  // namespace culvert::tls

@@ -36,7 +36,7 @@ class Session : Pinned {
   [[nodiscard]] Result<> Start();
   // In place of Start, for a session made without credentials: carries on where Export left off,
   // established, and with no kHandshakeDone to come. Writes nothing. Any state is safe to pass.
-  // The caller must check peer_chain() against its own revocation list.
+  // The caller must check peer_chain() against its own roots, clock and revocation list.
   [[nodiscard]] Result<> Import(const SessionState& state);
 
   // False during the handshake, after a failure, and for TLS 1.2.
@@ -60,10 +60,16 @@ class Session : Pinned {
   void Close();
 
   [[nodiscard]] bool established() const;
-  // Only after kHandshakeDone. The SAN that passed the role's check.
+  // Only after kHandshakeDone. The leaf's URI SAN.
   [[nodiscard]] const SpiffeId& peer_identity() const;
   // Only after kHandshakeDone. The verified path, from the leaf to the trust anchor.
   [[nodiscard]] const std::vector<Der>& peer_chain() const;
+  // Only after kHandshakeDone.
+  [[nodiscard]] const Peer& peer() const;
+  // For the same peer, verified again. References to peer() stay valid.
+  void ReplacePeer(Peer peer);
+  // Of the certificate that we presented. The end of time if an imported state did not say.
+  [[nodiscard]] WallTime own_expiry() const;
 
  private:
   class Impl;

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "base/time.h"
 #include "tls/peer.h"
 #include "tls/secret.h"
 #include "tls/stream.h"
@@ -42,8 +43,10 @@ struct SessionState {
   std::uint32_t max_plaintext_bytes = kMaxPlaintextBytes;
   bool key_update_owed = false;
 
-  std::string peer_identity;    // The URI SAN of the leaf that the handshake accepted.
-  std::vector<Der> peer_chain;  // As Session::peer_chain.
+  std::string peer_identity;              // The URI SAN of the leaf that the handshake accepted.
+  std::vector<Der> peer_chain;            // As Session::peer_chain.
+  std::vector<Der> peer_spare;            // As Peer::spare.
+  WallTime own_expiry = WallTime::max();  // As Session::own_expiry.
 };
 
 }  // namespace culvert::tls

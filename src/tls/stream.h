@@ -39,6 +39,8 @@ struct Event {
   };
 
   Kind kind = Kind::kNeedInput;
+  // How many the peer sent on the way to this event. Their rate is the caller's to limit.
+  std::uint8_t key_updates = 0;
   Bytes plaintext;  // Valid until the next Read, and no longer than the input's memory.
 };
 

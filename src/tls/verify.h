@@ -3,13 +3,12 @@
 
 #include <openssl/types.h>
 
-#include <string_view>
-#include <vector>
-
 #include "base/error.h"
 #include "base/spiffe_id.h"
 #include "base/time.h"
 #include "tls/peer.h"
+#include "tls/roots.h"
+#include "tls/session_state.h"
 
 namespace culvert::tls {
 
@@ -18,8 +17,13 @@ namespace culvert::tls {
 [[nodiscard]] Result<Peer> VerifyPeer(X509_STORE_CTX* store, const Role& role, const SpiffeId& own,
                                       WallTime now);
 
+// The same peer with a path that leads to `roots` and is valid at `when`, if its certificates make
+// one. It costs about as much as a handshake.
+[[nodiscard]] Result<Peer> VerifyAgain(const Peer& peer, bool is_client, const Roots& roots,
+                                       WallTime when);
+
 // A peer that another process has verified. Checks that the chain is made of certificates and that
-// its leaf names `identity`. Signatures and dates were the handshake's to judge.
-[[nodiscard]] Result<Peer> ImportPeer(std::string_view identity, const std::vector<Der>& chain);
+// its leaf names the identity. A leaf whose names we would have refused counts as expired.
+[[nodiscard]] Result<Peer> ImportPeer(const SessionState& state);
 
 }  // namespace culvert::tls

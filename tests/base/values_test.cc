@@ -62,6 +62,25 @@ TEST(SpiffeId, HasExactlyThreeParts) {
   EXPECT_FALSE(SpiffeId::Make("td", "shop/sa/admin", "cart"));
 }
 
+TEST(SpiffeId, HasOnlyTheCharactersThatSpiffeAllows) {
+  for (const char* text :
+       {"spiffe://td/ns/a/sa/b?x", "spiffe://td/ns/a/sa/b#x", "spiffe://td:443/ns/a/sa/b",
+        "spiffe://user@td/ns/a/sa/b", "spiffe://td/ns/a/sa/%62", "spiffe://t%64/ns/a/sa/b",
+        "spiffe://td/ns/../sa/b", "spiffe://td/ns/a/sa/.", "spiffe://td/ns/a/sa/*",
+        "spiffe://[::1]/ns/a/sa/b"}) {
+    EXPECT_FALSE(SpiffeId::Parse(text)) << text;
+    EXPECT_TRUE(SpiffeId::Restore(text)) << text;
+  }
+}
+
+TEST(SpiffeId, TakesEveryNameThatKubernetesAndIstioAllow) {
+  for (const char* domain :
+       {"cluster.local", "my-1.svc.id.goog", "Corp.Example", "istio.io.", "a_b"}) {
+    EXPECT_TRUE(SpiffeId::Make(domain, "0-shop", "cart.v2-1")) << domain;
+  }
+  EXPECT_TRUE(SpiffeId::Make("td", std::string(63, 'n'), std::string(253, 's')));
+}
+
 TEST(Text, EscapesWhatCouldActAndKeepsTheRest) {
   const std::string_view text = "a\"\\\n\x1b\xff\xc2\x9b é";
   EXPECT_EQ(Escaped(text, Escaping::kPrintable), R"(a"\\n\x1b\xff\xc2\x9b é)");

@@ -145,6 +145,24 @@ TEST_F(ChannelTest, RefusesAServerUnderAnotherRoot) {
   Exchange({}, kNotStarted, "its certificate was refused");
 }
 
+TEST_F(ChannelTest, TrustsAnIntermediateWithoutItsRootAndNoSiblingOfIt) {
+  const test::Authority root = authority_;
+  authority_ = root.Intermediate();
+  Serve(Echo);
+  options_.roots = files_.Path("roots");
+  files_.Write("roots", root.Intermediate().pem());
+  Exchange({}, kNotStarted, "its certificate was refused");
+  files_.Write("roots", authority_.pem());
+  EXPECT_EQ(Exchange({"a"}), Texts{"a"});
+}
+
+TEST_F(ChannelTest, FindsItsRootBetweenNamesakes) {
+  authority_ = authority_.Intermediate("intermediate", {.key_id = ""});
+  Serve(Echo);
+  options_.roots = test::Authority::Root().pem() + options_.roots + test::Authority::Root().pem();
+  EXPECT_EQ(Exchange({"a"}), Texts{"a"});
+}
+
 TEST_F(ChannelTest, RefusesAServerWithAnotherName) {
   Serve(Echo, "DNS:istiod.example");
   options_.alt_hostname = "other.example";

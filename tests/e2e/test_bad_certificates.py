@@ -6,10 +6,12 @@ from collections.abc import Callable
 
 import pytest
 from common import ECHO_PORT, Mesh, is_refused, tunnel_to
+from cryptography import x509
 
 from lab import Lab, Proxy, apps, hbone
 from lab.ca import Issuance
 from lab.model import spiffe_id
+from lab.network import CONTROL_HOSTNAME
 from lab.pki import Authority, Credentials
 from lab.redirection import HBONE_PORT
 
@@ -74,6 +76,36 @@ def test_a_bad_server_is_refused(lab: Lab, fault: str) -> None:
     assert not server.tunnels
 
 
+def requiring_a_policy(root: Authority) -> Authority:
+    constraint = x509.PolicyConstraints(require_explicit_policy=0, inhibit_policy_mapping=None)
+    return Authority("strict", root, extensions=[constraint])
+
+
+BREACHES: dict[str, tuple[Forgery, str]] = {
+    "query": (lambda ca, me: ca.issue(f"{me}?x"), "no SPIFFE identity"),
+    "escape": (lambda ca, me: ca.issue(f"{me}%2f"), "no SPIFFE identity"),
+    "two_uris": (lambda ca, me: ca.issue(me, IMPOSTOR), "more than one URI SAN"),
+    "no_policy": (lambda ca, me: requiring_a_policy(ca).issue(me), "certificate policy"),
+}
+
+
+@pytest.mark.culvert_only
+@pytest.mark.one_engine
+@pytest.mark.parametrize("fault", BREACHES)
+def test_a_client_whose_certificate_breaks_a_specification_is_refused(lab: Lab, fault: str) -> None:
+    node = lab.node("a")
+    server, peer = node.pod("server"), lab.pod("peer")
+    echo, authority = server.serve(ECHO_PORT), apps.authority(server.at(ECHO_PORT))
+    forge, cause = BREACHES[fault]
+    credentials = forge(lab.authority, peer.identity)
+
+    with pytest.raises(ConnectionError):
+        assert hbone.dial(peer, server.at(HBONE_PORT), credentials).connect(authority).status != 200
+
+    wait_cause(node.proxy, "inbound", cause)
+    assert not echo.peers
+
+
 def test_proxies_with_different_roots_do_not_talk(mesh: Mesh) -> None:
     mesh.lab.ca.overrides[spiffe_id("default", "stranger")] = Issuance(
         authority=Authority("another")
@@ -90,3 +122,28 @@ def test_intermediates_are_presented_and_followed(lab: Lab) -> None:
         lab.ca.overrides[spiffe_id("default", name)] = Issuance(authority=signer)
 
     assert Mesh(lab).works()
+
+
+def sign_everything_with(lab: Lab, signer: Authority, roots: str) -> dict[str, str]:
+    """The control plane's certificates and the workloads'. Returns the proxies' settings."""
+    lab.ca.default = Issuance(authority=signer, roots=roots)
+    for server in (lab.xds, lab.ca):
+        server.credentials = signer.issue(CONTROL_HOSTNAME)
+        server.restart()
+    (path := lab.directory / "bundle.pem").write_text(roots)
+    return {"XDS_ROOT_CA": str(path), "CA_ROOT_CA": str(path)}
+
+
+@pytest.mark.one_engine
+def test_the_right_root_is_found_between_namesakes(lab: Lab) -> None:
+    signer = Authority("issuer", lab.authority, names_issuer=False)
+    roots = Authority().root + lab.authority.root + Authority().root
+
+    assert Mesh(lab, sign_everything_with(lab, signer, roots)).works()
+
+
+@pytest.mark.one_engine
+def test_an_intermediate_may_be_the_only_root(lab: Lab) -> None:
+    signer = Authority("issuer", lab.authority)
+
+    assert Mesh(lab, sign_everything_with(lab, signer, signer.certificate)).works()

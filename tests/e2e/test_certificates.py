@@ -1,10 +1,9 @@
 """Certificates through outages, clock jumps, new roots and revocation, and from files."""
 
 import time
-from pathlib import Path
 
 import pytest
-import yaml
+from certificates import EXPIRY, FAILURES, ISSUED, expiry, files_of, lagging_clock, standalone
 from common import ECHO_PORT, Mesh, echoes, has_ended, is_refused
 from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding
@@ -16,15 +15,10 @@ from lab.capture import Capture
 from lab.model import Authorization, Match
 from lab.network import CONTROL_HOSTNAME
 from lab.pki import DAY, Authority, Credentials
-from lab.proxy import Proxy
 from lab.redirection import HBONE_PORT
 from lab.volume import Volume
 
 pytestmark = pytest.mark.one_engine
-
-EXPIRY = "culvert_certificate_expiry_timestamp_seconds"
-ISSUED = "culvert_certificates_issued_total"
-FAILURES = "culvert_certificate_failures_total"
 
 
 def presented(caller: Pod, server: Pod, credentials: Credentials) -> x509.Certificate | None:
@@ -38,10 +32,6 @@ def presented(caller: Pod, server: Pod, credentials: Credentials) -> x509.Certif
         return None
     tunnel.close()
     return tunnel.peer_certificate if admitted else None
-
-
-def expiry(proxy: Proxy, pod: Pod) -> float:
-    return proxy.wait_metric(EXPIRY, 1, identity=pod.identity).total(EXPIRY, identity=pod.identity)
 
 
 def test_a_connection_waits_for_its_first_certificate(lab: Lab) -> None:
@@ -81,11 +71,7 @@ def test_an_issuer_that_returns_just_before_expiry_costs_no_connection(lab: Lab)
 @pytest.mark.culvert_only
 def test_a_jump_of_the_wall_clock_past_expiry_brings_a_new_certificate(lab: Lab) -> None:
     """The proxy starts 100 s in the past, with a certificate that has by now expired."""
-    library, lag = lab.directory / "lagging_clock.so", lab.directory / "clock-lags"
-    source = Path(__file__).parents[2] / "lab/lagging_clock.c"
-    lab.outer.run(["gcc", "-shared", "-fPIC", "-o", library, source])
-    lag.touch()
-    faked = {"LD_PRELOAD": str(library), "ASAN_OPTIONS": "verify_asan_link_order=0"}
+    faked, lag = lagging_clock(lab)
     lab.ca.default = Issuance(lifetime=-1)
     node = lab.node("a", faked)
     server, caller = node.pod("server"), lab.pod("caller")
@@ -214,31 +200,6 @@ def test_a_revoked_server_is_left_and_its_own_proxy_gets_it_a_new_certificate(la
     lists["b"].update(pem=revocation)
     b.proxy.wait_metric(ISSUED, 2)
     assert echoes(client, server.at(ECHO_PORT))
-
-
-def files_of(credentials: Credentials) -> dict[str, str]:
-    return {"chain": "".join(credentials.chain), "key": credentials.key, "roots": credentials.roots}
-
-
-def standalone(lab: Lab, machine: Pod, volume: Volume, *known: Pod) -> Proxy:
-    """A dedicated proxy that is configured by files alone."""
-    workloads = [
-        {
-            "uid": pod.name,
-            "name": pod.name,
-            "namespace": "default",
-            "serviceAccount": pod.name,
-            "protocol": "HBONE",
-            "workloadIps": list(pod.addresses),
-            "services": {},
-        }
-        for pod in known
-    ]
-    paths = {f"CULVERT_CERT_{n.upper()}_PATH": volume.path(n) for n in ("chain", "key", "roots")}
-    local = {"XDS_ADDRESS": "", "LOCAL_XDS": yaml.safe_dump({"workloads": workloads})}
-    return lab.dedicated_proxy(
-        machine, {"CULVERT_CERT_SOURCE": "files", **paths, **local, **FRESH_TUNNELS}
-    )
 
 
 @pytest.mark.culvert_only

@@ -3,7 +3,8 @@
 import ssl
 
 import pytest
-from common import ECHO_PORT, echoes
+from awkward_peer import update_keys
+from common import ECHO_PORT, echoes, tunnel_to
 from transfers import arrives_whole
 
 from lab import Lab, Pod, apps, hbone, wait_until
@@ -46,6 +47,29 @@ def test_tls_1_2_carries_traffic_both_ways_once_enabled(lab: Lab) -> None:
 
     modern = hbone.dial(old, pod.at(HBONE_PORT), lab.authority.issue(old.identity))
     assert modern.tls.version() == "TLSv1.3"
+
+
+@pytest.mark.culvert_only
+@pytest.mark.one_engine
+def test_a_flood_of_key_updates_ends_the_tunnel_though_data_comes_between(lab: Lab) -> None:
+    node = lab.node("a")
+    server = node.pod("server")
+    server.serve(ECHO_PORT)
+    tunnel = tunnel_to(lab, server)
+    stream = tunnel.connect(apps.authority(server.at(ECHO_PORT)))
+
+    def send_updates(count: int) -> None:
+        with tunnel.changed:
+            for _ in range(count):
+                update_keys(tunnel)
+                stream.sendall(b"x")
+        tunnel.ping()
+
+    assert stream.status == 200
+    send_updates(90)
+    with pytest.raises(ConnectionResetError):
+        send_updates(1000)
+    node.proxy.wait_metric("culvert_limits_reached_total", 1, limit="key_updates")
 
 
 @pytest.mark.culvert_only

@@ -71,14 +71,17 @@ class ManagerTest : public testing::Test {
   test::FakeScheduler clock_;
   ScriptedSource source_;
   Events events_;
-  Manager manager_{clock_,
-                   source_,
-                   {.on_update =
-                        [this](const SpiffeId&, const CredentialsResult& result) {
-                          events_.push_back(result ? "valid" : result.error().message);
-                        },
-                    .on_forget = [this](const SpiffeId&) { events_.emplace_back("forgotten"); }},
-                   /*seed=*/1};
+  Manager manager_{
+      clock_,
+      source_,
+      {.on_update =
+           [this](const SpiffeId&, const CredentialsResult& result) {
+             events_.push_back(result ? "valid" : result.error().message);
+           },
+       .on_forget = [this](const SpiffeId&) { events_.emplace_back("forgotten"); },
+       .on_roots_expected = [this](const SpiffeId&,
+                                   const tls::RootsPtr&) { events_.emplace_back("notice"); }},
+      /*seed=*/1};
 };
 
 TEST_F(ManagerTest, DemandsShareOneFetchAndWaitForIt) {
@@ -93,6 +96,26 @@ TEST_F(ManagerTest, DemandsShareOneFetchAndWaitForIt) {
   manager_.Demand(a_);
   EXPECT_EQ(TakeEvents(), Events{"valid"});
   EXPECT_EQ(source_.requests.size(), 1);
+}
+
+TEST_F(ManagerTest, GivesNoticeOfARootThatLeavesAndNoneOfOneThatComes) {
+  const test::Authority next = test::Authority::Root("next");
+  const auto renew_with = [&](const std::string& roots) {
+    manager_.Renew(a_);
+    Answer(next.MakeCredentials(test::SpecFor(a_), {}, roots));
+  };
+  manager_.Prefetch(a_);
+  Issue();
+  renew_with(authority_.pem() + next.pem());
+  EXPECT_EQ(TakeEvents(), (Events{"valid", "valid"}));
+
+  renew_with(next.pem());
+  clock_.Advance(kRootRemovalNotice / 2);
+  renew_with(next.pem());
+  EXPECT_EQ(TakeEvents(), (Events{"notice", "notice"}));
+  clock_.Advance(kRootRemovalNotice / 2);
+  EXPECT_EQ(TakeEvents(), Events{"valid"});
+  EXPECT_EQ(manager_.Certificates().at(0).state.value().value()->roots().size(), 1);
 }
 
 TEST_F(ManagerTest, RenewsAt40To60PercentOfTheLifeLeftOnReceipt) {

@@ -201,6 +201,6 @@ std::size_t SimEngine::Shorten(std::size_t size, std::uint64_t& count) {
   return shortened;
 }
 
-WallTime SimEngine::WallNow() { return kNow; }
+WallTime SimEngine::WallNow() { return kNow + wall_jumps_; }
 
 }  // namespace culvert::test

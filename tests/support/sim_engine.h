@@ -54,6 +54,8 @@ class SimEngine final : public io::Engine {
   // Only so many receives get a buffer in one turn. The others wait, as on a ring that has run dry.
   void LimitReceiveBuffers(std::size_t count) { receive_buffers_ = count; }
   [[nodiscard]] const Tally& tally() const { return tally_; }
+  // The wall clock stands still, at kNow, but for these jumps.
+  void JumpWallClock(Duration by) { wall_jumps_ += by; }
   // Runs the loop until nothing is left to do before `duration` has passed.
   void Run(io::Loop& loop, Duration duration);
 
@@ -94,6 +96,7 @@ class SimEngine final : public io::Engine {
   std::size_t receive_buffers_ = SIZE_MAX;
   Instant now_{std::chrono::hours(1)};
   Instant horizon_ = now_;
+  Duration wall_jumps_{};
   bool woken_ = false;
   bool idle_ = false;
 };

@@ -28,12 +28,15 @@ class Tunnels final : public hbone::Pool::Observer {
  public:
   struct Server final : hbone::Tunnel::Owner {
     Server(Tunnels& owner, io::Handle<io::Channel> transport) : tunnels(owner) {
-      tunnel.emplace(owner.server_context, *this, std::move(transport), TunnelPki::Get().server,
+      tunnel.emplace(owner.server_context, *this, std::move(transport), owner.server_credentials,
                      tls::ServerRole{});
     }
     hbone::Account& account() override { return *tunnels.server_account; }
     void OnRequest(io::Handle<hbone::Stream> stream) override {
       tunnels.on_request(std::move(stream));
+    }
+    void OnRetiring(hbone::Retirement cause) override {
+      tunnels.server_retirements.push_back(cause);
     }
     void OnClosed(const std::optional<Error>& error) override {
       failure = error;
@@ -56,10 +59,14 @@ class Tunnels final : public hbone::Pool::Observer {
     const auto [near, far] = world.engine.MakeConnection();
     wires.push_back(near);
     servers.emplace_back(*this, world.Adopt(far));
-    return pool->Dial(key, std::move(request), world.Dial(near), TunnelPki::Get().client);
+    return pool->Dial(key, std::move(request), world.Dial(near), client_credentials);
   }
 
   void OnTunnelDialled() override { ++open_tunnels; }
+  void OnTunnelRetiring(const SocketAddress& /*peer*/, const hbone::Tunnel& /*tunnel*/,
+                        hbone::Retirement cause) override {
+    client_retirements.push_back(cause);
+  }
   void OnTunnelGone(const SocketAddress& /*peer*/, const std::optional<Error>& /*why*/) override {
     --open_tunnels;
   }
@@ -69,7 +76,11 @@ class Tunnels final : public hbone::Pool::Observer {
   hbone::Context server_context{world.loop, {}, kBudget};
   hbone::PoolKey key{.source_identity = Id("client"), .accepted_identities = {Id("server")}};
   std::function<void(io::Handle<hbone::Stream>)> on_request;
-  hbone::Account* server_account = &hbone::Account::None();  // For the next tunnel.
+  hbone::Account* server_account = &hbone::Account::None();               // For the next tunnel.
+  hbone::Pool::Credentials client_credentials = TunnelPki::Get().client;  // Likewise.
+  hbone::Pool::Credentials server_credentials = TunnelPki::Get().server;
+  std::vector<hbone::Retirement> client_retirements;
+  std::vector<hbone::Retirement> server_retirements;
   std::vector<int> wires;  // The client's end of each tunnel's connection.
   int open_tunnels = 0;
   std::list<Server> servers;

@@ -70,8 +70,13 @@ void Sign(X509* subject, const CertificateSpec& spec, X509* issuer, EVP_PKEY* is
   add(NID_basic_constraints, is_leaf && !spec.ca ? "critical,CA:FALSE" : "critical,CA:TRUE");
   const std::string usage = is_leaf ? spec.key_usage : "keyCertSign,cRLSign";
   if (!usage.empty()) add(NID_key_usage, "critical," + usage);
-  add(NID_subject_key_identifier, "hash");
-  if (subject != issuer) add(NID_authority_key_identifier, "keyid:always");
+  if (!spec.key_id.empty()) {
+    add(NID_subject_key_identifier, spec.key_id);
+    if (subject != issuer && X509_get0_subject_key_id(issuer) != nullptr) {
+      add(NID_authority_key_identifier, "keyid:always");
+    }
+  }
+  for (const auto& [name, value] : spec.extensions) add(OBJ_sn2nid(name.c_str()), value);
   if (is_leaf && !spec.extended_key_usage.empty()) add(NID_ext_key_usage, spec.extended_key_usage);
   std::string sans = "critical";
   for (const std::string& san : spec.sans) sans += "," + san;
@@ -82,8 +87,14 @@ void Sign(X509* subject, const CertificateSpec& spec, X509* issuer, EVP_PKEY* is
 }  // namespace
 
 struct Authority::Signer {
-  Signer(std::string_view name, const CertificateSpec& spec, const Signer* parent)
-      : key(MakeKey(spec)), certificate(MakeUnsigned(name, key.get(), spec)) {
+  Signer(std::string_view own_name, const CertificateSpec& spec, const Signer* parent)
+      : Signer(std::string(own_name), MakeKey(spec), spec, parent) {}
+
+  Signer(std::string own_name, std::shared_ptr<EVP_PKEY> own_key, const CertificateSpec& spec,
+         const Signer* parent)
+      : name(std::move(own_name)),
+        key(std::move(own_key)),
+        certificate(MakeUnsigned(name, key.get(), spec)) {
     const Signer& issuer = parent == nullptr ? *this : *parent;
     Sign(certificate.get(), spec, issuer.certificate.get(), issuer.key.get());
   }
@@ -94,7 +105,8 @@ struct Authority::Signer {
     return tls::ToPem(*leaf);
   }
 
-  Key key;
+  std::string name;
+  std::shared_ptr<EVP_PKEY> key;
   Certificate certificate;
 };
 
@@ -120,6 +132,18 @@ Authority Authority::Intermediate(std::string_view name, const CertificateSpec& 
   child.intermediates_pem_ = tls::ToPem(*child.signer_->certificate) + intermediates_pem_;
   return child;
 }
+
+Authority Authority::Certify(const Authority& other, const CertificateSpec& spec) const {
+  const bool is_root = other.signer_ == signer_;
+  Authority twin;
+  twin.signer_ = std::make_shared<Signer>(other.signer_->name, other.signer_->key, spec,
+                                          is_root ? nullptr : signer_.get());
+  twin.root_pem_ = is_root ? twin.pem() : root_pem_;
+  if (!is_root) twin.intermediates_pem_ = twin.pem() + intermediates_pem_;
+  return twin;
+}
+
+std::string Authority::pem() const { return tls::ToPem(*signer_->certificate); }
 
 Leaf Authority::Issue(const CertificateSpec& spec) const {
   const Key key = MakeKey(spec);

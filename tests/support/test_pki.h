@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -31,6 +32,9 @@ struct CertificateSpec {
   bool rsa = false;                // RSA-2048, which is slow to make, in place of P-256.
   bool ca = false;                 // Makes a leaf claim to be a CA.
   std::int64_t serial_number = 0;  // Zero for a fresh one.
+  // The subject's key identifier in OpenSSL's syntax. Empty for no identifier of either kind.
+  std::string key_id = "hash";
+  std::map<std::string, std::string> extensions;  // Further ones, by OpenSSL's names.
 };
 
 [[nodiscard]] CertificateSpec SpecFor(const SpiffeId& identity);
@@ -47,6 +51,9 @@ class Authority {
                                       const CertificateSpec& spec = {});
   [[nodiscard]] Authority Intermediate(std::string_view name = "intermediate",
                                        const CertificateSpec& spec = {}) const;
+  // The name and key of `other` in a new certificate that this authority signs. If that is this
+  // authority itself, the result is a root.
+  [[nodiscard]] Authority Certify(const Authority& other, const CertificateSpec& spec = {}) const;
 
   [[nodiscard]] Leaf Issue(const CertificateSpec& spec) const;
   // The leaf alone, for the request's key. Like istiod, ignores the request's own SAN.
@@ -62,6 +69,8 @@ class Authority {
   [[nodiscard]] std::shared_ptr<const tls::Credentials> MakeCredentials(
       const SpiffeId& identity, const tls::Policy& policy = {}) const;
 
+  // Its own certificate.
+  [[nodiscard]] std::string pem() const;
   [[nodiscard]] const std::string& root_pem() const { return root_pem_; }
   // This authority and those above it, without the root. Empty for a root.
   [[nodiscard]] const std::string& intermediates_pem() const { return intermediates_pem_; }

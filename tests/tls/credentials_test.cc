@@ -22,7 +22,7 @@ using tls::RevocationList;
 TEST(Credentials, AreMadeFromAFreshKeyAndItsSignedRequest) {
   const Authority ca = Authority::Root().Intermediate();
   const PrivateKey key = PrivateKey::Generate().value();
-  CertificateSpec spec{.sans = {"URI:https://x", "URI:" + Id("a").uri(), "URI:" + Id("b").uri()},
+  CertificateSpec spec{.sans = {"DNS:x", "URI:" + Id("a").uri()},
                        .not_before = kNow,
                        .not_after = kNow + std::chrono::hours(1),
                        .serial_number = 123'456'789'012};
@@ -36,6 +36,14 @@ TEST(Credentials, AreMadeFromAFreshKeyAndItsSignedRequest) {
   EXPECT_EQ(made->chain()[0].pem, leaf);
   EXPECT_EQ(made->chain()[0].serial_number, "123456789012");
   EXPECT_EQ(made->roots().at(0).pem, ca.root_pem());
+}
+
+TEST(Credentials, RefuseALeafWithASecondUri) {
+  const Authority ca = Authority::Root();
+  const Leaf leaf = ca.Issue({.sans = {"URI:" + Id("a").uri(), "URI:https://x"}});
+  const PrivateKey key = PrivateKey::FromPem(leaf.key_pem).value();
+  EXPECT_TRUE(
+      FailsWith(Credentials::Make(key, leaf.chain_pem, ca.root_pem(), {}), "more than one URI"));
 }
 
 TEST(Credentials, NameWhatIsWrongWithTheirParts) {
@@ -64,7 +72,7 @@ TEST(Credentials, ADateBeyondTheClockIsClamped) {
 }
 
 TEST(PrivateKey, ARequestHasNoSubjectAndExactlyTheOneSan) {
-  const SpiffeId id = Id("a,DNS:b");
+  const SpiffeId id = SpiffeId::Restore(Id("a").uri() + ",DNS:b").value();
   const std::string pem = PrivateKey::Generate()->MakeCsr(id).value();
   const tls::Owned<X509_REQ, X509_REQ_free> request(
       PEM_read_bio_X509_REQ(tls::ReadingBio(pem).get(), nullptr, nullptr, nullptr));

@@ -51,8 +51,8 @@ TEST_P(Judging, GivesTheIdentityAndTheWholePathAndLetsTheCredentialsGo) {
   EXPECT_EQ(own_.use_count(), 1);
 }
 
-TEST_P(Judging, TheIdentityIsTheSanThatPassed) {
-  spec_.sans.insert(spec_.sans.begin(), {"DNS:x", "URI:" + Id("admin", "elsewhere").uri()});
+TEST_P(Judging, SansOfOtherKindsMayStandBesideTheIdentity) {
+  spec_.sans.insert(spec_.sans.begin(), {"DNS:x", "IP:10.0.0.1"});
   Meet(ca_.MakeCredentials(spec_));
   EXPECT_EQ(judge_->session.peer_identity(), Id("other"));
 }
@@ -197,6 +197,16 @@ TEST(AcceptIdentity, TakesAliasesAndOnlyWholeNames) {
   const std::vector<std::string> cut{Id("a").uri() + std::string("\0x", 2)};
   EXPECT_FALSE(tls::AcceptIdentity(tls::ClientRole{{Id("a")}}, Id("own"), cut));
   EXPECT_TRUE(FailsWith(tls::AcceptIdentity(tls::ServerRole{}, Id("own"), cut), "no SPIFFE"));
+}
+
+TEST(AcceptIdentity, RefusesASecondUriInEitherRole) {
+  for (const std::string& second : {Id("b").uri(), Id("a").uri(), std::string("https://x")}) {
+    const std::vector<std::string> uris{Id("a").uri(), second};
+    for (const tls::Role& role :
+         {tls::Role(tls::ServerRole{}), tls::Role(tls::ClientRole{{Id("a")}})}) {
+      EXPECT_TRUE(FailsWith(tls::AcceptIdentity(role, Id("own"), uris), "more than one URI SAN"));
+    }
+  }
 }
 
 TEST(AcceptIdentity, QuotesOnlySoMuchOfWhatThePeerSent) {

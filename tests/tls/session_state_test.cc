@@ -62,8 +62,7 @@ class Moving : public testing::Test {
 
   Authority root_ = Authority::Root();
   Authority issuer_ = root_.Intermediate();
-  Leaf leaf_ = issuer_.Issue(
-      {.sans = {"URI:" + Id("other", "elsewhere").uri(), "URI:" + Id("theirs").uri()}});
+  Leaf leaf_ = issuer_.Issue(SpecFor(Id("theirs")));
   std::unique_ptr<TlsEndpoint> ours_;
   std::unique_ptr<LibsslPeer> theirs_;
 };

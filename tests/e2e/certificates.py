@@ -1,0 +1,52 @@
+"""What the scenarios of certificates share."""
+
+from pathlib import Path
+
+import yaml
+from traffic import FRESH_TUNNELS
+
+from lab import Lab, Pod, Proxy
+from lab.pki import Credentials
+from lab.volume import Volume
+
+EXPIRY = "culvert_certificate_expiry_timestamp_seconds"
+ISSUED = "culvert_certificates_issued_total"
+FAILURES = "culvert_certificate_failures_total"
+
+
+def expiry(proxy: Proxy, pod: Pod) -> float:
+    return proxy.wait_metric(EXPIRY, 1, identity=pod.identity).total(EXPIRY, identity=pod.identity)
+
+
+def files_of(credentials: Credentials) -> dict[str, str]:
+    return {"chain": "".join(credentials.chain), "key": credentials.key, "roots": credentials.roots}
+
+
+def standalone(lab: Lab, machine: Pod, volume: Volume, *known: Pod) -> Proxy:
+    """A dedicated proxy that is configured by files alone."""
+    workloads = [
+        {
+            "uid": pod.name,
+            "name": pod.name,
+            "namespace": "default",
+            "serviceAccount": pod.name,
+            "protocol": "HBONE",
+            "workloadIps": list(pod.addresses),
+            "services": {},
+        }
+        for pod in known
+    ]
+    paths = {f"CULVERT_CERT_{n.upper()}_PATH": volume.path(n) for n in ("chain", "key", "roots")}
+    local = {"XDS_ADDRESS": "", "LOCAL_XDS": yaml.safe_dump({"workloads": workloads})}
+    return lab.dedicated_proxy(
+        machine, {"CULVERT_CERT_SOURCE": "files", **paths, **local, **FRESH_TUNNELS}
+    )
+
+
+def lagging_clock(lab: Lab) -> tuple[dict[str, str], Path]:
+    """Settings that put a proxy's wall clock 100 s behind, until the file is removed."""
+    library, lag = lab.directory / "lagging_clock.so", lab.directory / "clock-lags"
+    source = Path(__file__).parents[2] / "lab/lagging_clock.c"
+    lab.outer.run(["gcc", "-shared", "-fPIC", "-o", library, source])
+    lag.touch()
+    return {"LD_PRELOAD": str(library), "ASAN_OPTIONS": "verify_asan_link_order=0"}, lag
