@@ -21,7 +21,9 @@ namespace {
 
 constexpr std::uint8_t kDataFrame = 0;
 constexpr std::uint8_t kHeadersFrame = 1;
+constexpr std::uint8_t kResetFrame = 3;
 constexpr std::uint8_t kSettingsFrame = 4;
+constexpr std::uint8_t kPingFrame = 6;
 constexpr std::uint8_t kGoawayFrame = 7;
 constexpr std::uint8_t kWindowUpdateFrame = 8;
 constexpr std::uint8_t kEndStreamFlag = 0x1;
@@ -33,6 +35,8 @@ constexpr std::size_t kMaxBytesPerFlow = 256 * kKiB;
 constexpr std::size_t kMaxApplications = 255;
 constexpr std::size_t kMaxReadBytes = 256 * kKiB;
 constexpr int kMaxSteps = 400;
+// A flood is a single byte, from a wide range, so that mutation often makes one.
+constexpr std::uint8_t kFirstFloodStep = 0xe0;
 // libFuzzer cannot tell 128 repetitions from more, so nothing would lead it to the real limits.
 constexpr PeerLimits kSmallLimits{.streams = 4,
                                   .request_header_bytes = 256,
@@ -154,7 +158,7 @@ class SessionRig final : Session::Host, io::Task {
         context_{world_.loop,
                  {.max_stream_window = 1U << (10 + (3 * ((options >> 1U) & 3U))),
                   .connection_window = (options & 8U) != 0 ? 1U << 24U : 1U << 16U,
-                  .limits = (options & 16U) != 0 ? kSmallLimits : PeerLimits()},
+                  .limits = (options & 16U) != 0 ? PeerLimits() : kSmallLimits},
                  kWindowBudget},
         session_(std::in_place, context_, static_cast<Session::Host&>(*this), server_, account_) {
     if (!server_) Open(false);
@@ -164,6 +168,7 @@ class SessionRig final : Session::Host, io::Task {
 
   void Step(fuzz::Input& input) {
     const std::uint8_t step = input.U8();
+    if (step >= kFirstFloodStep) return Flood(step);
     switch (step) {
       case 'F':
         return AnyFrame(input, 1);
@@ -292,6 +297,28 @@ class SessionRig final : Session::Host, io::Task {
     const std::uint8_t id = input.U8();
     const std::string_view payload = type == kDataFrame ? "" : AsText(input.Run());
     for (; count > 0; --count) Frame(type, flags, id, payload);
+  }
+
+  // One frame more than a rate limit allows at once. The real limit on resets would take too long.
+  void Flood(unsigned choice) {
+    static constexpr int kMostFrames = 2000;
+    const auto repeat = [this](Rate rate, std::uint8_t type, std::uint32_t id, std::size_t size) {
+      for (int i = 0; i <= std::min(rate.burst, kMostFrames); ++i) {
+        Frame(type, 0, id, std::string(size, '\0'));
+      }
+    };
+    const PeerLimits& limits = context_.settings.limits;
+    const std::uint32_t stream = (choice & 4U) != 0 ? 3 : 1;
+    switch (choice % 4) {
+      case 0:
+        return repeat(limits.pings, kPingFrame, 0, 8);
+      case 1:
+        return repeat(limits.settings, kSettingsFrame, 0, 0);
+      case 2:
+        return repeat(limits.empty_frames, kDataFrame, stream, 0);
+      default:
+        return repeat(limits.resets, kResetFrame, stream, 4);
+    }
   }
 
   void Data(fuzz::Input& input) {

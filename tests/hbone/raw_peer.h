@@ -101,8 +101,9 @@ class Peer final : Session::Host, Account {
   }
 
   // In one read, and then the turn ends.
-  void Write(std::string bytes) {
-    session->Receive(AsBytes(bytes));
+  void Write(std::string_view bytes) {
+    const std::string writable(bytes);  // A listener may change what it is given.
+    session->Receive(AsBytes(writable));
     EndTurn();
   }
 
