@@ -12,9 +12,8 @@ namespace culvert {
 
 class SpiffeId {
  public:
-  // Accepts exactly the form above. Each of the three parts is made of letters, digits, '.', '-'
-  // and
-  // '_', and is no dot segment.
+  // Accepts exactly the form above. Each of the three parts is made of letters, digits, dots,
+  // hyphens and underscores, and is no dot segment.
   [[nodiscard]] static std::optional<SpiffeId> Parse(std::string_view uri);
   // For an identity that another process has accepted: its parts may be any visible ASCII.
   [[nodiscard]] static std::optional<SpiffeId> Restore(std::string_view uri);

@@ -28,14 +28,4 @@ class TokenBucket {
   Instant full_at_;
 };
 
-// A bucket whose rate is fixed.
-template <int Burst, int PerSecond>
-class RateLimit {
- public:
-  [[nodiscard]] bool Take(Instant now) { return bucket_.Take({Burst, PerSecond}, now); }
-
- private:
-  TokenBucket bucket_;
-};
-
 }  // namespace culvert::hbone

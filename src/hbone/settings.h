@@ -32,6 +32,8 @@ struct PeerLimits {
   // The rate is above that at which a worker sets connections up, and far below that at which a
   // busy one reads a flood.
   Rate resets{.burst = 100'000, .per_second = 10'000};
+  // Each costs a key derivation. Honest peers send one in many gigabytes.
+  Rate key_updates{.burst = 100, .per_second = 10};
 };
 
 struct Settings {

@@ -143,7 +143,7 @@ void Tunnel::OnData(MutableBytes data) {
 }
 
 void Tunnel::Decrypt(MutableBytes data) {
-  while (state_ == State::kHandshaking || state_ == State::kOpen) {
+  while ((state_ == State::kHandshaking || state_ == State::kOpen) && !session_.failure()) {
     const Result<tls::Event> event = tls_.Read(data);
     if (!event) return FailTls(event.error());
     if (event->key_updates > 0 && !AdmitKeyUpdates(event->key_updates)) return;
@@ -164,7 +164,7 @@ void Tunnel::Decrypt(MutableBytes data) {
 
 bool Tunnel::AdmitKeyUpdates(unsigned count) {
   for (; count > 0; --count) {
-    if (key_updates_.Take(context_.loop.now())) continue;
+    if (key_updates_.Take(context_.settings.limits.key_updates, context_.loop.now())) continue;
     session_.account().OnLimit(Limit::kKeyUpdates);
     FailTls({"TLS protocol error: the peer sent too many key updates"});
     return false;

@@ -186,8 +186,7 @@ class Tunnel final : public io::Channel::Listener,
   tls::RootsPtr next_roots_;  // From ExpectRoots() until they have been looked at.
   WallTime wall_origin_;      // What the wall clock would have read when the loop's read zero.
   WallTime review_at_ = WallTime::max();  // When to retire, and then when trust ends.
-  // Each costs a key derivation. Honest peers send one in many gigabytes.
-  RateLimit<100, 10> key_updates_;
+  TokenBucket key_updates_;
   Instant last_heard_;
   Instant last_opened_;
   std::size_t last_undelivered_ = 0;
