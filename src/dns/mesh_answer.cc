@@ -71,7 +71,7 @@ std::optional<MeshAnswer> AnswerPointer(const MeshView& view, std::string_view n
   if (holder != nullptr && holder->ns != service->ns) return std::nullopt;
   return MeshAnswer{.answer = {.authoritative = true, .target = CanonicalName(service->hostname)},
                     .is_fallback = true,
-                    .survives_failure = service->IsKubernetes()};
+                    .survives_failure = view.mesh.IsKubernetes(*service)};
 }
 
 // NXDOMAIN would deny the name its addresses too (RFC 8020). It stays for a short name, a name with

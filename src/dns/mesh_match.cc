@@ -17,7 +17,7 @@ using Members = std::vector<const mesh::Workload*>;
 // for an outside host, whose resolver knows better.
 bool IsAnswerable(const MeshView& view, const mesh::Service& service, std::string_view hostname) {
   if (!service.VisibleFrom(view.client.ns)) return false;
-  return !service.vips.empty() || service.IsKubernetes() ||
+  return !service.vips.empty() || service.derived.kubernetes_name ||
          StripDomain(hostname, view.options.cluster_domain).value_or("").ends_with(".svc");
 }
 

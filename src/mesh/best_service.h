@@ -6,34 +6,37 @@
 #include <tuple>
 
 #include "mesh/model.h"
+#include "mesh/snapshot.h"
 
 namespace culvert::mesh {
 
 // Keeps the best of the services offered to it, as one client sees them.
 class BestService {
  public:
-  explicit BestService(std::string_view client_ns) : client_ns_(client_ns) {}
+  BestService(const Snapshot& mesh, std::string_view client_ns)
+      : mesh_(&mesh), client_ns_(client_ns) {}
 
   // Kubernetes gave a Service its address, so no entry can have it, in any namespace.
-  void OfferForAddress(const Service& service) { Keep(service, service.derived.origin, 0); }
+  void OfferForAddress(const Service& service) { Keep(service, mesh_->IsKubernetes(service), 0); }
   // For a name or a prefix.
   void Offer(const Service& service, unsigned prefix_length = 0) {
-    Keep(service, ServiceOrigin::kEntry, prefix_length);
+    Keep(service, /*assigned=*/false, prefix_length);
   }
   [[nodiscard]] const Service* get() const { return best_; }
 
  private:
-  using Rank = std::tuple<ServiceOrigin, bool, unsigned, ServiceOrigin, bool, std::uint64_t>;
+  using Rank = std::tuple<bool, bool, unsigned, bool, bool, std::uint64_t>;
 
-  void Keep(const Service& service, ServiceOrigin precedence, unsigned prefix_length) {
+  void Keep(const Service& service, bool assigned, unsigned prefix_length) {
     if (!service.VisibleFrom(client_ns_)) return;
-    const Rank rank(precedence, service.ns == client_ns_, prefix_length, service.derived.origin,
+    const Rank rank(assigned, service.ns == client_ns_, prefix_length, mesh_->IsKubernetes(service),
                     service.canonical, ~service.derived.arrival);
     if (best_ != nullptr && rank <= rank_) return;
     best_ = &service;
     rank_ = rank;
   }
 
+  const Snapshot* mesh_;
   std::string_view client_ns_;
   const Service* best_ = nullptr;
   Rank rank_;

@@ -1,6 +1,7 @@
 // What a snapshot is made of. Private to this folder.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <string_view>
@@ -30,6 +31,7 @@ struct Indexes {
   HashTrie<std::shared_ptr<const Service>> services;  // namespace, hostname
   HashTrie<const Service*> services_by_hostname;      // DNS name
   ServiceAddresses service_addresses;
+  std::size_t sure_kubernetes_services = 0;
   EndpointIndex endpoints;
 
   HashTrie<KeyedPolicy> policies;              // key

@@ -174,13 +174,6 @@ struct WeightedWaypoint {
 enum class IpFamilies : std::uint8_t { kAutomatic, kV4Only, kV6Only, kDual };
 enum class Visibility : std::uint8_t { kPublic, kNamespace };
 
-// What a service seems to be made from. Of two with one address, the later kind here wins.
-enum class ServiceOrigin : std::uint8_t {
-  kEntry,
-  kKubernetesName,  // Its hostname is <name>.<namespace>.svc.*, which an entry can imitate.
-  kKubernetes,      // It also states its IP families, which istiod never does for an entry.
-};
-
 struct Service {
   Name name;
   Name ns;  // With the hostname, the key.
@@ -201,12 +194,15 @@ struct Service {
     std::vector<SpiffeId> identities;  // The subject_alt_names that are identities.
     std::uint64_t arrival = 0;         // Orders services by when they were first stored.
     Name dns_name;                     // The hostname in lower case, without a trailing dot.
-    ServiceOrigin origin = ServiceOrigin::kEntry;
+    bool kubernetes_name = false;      // The hostname is <name>.<namespace>.svc.*.
 
     bool operator==(const Derived&) const = default;
   } derived;
 
-  [[nodiscard]] bool IsKubernetes() const { return derived.origin != ServiceOrigin::kEntry; }
+  // An entry can have a Service's name, but istiod never states its IP families.
+  [[nodiscard]] bool IsSurelyKubernetes() const {
+    return derived.kubernetes_name && ip_families != IpFamilies::kAutomatic;
+  }
   [[nodiscard]] bool IsPassthrough() const {
     return load_balancing.mode == LoadBalancing::Mode::kPassthrough;
   }

@@ -50,13 +50,6 @@ Interned<SpiffeId> IdentityOf(const Workload& workload) {
   return id ? Interned(*std::move(id)) : Interned<SpiffeId>();
 }
 
-ServiceOrigin OriginOf(const Service& service) {
-  const std::string prefix = fmt::format("{}.{}.svc.", service.name, service.ns);
-  if (!service.hostname.view().starts_with(prefix)) return ServiceOrigin::kEntry;
-  return service.ip_families == IpFamilies::kAutomatic ? ServiceOrigin::kKubernetesName
-                                                       : ServiceOrigin::kKubernetes;
-}
-
 }  // namespace
 
 std::string DnsNameOf(std::string_view hostname) {
@@ -87,7 +80,9 @@ void Normalize(Service& service) {
               [](const NetworkAddress& vip) { return std::pair(vip.network.view(), vip.ip); });
   DropRepeats(service.cidr_vips,
               [](const NetworkCidr& vip) { return std::pair(vip.network.view(), vip.cidr); });
-  service.derived = {.dns_name = DnsNameOf(service.hostname), .origin = OriginOf(service)};
+  const std::string own_name = fmt::format("{}.{}.svc.", service.name, service.ns);
+  service.derived = {.dns_name = DnsNameOf(service.hostname),
+                     .kubernetes_name = service.hostname.view().starts_with(own_name)};
   for (const std::string& name : service.subject_alt_names) {
     if (auto id = SpiffeId::Parse(name)) service.derived.identities.push_back(*std::move(id));
   }

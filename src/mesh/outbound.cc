@@ -43,7 +43,7 @@ class Router {
     route_.next_hop = route_.authority = target_ = owner.address;
     if (owner.workload != nullptr) return ToWorkload(*owner.workload);
     if (owner.service == nullptr) return route_;
-    const Workload* behind = EndpointBehindSource(*owner.service);
+    const Workload* behind = owner.assigned ? nullptr : EndpointBehindSource(*owner.service);
     return behind != nullptr ? ToWorkload(*behind) : ToService(*owner.service);
   }
 
@@ -51,15 +51,15 @@ class Router {
   // If the pod and the proxy disagree on the network, services are known on the proxy's.
   [[nodiscard]] Owner OwnerOfTarget() const {
     const Owner owner = FindOwner(*mesh_, source_->network, request_->target, source_->ns);
-    if (source_->network == settings_->network || owner.IsAssigned()) return owner;
+    if (source_->network == settings_->network || owner.assigned) return owner;
     const Owner other = FindOwner(*mesh_, settings_->network, request_->target, source_->ns);
     const bool unclaimed = owner.workload == nullptr && owner.service == nullptr;
-    return other.service != nullptr && (unclaimed || other.IsAssigned()) ? other : owner;
+    return other.service != nullptr && (unclaimed || other.assigned) ? other : owner;
   }
 
   // A sandwiched waypoint dials the endpoint that it has chosen, whose address may be the entry's.
   [[nodiscard]] const Workload* EndpointBehindSource(const Service& service) const {
-    if (service.IsKubernetes() || !service.HasWaypoint() || !source_->HasIp(request_->source_ip) ||
+    if (!service.HasWaypoint() || !source_->HasIp(request_->source_ip) ||
         !IsWaypointOf(*mesh_, service, *source_)) {
       return nullptr;
     }
@@ -104,7 +104,7 @@ class Router {
       if (membership == nullptr || service.IsPassthrough()) return std::nullopt;
       return service.TargetPort(membership, target_.port);
     };
-    BestService best(source_->ns);
+    BestService best(*mesh_, source_->ns);
     mesh_->indexes().service_addresses.ForEachExact(source_->network, target_.ip,
                                                     [&](const Service& service) {
                                                       if (mapped(service)) best.Offer(service);

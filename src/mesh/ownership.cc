@@ -41,14 +41,17 @@ class Contest {
 
   [[nodiscard]] Owner Decide() const {
     const Workload* workload = mesh_->FindWorkloadByIp(network_, dialled_.ip);
-    const Owner by_workload{.workload = workload, .address = dialled_};
-    if (by_workload.IsAssigned()) return by_workload;
+    const bool is_pod = workload != nullptr && workload->origin() == WorkloadOrigin::kPod;
+    const Owner by_workload{.workload = workload, .address = dialled_, .assigned = is_pod};
+    if (is_pod) return by_workload;
     const Service* service = mesh_->FindServiceByIp(network_, dialled_.ip, client_ns_);
     if (service == nullptr) return by_workload;
     const bool exact = service->HasVip(network_, dialled_.ip);
     // A prefix that merely covers a workload's address does not hide the workload.
     if (workload != nullptr && !exact) return by_workload;
-    if (exact && service->IsKubernetes()) return {.service = service, .address = dialled_};
+    if (exact && mesh_->IsKubernetes(*service)) {
+      return {.service = service, .address = dialled_, .assigned = true};
+    }
 
     const Owner by_entry = EntryForPort(*service, exact);
     return workload == nullptr || Prevails(*by_entry.service, *workload) ? by_entry : by_workload;
@@ -60,10 +63,10 @@ class Contest {
   [[nodiscard]] Owner EntryForPort(const Service& first, bool exact) const {
     const Owner unchanged{.service = &first, .address = dialled_};
     if (TakesPort(first, dialled_.port)) return unchanged;
-    BestService best(client_ns_);
+    BestService best(*mesh_, client_ns_);
     bool listed = false;
     const auto offer = [&](const Service& other, unsigned prefix_length = 0) {
-      if (other.IsKubernetes() || !other.VisibleFrom(client_ns_)) return;
+      if (mesh_->IsKubernetes(other) || !other.VisibleFrom(client_ns_)) return;
       const bool lists = other.Lists(dialled_.port);
       listed = listed || lists;
       // One that ranks higher and has a waypoint is not passed over for lack of the port.
@@ -87,14 +90,16 @@ class Contest {
     const bool neighbours = entry.ns == workload.ns;
     if (!neighbours && IsVirtual(dialled_.ip)) return true;
     if (!TakesPort(entry, dialled_.port)) return false;
+    const bool is_machine = workload.origin() != WorkloadOrigin::kServiceEntry;
+    const bool meshed = workload.waypoint || workload.protocol == TunnelProtocol::kHbone;
+    if (!neighbours && workload.ns == client_ns_ && is_machine && meshed) return false;
     if (entry.HasWaypoint()) return true;
     if (neighbours) {
       if (workload.waypoint || entry.IsPassthrough()) return false;
       if (workload.FindMembership(entry.ns, entry.hostname) != nullptr) return true;
-    } else if (entry.ns == client_ns_ || workload.origin() == WorkloadOrigin::kServiceEntry) {
+    } else if (entry.ns == client_ns_ || !is_machine) {
       return true;
     }
-    const bool meshed = workload.waypoint || workload.protocol == TunnelProtocol::kHbone;
     return !meshed || AlwaysTunnels(entry);
   }
 

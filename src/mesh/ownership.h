@@ -16,12 +16,7 @@ struct Owner {
   // The address by which the owner is known. It differs from the one dialled only if that belongs
   // to an entry that lacks the port, and another entry for the same host has it.
   SocketAddress address;
-
-  // Whether Kubernetes gave it the address.
-  [[nodiscard]] bool IsAssigned() const {
-    return workload != nullptr ? workload->origin() == WorkloadOrigin::kPod
-                               : service != nullptr && service->IsKubernetes();
-  }
+  bool assigned = false;  // Whether Kubernetes gave it the address.
 };
 
 // Kubernetes assigns the addresses of pods and Services, so no entry can take those. Anyone can

@@ -66,13 +66,18 @@ const Workload* Snapshot::FindWorkloadByHostname(std::string_view ns,
       [&](const Workload& workload) { return workload.ns == ns && workload.hostname == hostname; });
 }
 
+bool Snapshot::IsKubernetes(const Service& service) const {
+  return indexes_->sure_kubernetes_services > 0 ? service.IsSurelyKubernetes()
+                                                : service.derived.kubernetes_name;
+}
+
 const Service* Snapshot::FindService(std::string_view ns, std::string_view hostname) const {
   return indexes_->FindService(ns, hostname);
 }
 
 const Service* Snapshot::FindServiceByIp(std::string_view network, const IpAddress& ip,
                                          std::string_view client_ns) const {
-  BestService best(client_ns);
+  BestService best(*this, client_ns);
   indexes_->service_addresses.ForEachExact(
       network, ip, [&](const Service& service) { best.OfferForAddress(service); });
   if (best.get() != nullptr) return best.get();
@@ -83,7 +88,7 @@ const Service* Snapshot::FindServiceByIp(std::string_view network, const IpAddre
 
 const Service* Snapshot::FindServiceByHostname(std::string_view hostname,
                                                std::string_view client_ns) const {
-  BestService best(client_ns);
+  BestService best(*this, client_ns);
   indexes_->ForEachServiceNamed(DnsNameOf(hostname),
                                 [&](const Service& service) { best.Offer(service); });
   return best.get();

@@ -42,14 +42,18 @@ class Snapshot : Pinned {
   [[nodiscard]] const Workload* FindWorkloadByHostname(std::string_view ns,
                                                        std::string_view hostname) const;
 
+  // Whether it is a Kubernetes Service, and no entry. Its name alone decides only in a mesh whose
+  // source states the IP families of no Service. istiod always has one: the API server's.
+  [[nodiscard]] bool IsKubernetes(const Service& service) const;
   // By key, whatever its visibility.
   [[nodiscard]] const Service* FindService(std::string_view ns, std::string_view hostname) const;
-  // Among those visible from `client_ns`. Exact addresses come first: by origin, then the client's
-  // namespace, a canonical service, the earliest. Then prefixes: the client's namespace, the
-  // longest, a canonical service, the earliest.
+  // Among those visible from `client_ns`. Exact addresses come first: a Kubernetes Service, the
+  // client's namespace, a canonical service, the earliest. Then prefixes: the client's namespace,
+  // the longest, a canonical service, the earliest.
   [[nodiscard]] const Service* FindServiceByIp(std::string_view network, const IpAddress& ip,
                                                std::string_view client_ns) const;
-  // The client's namespace comes before origin, since a namespace may override a name for itself.
+  // The client's namespace comes before a Kubernetes Service, since a namespace may override a name
+  // for itself.
   [[nodiscard]] const Service* FindServiceByHostname(std::string_view hostname,
                                                      std::string_view client_ns) const;
   // Those of all namespaces, visible or not, in order of arrival. `hostname` is in lower case,

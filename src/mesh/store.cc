@@ -147,9 +147,11 @@ void Store::Link(std::shared_ptr<const Service> record) {
   draft_->services.Insert(Hash(service.ns, service.hostname), std::move(record));
   draft_->services_by_hostname.Insert(Hash(service.derived.dns_name), &service);
   draft_->service_addresses.Add(service);
+  if (service.IsSurelyKubernetes()) ++draft_->sure_kubernetes_services;
 }
 
 void Store::Unlink(const Service& service) {
+  if (service.IsSurelyKubernetes()) --draft_->sure_kubernetes_services;
   draft_->service_addresses.Remove(service);
   draft_->services_by_hostname.Erase(Hash(service.derived.dns_name), PointsTo(service));
   draft_->services.Erase(Hash(service.ns, service.hostname), PointsTo(service));  // May free it.

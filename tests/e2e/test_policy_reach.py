@@ -7,7 +7,7 @@ from common import ECHO_PORT, Mesh, echoes, has_ended
 from upgrades import NO_DEADLINE
 
 from lab import Lab, apps
-from lab.model import AUTHORIZATION_TYPE, Authorization, Match, RawResource
+from lab.model import AUTHORIZATION_TYPE, Authorization, Match, RawResource, Resource
 
 pytestmark = pytest.mark.one_engine
 
@@ -124,7 +124,8 @@ def test_a_tenants_unreadable_policy_reaches_only_its_namespace(mesh: Mesh) -> N
 @pytest.mark.parametrize("order", [1, -1], ids=["before", "after"])
 def test_a_global_policy_shows_which_namespace_is_the_root(mesh: Mesh, order: int) -> None:
     harmless = Authorization("harmless", "DENY", [], "istio-config", "GLOBAL")
-    first, second = [harmless, unreadable("istio-config/broken")[0]][::order]
+    policies: list[Resource] = [harmless, unreadable("istio-config/broken")[0]]
+    first, second = policies[::order]
     mesh.lab.xds.offer(first)
     assert mesh.works()
     mesh.lab.xds.offer(second)

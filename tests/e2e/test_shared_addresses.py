@@ -67,7 +67,10 @@ def test_no_entry_takes_a_services_or_a_pods_traffic(lab: Lab, claimant: str) ->
     guarded = lab.pod("guarded", namespace="dev", waypoint=waypoint.gateway)
     services = [
         Service(name, "dev", [vip], PORTS, ip_families="IPV4_ONLY", waypoint=through)
-        for name, vip, through in (("web", "10.96.1.1", None), ("l7", "10.96.1.2", waypoint.gateway))
+        for name, vip, through in (
+            ("web", "10.96.1.1", None),
+            ("l7", "10.96.1.2", waypoint.gateway),
+        )
     ]
     backend.pod.join(services[0])
     expected = {

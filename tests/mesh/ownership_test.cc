@@ -89,6 +89,16 @@ TEST_F(OwnershipTest, NoEntryTakesAServicesAddressForAnyClientOrPort) {
   }
 }
 
+TEST_F(OwnershipTest, EntryWithAServicesNameGainsNothingOnceARealServiceIsKnown) {
+  Service imitation = Kubernetes("other", "web", "192.0.2.1");
+  imitation.ip_families = IpFamilies::kAutomatic;
+  const Service real = Kubernetes("default", "kubernetes", "10.96.0.1");
+  Add(imitation, Entry("client", "own", "192.0.2.1"), real);
+  EXPECT_EQ(OwnerOf("192.0.2.1:80"), "client/own");
+  store_.RemoveService(fmt::format("{}/{}", real.ns, real.hostname));
+  EXPECT_EQ(OwnerOf("192.0.2.1:80"), "other/web");
+}
+
 TEST_F(OwnershipTest, NothingTakesAPodsAddress) {
   Workload pod = Pod("pod", {"10.0.0.2"});
   pod.protocol = TunnelProtocol::kTcp;
@@ -136,6 +146,8 @@ TEST_F(OwnershipTest, AnotherNamespacesEntryTakesNoMachineOutOfItsTunnel) {
   entry.load_balancing.mode = LoadBalancing::Mode::kPassthrough;
   Add(entry);
   EXPECT_EQ(OwnerOf("192.0.2.1:80"), "db/WorkloadEntry");
+  Add(Guarded(entry));
+  EXPECT_EQ(OwnerOf("192.0.2.1:80", "db"), "db/WorkloadEntry");
 }
 
 TEST_F(OwnershipTest, AnotherNamespacesWorkloadTakesNoEntrysTrafficThatCanBeToldApart) {
