@@ -144,7 +144,11 @@ class Cluster:
     """
 
     def __init__(
-        self, lab: Lab, programs: Mapping[str, Path], cacerts: Mapping[str, str] | None = None
+        self,
+        lab: Lab,
+        programs: Mapping[str, Path],
+        cacerts: Mapping[str, str] | None = None,
+        istiod_env: Mapping[str, str] | None = None,
     ) -> None:
         lab.xds.stop()
         lab.ca.stop()
@@ -173,6 +177,7 @@ class Cluster:
                 "CLOUD_PLATFORM": "none",  # Or it looks for a cloud's metadata server.
                 "PILOT_ENABLE_AMBIENT": "true",
                 "CA_TRUSTED_NODE_ACCOUNTS": f"{SYSTEM_NAMESPACE}/ztunnel",
+                **(istiod_env or {}),
             },
         )
         self.wait_for_istiod()

@@ -3,6 +3,7 @@
 import contextlib
 import http.client
 import json
+import re
 import secrets
 import ssl
 from collections.abc import Mapping
@@ -31,7 +32,7 @@ def _path(of: Object) -> str:
     version, kind, metadata = of["apiVersion"], of["kind"].lower(), of["metadata"]
     group = f"/apis/{version}" if "/" in version else f"/api/{version}"
     scope = f"/namespaces/{metadata['namespace']}" if "namespace" in metadata else ""
-    plural = f"{kind[:-1]}ies" if kind.endswith("y") else f"{kind}s"
+    plural = f"{kind[:-1]}ies" if re.search("[^aeiou]y$", kind) else f"{kind}s"
     return f"{group}{scope}/{plural}/{metadata['name']}"
 
 
