@@ -46,6 +46,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         help="a program that scenarios need, or a folder of them; may be repeated",
     )
     group.addoption("--slow", action="store_true", help="add the scenarios marked slow")
+    group.addoption("--meshes", type=int, default=100, help="how many the differential test makes")
+    group.addoption("--first-seed", type=int, default=0, help="the seed of the first of them")
 
 
 def pytest_configure(config: pytest.Config) -> None:
