@@ -55,6 +55,21 @@ void NoteCollisions(const MeshView& view, std::span<const std::string> candidate
   }
 }
 
+// The kubelet ends a pod's search list with the node's own domains, and a client tries those before
+// the name as it is. So an entry for "*.internal" would be asked about every name of the cluster.
+void NoteSearchedName(const MeshView& view, std::string_view name, const Match& match,
+                      MeshAnswer& result) {
+  const std::string& domain = view.options.cluster_domain;
+  const std::size_t at = name.find('.' + domain + '.');
+  if (!match.is_entry || match.service->ns == view.client.ns || at == std::string_view::npos)
+    return;
+  const std::string_view searched = name.substr(0, at + 1 + domain.size());
+  if (FormOf(searched, domain) != ClusterForm::kNone && !IsWithin(name, domain)) {
+    result.possible_collisions.emplace_back(searched);
+    result.survives_failure = false;
+  }
+}
+
 // An entry may list any address, under a name that looks like a Service's, so the resolver is
 // believed first.
 std::optional<MeshAnswer> AnswerPointer(const MeshView& view, std::string_view name) {
@@ -71,7 +86,7 @@ std::optional<MeshAnswer> AnswerPointer(const MeshView& view, std::string_view n
   if (holder != nullptr && holder->ns != service->ns) return std::nullopt;
   return MeshAnswer{.answer = {.authoritative = true, .target = CanonicalName(service->hostname)},
                     .is_fallback = true,
-                    .survives_failure = view.mesh.IsKubernetes(*service)};
+                    .survives_failure = view.options.dedicated || view.mesh.IsKubernetes(*service)};
 }
 
 // NXDOMAIN would deny the name its addresses too (RFC 8020). It stays for a short name, a name with
@@ -106,6 +121,7 @@ std::optional<MeshAnswer> AnswerFromMesh(const MeshView& view, const Query& quer
     result.answer.target = candidates[match->candidate];
   }
   NoteCollisions(view, candidates, *match, result);
+  NoteSearchedName(view, query.name, *match, result);
   return result;
 }
 

@@ -71,6 +71,14 @@ Members MembersCalled(const MeshView& view, const mesh::Service& service, std::s
   return members;
 }
 
+// Like a Service's, the full name of a Service's pod may be overridden within a namespace.
+const mesh::Service* OwnEntry(const MeshView& view, std::string_view hostname) {
+  for (const mesh::Service* entry : view.mesh.ServicesByHostname(hostname)) {
+    if (entry->ns == view.client.ns && IsAnswerable(view, *entry, hostname)) return entry;
+  }
+  return nullptr;
+}
+
 std::optional<Match> MatchCluster(const MeshView& view, std::span<const std::string> candidates) {
   for (std::size_t i = 0; i < candidates.size(); ++i) {
     std::string_view name = candidates[i];
@@ -79,6 +87,9 @@ std::optional<Match> MatchCluster(const MeshView& view, std::span<const std::str
     }
     const std::string_view pod = TakeUntil(name, '.');
     if (const mesh::Service* service = FindClusterService(view, name)) {
+      if (const mesh::Service* own = OwnEntry(view, candidates[i])) {
+        return Match{own, ReachableMembers(view, *own), i};
+      }
       Members members = MembersCalled(view, *service, pod);
       if (!members.empty()) return Match{service, std::move(members), i};
     }
@@ -133,8 +144,9 @@ std::optional<Match> MatchEntry(const MeshView& view, std::span<const std::strin
     if (own || !IsWithin(candidates[match->candidate], view.options.cluster_domain)) break;
   }
   if (!match) return std::nullopt;
+  const bool own_and_exact = OwnEntry(view, candidates[match->candidate]) == match->service;
   for (const std::string& name : candidates) {
-    if (IsKeptFrom(view, *match->service, name)) return std::nullopt;
+    if (!own_and_exact && IsKeptFrom(view, *match->service, name)) return std::nullopt;
   }
   match->members = ReachableMembers(view, *match->service);
   return match;

@@ -97,7 +97,7 @@ enum class WorkloadType : std::uint8_t { kDeployment, kCronJob, kPod, kJob };
 [[nodiscard]] std::string_view ToString(WorkloadType type);
 
 // What istiod made a workload from. Kubernetes assigns a pod's address, while anyone who may write
-// an entry can give it any address. Of two workloads with one address, the later kind here wins.
+// an entry can give it any address.
 enum class WorkloadOrigin : std::uint8_t { kServiceEntry, kWorkloadEntry, kOther, kPod };
 
 struct Workload {

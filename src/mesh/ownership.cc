@@ -15,6 +15,10 @@ bool IsVirtual(const IpAddress& ip) {
   return std::ranges::any_of(kRanges, [&](const Cidr& range) { return range.Contains(ip); });
 }
 
+bool IsMeshed(const Workload& workload) {
+  return workload.waypoint || workload.protocol == TunnelProtocol::kHbone;
+}
+
 // A waypoint and a passthrough take any port.
 bool TakesPort(const Service& service, std::uint16_t port) {
   return service.Lists(port) || service.HasWaypoint() || service.IsPassthrough();
@@ -85,22 +89,33 @@ class Contest {
     return {.service = &chosen, .address = {ip, dialled_.port}};
   }
 
-  // Neither an entry nor a workload that is no pod can prove that the address is its own.
   [[nodiscard]] bool Prevails(const Service& entry, const Workload& workload) const {
-    const bool neighbours = entry.ns == workload.ns;
-    if (!neighbours && IsVirtual(dialled_.ip)) return true;
-    if (!TakesPort(entry, dialled_.port)) return false;
-    const bool is_machine = workload.origin() != WorkloadOrigin::kServiceEntry;
-    const bool meshed = workload.waypoint || workload.protocol == TunnelProtocol::kHbone;
-    if (!neighbours && workload.ns == client_ns_ && is_machine && meshed) return false;
+    if (entry.ns != workload.ns) return PrevailsOverStranger(entry, workload);
     if (entry.HasWaypoint()) return true;
-    if (neighbours) {
-      if (workload.waypoint || entry.IsPassthrough()) return false;
-      if (workload.FindMembership(entry.ns, entry.hostname) != nullptr) return true;
-    } else if (entry.ns == client_ns_ || !is_machine) {
-      return true;
+    if (!entry.Lists(dialled_.port) || entry.IsPassthrough() || workload.waypoint) return false;
+    return workload.FindMembership(entry.ns, entry.hostname) != nullptr || !IsMeshed(workload) ||
+           AlwaysTunnels(entry);
+  }
+
+  // Neither record can prove that the address is its own.
+  [[nodiscard]] bool PrevailsOverStranger(const Service& entry, const Workload& workload) const {
+    if (IsVirtual(dialled_.ip)) return true;
+    if (!TakesPort(entry, dialled_.port)) return false;
+    if (!IsMeshed(workload) || entry.ns == client_ns_) return true;
+    if (workload.ns == client_ns_ && workload.origin() != WorkloadOrigin::kServiceEntry) {
+      return false;
     }
-    return !meshed || AlwaysTunnels(entry);
+    if (entry.derived.arrival < workload.derived.arrival) return true;
+    return !IsInKubernetesService(workload) && (entry.HasWaypoint() || AlwaysTunnels(entry));
+  }
+
+  // The clients of a headless Service dial its members' own addresses.
+  [[nodiscard]] bool IsInKubernetesService(const Workload& workload) const {
+    return std::ranges::any_of(workload.services, [&](const Membership& membership) {
+      const auto& [ns, hostname] = membership.service;
+      const Service* service = mesh_->indexes().FindService(ns, hostname);
+      return service != nullptr && mesh_->IsKubernetes(*service);
+    });
   }
 
   [[nodiscard]] bool AlwaysTunnels(const Service& entry) const {

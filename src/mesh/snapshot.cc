@@ -15,9 +15,10 @@ namespace {
 // from the pod that has it now.
 auto ClaimOf(const Workload& workload) {
   const WorkloadOrigin origin = workload.origin();
-  return std::tuple(origin, origin == WorkloadOrigin::kPod && workload.healthy,
-                    workload.protocol == TunnelProtocol::kHbone, workload.healthy,
-                    workload.derived.arrival);
+  const bool is_pod = origin == WorkloadOrigin::kPod;
+  return std::tuple(is_pod, is_pod && workload.healthy, origin == WorkloadOrigin::kOther,
+                    workload.protocol == TunnelProtocol::kHbone, !is_pod && workload.waypoint,
+                    workload.healthy, workload.derived.arrival);
 }
 
 template <typename Predicate>

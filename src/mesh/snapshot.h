@@ -35,8 +35,8 @@ class Snapshot : Pinned {
   // The record of a pod on this node.
   [[nodiscard]] const Workload* FindLocalWorkload(std::string_view name, std::string_view ns,
                                                   std::string_view service_account) const;
-  // Never a host-network workload. Among several: by origin, then a healthy pod, one that speaks
-  // HBONE, a healthy one, and the last to get the address. To route, use FindOwner().
+  // Never a host-network workload. Among several: a pod, a healthy pod, one that is no entry, one
+  // with HBONE, with a waypoint, a healthy one, the last to get the address. See FindOwner().
   [[nodiscard]] const Workload* FindWorkloadByIp(std::string_view network,
                                                  const IpAddress& ip) const;
   [[nodiscard]] const Workload* FindWorkloadByHostname(std::string_view ns,

@@ -13,10 +13,10 @@ pytestmark = [pytest.mark.culvert_only, pytest.mark.one_proxy, pytest.mark.one_e
 ENTRY, EXTERNAL = "240.240.0.1", "192.0.2.1"
 
 
-def look_up(pod: Pod, name: str, ndots: int = 5) -> tuple[str, str]:
+def look_up(pod: Pod, name: str, ndots: int = 5, node_domain: str = "") -> tuple[str, str]:
     """The address and the canonical name that getaddrinfo gives."""
     (pod.etc / "resolv.conf").write_text(
-        f"nameserver {DEFAULT_RESOLVER[0]}\n{KUBELET_SEARCH}\noptions ndots:{ndots}\n"
+        f"nameserver {DEFAULT_RESOLVER[0]}\n{KUBELET_SEARCH} {node_domain}\noptions ndots:{ndots}\n"
     )
     address, _, canonical = pod.run(["getent", "ahostsv4", name]).stdout.split()[:3]
     return address, canonical
@@ -42,6 +42,24 @@ def test_no_entry_hides_a_name_of_the_cluster(lab: Lab) -> None:
     expected |= dict.fromkeys(("go.dev", "printer.local", "new.dev.svc.cluster.local"), ENTRY)
     for ndots in (5, 1):
         assert {name: look_up(pod, name, ndots)[0] for name in expected} == expected
+
+
+def test_no_entry_hides_a_name_of_the_cluster_through_the_nodes_search_domain(lab: Lab) -> None:
+    pod, name = lab.node("a").pod("client"), "ext.dev.svc.cluster.local"
+    Resolver(lab.outer, {name: [EXTERNAL]})
+    for host in ("*.internal", f"{name}.node.internal"):
+        add_entry(lab, host)
+        assert look_up(pod, name, node_domain="node.internal")[0] == EXTERNAL
+    assert resolve(pod, "db.internal") == [ENTRY]
+
+
+def test_a_namespace_may_name_the_pods_of_anothers_headless_service_for_itself(lab: Lab) -> None:
+    pod, member = lab.node("a").pod("client"), lab.pod("db-0", namespace="dev")
+    lab.service("db", {80: 80}, member, namespace="dev", addresses=[])
+    Resolver(lab.outer, {})
+    for host in ("db-0.db.dev.svc.cluster.local", "db-3.db.dev.svc.cluster.local", "any.db.dev"):
+        lab.service("own", {80: 80}, hostname=host, addresses=[ENTRY])
+        assert resolve(pod, host) == [ENTRY]
 
 
 def test_no_entry_hides_a_service_from_a_socks_client(lab: Lab) -> None:

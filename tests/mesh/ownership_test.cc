@@ -150,19 +150,37 @@ TEST_F(OwnershipTest, AnotherNamespacesEntryTakesNoMachineOutOfItsTunnel) {
   EXPECT_EQ(OwnerOf("192.0.2.1:80", "db"), "db/WorkloadEntry");
 }
 
-TEST_F(OwnershipTest, AnotherNamespacesWorkloadTakesNoEntrysTrafficThatCanBeToldApart) {
-  const Service tunnelled = Entry("db", "tunnelled", "192.0.2.3");
-  Add(Entry("db", "virtual", "240.240.0.1"), Guarded(Entry("db", "guarded", "192.0.2.1")),
-      Entry("client", "own", "192.0.2.2"), tunnelled, Joining(tunnelled, Pod("pod", {"10.0.0.2"})),
-      Entry("db", "plain", "192.0.2.4"), Guarded(Written("ServiceEntry", "other", "192.0.2.4")));
+TEST_F(OwnershipTest, NoLaterEntryTakesTheMachineOfAHeadlessService) {
+  Service headless = Kubernetes("db", "vms", "10.96.0.1");
+  headless.cidr_vips.clear();
+  Add(headless, Joining(headless, Machine("db", "192.0.2.1")),
+      Guarded(Entry("other", "a.example", "192.0.2.1")));
+  EXPECT_EQ(OwnerOf("192.0.2.1:80"), "db/WorkloadEntry");
+}
+
+TEST_F(OwnershipTest, PlainWorkloadEntryTakesNoEndpointOutOfItsTunnelOrPastItsWaypoint) {
+  Workload tunnelled = Written("ServiceEntry", "db", "192.0.2.1");
+  tunnelled.protocol = TunnelProtocol::kHbone;
+  Add(tunnelled, Guarded(Written("ServiceEntry", "db", "192.0.2.2")),
+      Written("WorkloadEntry", "other", "192.0.2.1"),
+      Written("WorkloadEntry", "other", "192.0.2.2"));
+  EXPECT_EQ(OwnerOf("192.0.2.1:80"), "db/ServiceEntry");
+  EXPECT_EQ(OwnerOf("192.0.2.2:80"), "db/ServiceEntry");
+}
+
+TEST_F(OwnershipTest, NoWorkloadTakesAnEntryThatIsVirtualTunnelledTheClientsOrEarlier) {
   for (const char* ip : {"240.240.0.1", "192.0.2.1", "192.0.2.2", "192.0.2.3"}) {
     Add(Guarded(Machine("other", ip)));
   }
+  const Service tunnelled = Entry("db", "tunnelled", "192.0.2.3");
+  Add(Entry("db", "virtual", "240.240.0.1"), Guarded(Entry("db", "guarded", "192.0.2.1")),
+      Entry("client", "own", "192.0.2.2"), tunnelled, Joining(tunnelled, Pod("pod", {"10.0.0.2"})),
+      Entry("db", "earlier", "192.0.2.4"), Guarded(Machine("other", "192.0.2.4")));
   EXPECT_EQ(OwnerOf("240.240.0.1:80"), "db/virtual");
   EXPECT_EQ(OwnerOf("192.0.2.1:80"), "db/guarded");
   EXPECT_EQ(OwnerOf("192.0.2.2:80"), "client/own");
   EXPECT_EQ(OwnerOf("192.0.2.3:80"), "db/tunnelled");
-  EXPECT_EQ(OwnerOf("192.0.2.4:80"), "db/plain");
+  EXPECT_EQ(OwnerOf("192.0.2.4:80"), "db/earlier");
 }
 
 TEST_F(OwnershipTest, NoEntryStandsInForAWaypointOrAGatewayNamedByAddress) {

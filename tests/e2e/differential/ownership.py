@@ -53,8 +53,8 @@ def is_passthrough(service: Service) -> bool:
 def claims_on(records: Sequence[Record], network: str, ip: str, client: str) -> Claims:
     def strength(workload: Workload) -> tuple[bool, ...]:
         pod, healthy = is_pod(workload), workload.status == "HEALTHY"
-        kinds = ("/networking.istio.io/" not in workload.key, "/ServiceEntry/" not in workload.key)
-        return pod, *kinds, pod and healthy, workload.tunnel_protocol == "HBONE", healthy
+        meshed = workload.tunnel_protocol == "HBONE", bool(workload.waypoint) and not pod
+        return pod, pod and healthy, "/networking.istio.io/" not in workload.key, *meshed, healthy
 
     workloads = [
         workload
@@ -120,21 +120,26 @@ def _entry_with_port(
 def _prevails(
     records: Sequence[Record], entry: Service, workload: Workload, ip: str, port: int, client: str
 ) -> bool:
-    neighbours = entry.namespace == workload.namespace
-    if not neighbours and any(ipaddress.ip_address(ip) in prefix for prefix in _VIRTUAL):
-        return True
-    machine = "/ServiceEntry/" not in workload.key
     meshed = bool(workload.waypoint) or workload.tunnel_protocol == "HBONE"
-    if not neighbours and workload.namespace == client and machine and meshed:
-        return False
-    if has_waypoint(entry) or not _takes(entry, port):
-        return has_waypoint(entry)
-    if neighbours and (workload.waypoint or is_passthrough(entry)):
-        return False
-    if entry.key in workload.services or not meshed:
+    if entry.namespace == workload.namespace:
+        if port not in entry.ports or is_passthrough(entry) or workload.waypoint:
+            return has_waypoint(entry)
+        return entry.key in workload.services or not meshed or _tunnels(records, entry)
+    if any(ipaddress.ip_address(ip) in prefix for prefix in _VIRTUAL):
         return True
-    if not neighbours and (entry.namespace == client or not machine):
+    if not _takes(entry, port):
+        return False
+    if not meshed or entry.namespace == client:
         return True
+    if workload.namespace == client and "/ServiceEntry/" not in workload.key:
+        return False
+    if records.index(entry) < records.index(workload):
+        return True
+    services = [s for s in only(Service, records) if s.key in workload.services]
+    return _tunnels(records, entry) and not any(passes_for_kubernetes(s, records) for s in services)
+
+
+def _tunnels(records: Sequence[Record], entry: Service) -> bool:
     endpoints = [w for w in only(Workload, records) if entry.key in w.services]
     protocols = {w.tunnel_protocol for w in endpoints if w.status == "HEALTHY"}
-    return protocols == {"HBONE"} and not is_passthrough(entry)
+    return has_waypoint(entry) or (protocols == {"HBONE"} and not is_passthrough(entry))
