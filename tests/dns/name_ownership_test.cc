@@ -59,7 +59,9 @@ class NameOwnership : public DnsTest {
     for (const std::string& name : names) {
       for (const std::string& host : HostsMatching(name)) {
         for (const std::string ns : {"other", "ns1"}) {
-          if (ns == "ns1" && FormOf(host, "cluster.local") == ClusterForm::kService) continue;
+          const bool of_pod = ParentOf(host) == db_.hostname && !host.starts_with('*');
+          const bool full_name = of_pod || FormOf(host, "cluster.local") == ClusterForm::kService;
+          if (ns == "ns1" && full_name) continue;
           mesh::Service entry = Host(host, ns, {kEntryIp});
           entry.canonical = true;
           store_.Upsert(entry);
@@ -100,7 +102,8 @@ TEST_F(NameOwnership, NoEntryTakesANameThatOnlyTheResolverKnows) {
 TEST_F(NameOwnership, ANamespaceMayOverrideAFullNameForItself) {
   store_.Upsert(Host("web.dev.svc.cluster.local", "ns1", {kEntryIp}));
   store_.Upsert(Host("ext.dev.svc.cluster.local", "ns1", {kEntryIp}));
-  for (const char* name : {"web.dev", "web.dev.svc.cluster.local", "ext.dev"}) {
+  store_.Upsert(Host("db-0.db.dev.svc.cluster.local", "ns1", {kEntryIp}));
+  for (const char* name : {"web.dev", "web.dev.svc.cluster.local", "ext.dev", "db-0.db.dev"}) {
     EXPECT_EQ(Search(name), Texts{kEntryIp}) << name;
   }
 }

@@ -19,6 +19,7 @@ SERVICE_AND_ENTRY = "A Kubernetes Service's address that an entry claims too"
 ENTRY_AND_WORKLOAD = "An address of both an entry and a workload that is no pod"
 TWO_WORKLOADS = "Two workloads with one address"
 TWO_SERVICES = "Two services of one namespace with one address"
+TWO_CANONICAL = "Two canonical entries with one address"
 ENTRY_LACKS_PORT = "An entry that lacks the port"
 STALE_PREFIX = "Endpoints of a service addressed by prefix"
 ALLOW_ALL = "Changing a service's health policy"
@@ -27,7 +28,7 @@ MISSING_POLICY = "A named policy that has not arrived"
 
 ROWS = (
     *(POD_AND_SERVICE, SERVICE_AND_ENTRY, ENTRY_AND_WORKLOAD, TWO_WORKLOADS, TWO_SERVICES),
-    *(ENTRY_LACKS_PORT, STALE_PREFIX, ALLOW_ALL, UNUSABLE_ENDPOINT, MISSING_POLICY),
+    *(TWO_CANONICAL, ENTRY_LACKS_PORT, STALE_PREFIX, ALLOW_ALL, UNUSABLE_ENDPOINT, MISSING_POLICY),
     *known_names.ROWS,
 )
 
@@ -137,7 +138,9 @@ def _row_of_contest(
     if is_kubernetes(owner):
         return SERVICE_AND_ENTRY
     shares = [s for s in claims.services if s.namespace == rival.namespace]
-    return TWO_SERVICES if len(shares) > 1 else None
+    if len(shares) > 1:
+        return TWO_SERVICES
+    return TWO_CANONICAL if owner.canonical and rival.canonical else None
 
 
 def _without(service: Service, ip: str) -> Service:
