@@ -6,9 +6,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from differential import known
-from differential.history import Event, describe
+from differential.history import Event, describe, only
 from differential.plan import Probe
 from differential.world import World
+
+from lab.model import Service
 
 Observer = Callable[[], str]
 Outcomes = tuple[set[str], set[str]]
@@ -71,7 +73,9 @@ class Comparison:
         # Those with no rewrite come first, while ztunnel still has the original.
         for probe, rewrite in sorted(suspects, key=lambda suspect: bool(suspect[1].rows)):
             if rewrite.rows:
-                self._theirs.load(rewrite.records)
+                # ztunnel fixes a service's endpoints as it arrives, so those must be there already.
+                self._theirs.load(r for r in rewrite.records if not isinstance(r, Service))
+                self._theirs.send(only(Service, rewrite.records))
             ours, theirs = self._draw(probe, rewrite.probe, MOST_DRAWS)
             if ours != theirs:
                 return Difference(history, probe, ours, theirs, rewrite.rows)

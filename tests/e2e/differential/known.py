@@ -56,8 +56,6 @@ def rewrite(history: Sequence[Event], probe: Probe) -> Rewrite:
         _supply_missing_policies(result)
     elif isinstance(probe, Query):
         result.records, result.rows = known_names.rewrite(result.records, probe)
-    # ztunnel fixes a service's endpoints as it arrives, so workloads come first.
-    result.records.sort(key=lambda record: isinstance(record, Service))
     return result
 
 
