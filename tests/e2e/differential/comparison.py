@@ -9,7 +9,6 @@ from differential import known
 from differential.history import Event, describe, only
 from differential.plan import Probe
 from differential.world import World
-
 from lab.model import Service
 
 Observer = Callable[[], str]
