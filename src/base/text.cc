@@ -68,6 +68,11 @@ std::string ToLower(std::string_view text) {
   return lower;
 }
 
+std::string CanonicalHostname(std::string_view name) {
+  if (name.ends_with('.')) name.remove_suffix(1);
+  return ToLower(name);
+}
+
 std::string_view TakeUntil(std::string_view& text, char separator) {
   const std::string_view head = text.substr(0, text.find(separator));
   text.remove_prefix(std::min(head.size() + 1, text.size()));

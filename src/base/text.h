@@ -9,6 +9,8 @@ namespace culvert {
 // Without ASCII white space at either end.
 [[nodiscard]] std::string_view Trim(std::string_view text);
 [[nodiscard]] std::string ToLower(std::string_view text);
+// In lower case, without a trailing dot.
+[[nodiscard]] std::string CanonicalHostname(std::string_view name);
 
 // Removes from `text` everything up to and including the first `separator`, or all of it, and
 // returns what came before the separator.

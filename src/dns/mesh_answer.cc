@@ -84,9 +84,10 @@ std::optional<MeshAnswer> AnswerPointer(const MeshView& view, std::string_view n
   }
   const mesh::Workload* holder = view.mesh.FindWorkloadByIp(view.client.network, *ip);
   if (holder != nullptr && holder->ns != service->ns) return std::nullopt;
-  return MeshAnswer{.answer = {.authoritative = true, .target = CanonicalName(service->hostname)},
-                    .is_fallback = true,
-                    .survives_failure = view.options.dedicated || view.mesh.IsKubernetes(*service)};
+  return MeshAnswer{
+      .answer = {.authoritative = true, .target = std::string(service->derived.dns_name.view())},
+      .is_fallback = true,
+      .survives_failure = view.options.dedicated || view.mesh.IsKubernetes(*service)};
 }
 
 // NXDOMAIN would deny the name its addresses too (RFC 8020). It stays for a short name, a name with

@@ -36,11 +36,6 @@ std::vector<std::string_view> LabelsBackwards(std::string_view name) {
 
 }  // namespace
 
-std::string CanonicalName(std::string_view name) {
-  if (name.ends_with('.')) name.remove_suffix(1);
-  return ToLower(name);
-}
-
 std::optional<std::string_view> StripDomain(std::string_view name, std::string_view domain) {
   if (name.size() < domain.size() + 2 || !name.ends_with(domain)) return std::nullopt;
   name.remove_suffix(domain.size());

@@ -12,8 +12,6 @@
 
 namespace culvert::dns {
 
-[[nodiscard]] std::string CanonicalName(std::string_view name);
-
 // What comes before `domain` in `name`, if that is a proper suffix of whole labels.
 [[nodiscard]] std::optional<std::string_view> StripDomain(std::string_view name,
                                                           std::string_view domain);

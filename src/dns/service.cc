@@ -4,9 +4,9 @@
 #include <optional>
 #include <utility>
 
+#include "base/text.h"
 #include "dns/conntrack.h"
 #include "dns/host_resolver.h"
-#include "dns/names.h"
 #include "dns/pending_lookup.h"
 #include "dns/request.h"
 #include "dns/tcp_server.h"
@@ -81,7 +81,7 @@ class ListeningPodServer final : public PodServer {
 };
 
 Options WithCanonicalDomain(Options options) {
-  options.cluster_domain = CanonicalName(options.cluster_domain);
+  options.cluster_domain = CanonicalHostname(options.cluster_domain);
   // Istio's chart does not set the domain, and the cluster's names are guarded only under it.
   if (!options.dedicated && options.cluster_domain == Options().cluster_domain) {
     options.cluster_domain =

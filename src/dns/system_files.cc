@@ -59,7 +59,7 @@ void ApplyKeyword(std::string_view keyword, std::span<const std::string_view> va
   } else if (keyword == "search" || keyword == "domain") {
     conf.search_domains.clear();
     for (const std::string_view domain : values.first(std::min(values.size(), kMaxSearchDomains))) {
-      if (domain != ".") conf.search_domains.push_back(CanonicalName(domain));
+      if (domain != ".") conf.search_domains.push_back(CanonicalHostname(domain));
     }
   } else if (keyword == "options") {
     for (const std::string_view option : values) ApplyOption(option, conf);
@@ -104,7 +104,7 @@ Hosts Hosts::Parse(std::string_view text) {
     const std::optional<IpAddress> ip = words.empty() ? std::nullopt : IpAddress::Parse(words[0]);
     if (!ip) continue;
     for (const std::string_view name : std::span(words).subspan(1)) {
-      hosts.addresses_[CanonicalName(name)].push_back(*ip);
+      hosts.addresses_[CanonicalHostname(name)].push_back(*ip);
     }
   }
   return hosts;

@@ -98,6 +98,7 @@ class Session : Pinned {
   // Advance().
   [[nodiscard]] std::size_t queued() const { return queued_; }
   [[nodiscard]] Account& account() const { return account_; }
+  [[nodiscard]] bool is_server() const { return server_; }
   [[nodiscard]] bool retiring() const { return retiring_; }
   // Whether nothing is left to send or to receive.
   [[nodiscard]] bool Over() const;

@@ -30,8 +30,7 @@ Tunnel::Tunnel(State state, Context& context, Owner& owner, io::Handle<io::Chann
       roots_(std::move(roots)),
       wall_origin_(context.loop.WallNow() - context.loop.now().time_since_epoch()),
       last_opened_(context.loop.now()),
-      state_(state),
-      server_(server) {
+      state_(state) {
   transport_->Listen(*this);
   if (state != State::kImported) timer_.Start(context.settings.setup_timeout);
 }

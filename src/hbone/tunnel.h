@@ -194,7 +194,6 @@ class Tunnel final : public io::Channel::Listener,
   std::size_t trailing_bytes_ = 1;
   State state_;
   Trust trust_ = Trust::kHolds;
-  bool server_;
   bool ready_ = false;  // The peer's first SETTINGS has arrived.
   bool data_unflushed_ = false;
   bool pinged_ = false;

@@ -59,7 +59,7 @@ bool Tunnel::EndsAmong(const tls::Roots& roots) const {
 
 WallTime Tunnel::FirstExpiry() const {
   const WallTime peers = tls_.peer().path_expiry;
-  return server_ ? peers : std::min(peers, tls_.own_expiry());
+  return session_.is_server() ? peers : std::min(peers, tls_.own_expiry());
 }
 
 void Tunnel::PlanRetirement() {
@@ -75,7 +75,8 @@ Result<> Tunnel::ConfirmPeer() {
 }
 
 Result<> Tunnel::FindPath(const tls::Roots& roots, WallTime when) {
-  Result<tls::Peer> peer = tls::VerifyAgain(tls_.peer(), /*is_client=*/server_, roots, when);
+  Result<tls::Peer> peer =
+      tls::VerifyAgain(tls_.peer(), /*is_client=*/session_.is_server(), roots, when);
   if (!peer) return std::unexpected(std::move(peer).error());
   if (context_.revocations) {
     Result<> clear = context_.revocations->Check(peer->chain);

@@ -52,11 +52,6 @@ Interned<SpiffeId> IdentityOf(const Workload& workload) {
 
 }  // namespace
 
-std::string DnsNameOf(std::string_view hostname) {
-  if (hostname.ends_with('.')) hostname.remove_suffix(1);
-  return ToLower(hostname);
-}
-
 void Normalize(Workload& workload) {
   static const Name kServiceAccount = "default";
   static const Name kTrustDomain = "cluster.local";
@@ -81,7 +76,7 @@ void Normalize(Service& service) {
   DropRepeats(service.cidr_vips,
               [](const NetworkCidr& vip) { return std::pair(vip.network.view(), vip.cidr); });
   const std::string own_name = fmt::format("{}.{}.svc.", service.name, service.ns);
-  service.derived = {.dns_name = DnsNameOf(service.hostname),
+  service.derived = {.dns_name = CanonicalHostname(service.hostname),
                      .kubernetes_name = service.hostname.view().starts_with(own_name)};
   for (const std::string& name : service.subject_alt_names) {
     if (auto id = SpiffeId::Parse(name)) service.derived.identities.push_back(*std::move(id));

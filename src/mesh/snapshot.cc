@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <tuple>
 
+#include "base/text.h"
 #include "mesh/best_service.h"
 #include "mesh/hash.h"
 #include "mesh/indexes.h"
-#include "mesh/normalize.h"
 
 namespace culvert::mesh {
 namespace {
@@ -90,7 +90,7 @@ const Service* Snapshot::FindServiceByIp(std::string_view network, const IpAddre
 const Service* Snapshot::FindServiceByHostname(std::string_view hostname,
                                                std::string_view client_ns) const {
   BestService best(*this, client_ns);
-  indexes_->ForEachServiceNamed(DnsNameOf(hostname),
+  indexes_->ForEachServiceNamed(CanonicalHostname(hostname),
                                 [&](const Service& service) { best.Offer(service); });
   return best.get();
 }

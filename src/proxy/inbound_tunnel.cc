@@ -12,12 +12,41 @@
 namespace culvert::proxy {
 namespace {
 
+// It can do nothing until the pod has its certificate and roots.
+class TlsArrival : public Arrival {
+ protected:
+  using Arrival::Arrival;
+  ~TlsArrival() override = default;
+
+  void Refuse(Reason reason, const Error& error) {
+    CountRefusal(reason, error.message);
+    LogUnrouted(error.message);
+    OnRefused();
+    End();
+  }
+
+ private:
+  virtual void OnCredentials(const CredentialsPtr& credentials) = 0;
+  virtual void OnRefused() {}
+
+  // The listener's pod selects the certificate, whatever address was dialled.
+  void Resume() final {
+    const Result<const mesh::Workload*> local = AwaitRecord();
+    if (!local) return Refuse(Reason::kNoWorkload, local.error());
+    if (*local == nullptr) return;
+    const Result<CredentialsPtr> credentials = AwaitCredentials(**local);
+    if (!credentials) return Refuse(Reason::kNoCertificate, credentials.error());
+    if (!*credentials) return;
+    OnCredentials(*credentials);
+  }
+};
+
 // A request on an imported tunnel, which cannot be judged until the pod has its roots.
-class UnjudgedRequest final : public Arrival, io::Channel::Listener {
+class UnjudgedRequest final : public TlsArrival, io::Channel::Listener {
  public:
   UnjudgedRequest(ServedPod& pod, const Ends& ends, std::weak_ptr<hbone::Tunnel> tunnel,
                   io::Handle<hbone::Stream> stream)
-      : Arrival(pod, ends, /*holds_socket=*/false),
+      : TlsArrival(pod, ends, /*holds_socket=*/false),
         tunnel_(std::move(tunnel)),
         stream_(std::move(stream)) {
     charge().SetQueued(stream_->opening().header_bytes);
@@ -27,16 +56,10 @@ class UnjudgedRequest final : public Arrival, io::Channel::Listener {
  private:
   ~UnjudgedRequest() override = default;
 
-  void Resume() override {
-    const Result<const mesh::Workload*> local = AwaitRecord();
-    if (!local) return Refuse(Reason::kNoWorkload, local.error());
-    if (*local == nullptr) return;
-    const Result<CredentialsPtr> credentials = AwaitCredentials(**local);
-    if (!credentials) return Refuse(Reason::kNoCertificate, credentials.error());
-    if (!*credentials) return;
+  void OnCredentials(const CredentialsPtr& credentials) override {
     const std::shared_ptr<hbone::Tunnel> tunnel = tunnel_.lock();
     if (tunnel == nullptr) return End();
-    tunnel->SetRoots((*credentials)->anchors());
+    tunnel->SetRoots(credentials->anchors());
     if (!tunnel->CheckTrust()) {
       return Refuse(Reason::kTls, {"the peer's certificate is no longer trusted"});
     }
@@ -49,21 +72,18 @@ class UnjudgedRequest final : public Arrival, io::Channel::Listener {
   void OnWritable() override {}
   void OnFailed(const Error& /*error*/) override { End(); }
 
-  void Refuse(Reason reason, const Error& error) {
-    CountRefusal(reason, error.message);
-    LogUnrouted(error.message);
+  void OnRefused() override {
     stream_->Refuse(503, hbone::FormatProxyStatus("tls_certificate_error"));
-    End();
   }
 
   std::weak_ptr<hbone::Tunnel> tunnel_;
   io::Handle<hbone::Stream> stream_;
 };
 
-class InboundTunnel final : public Arrival, public hbone::Tunnel::Owner {
+class InboundTunnel final : public TlsArrival, public hbone::Tunnel::Owner {
  public:
   InboundTunnel(ServedPod& pod, const Ends& ends, io::Handle<io::Socket> socket)
-      : Arrival(pod, ends, /*holds_socket=*/true),
+      : TlsArrival(pod, ends, /*holds_socket=*/true),
         socket_(std::move(socket)),
         handshake_(std::in_place, pod.MakeRoomForHandshake(), *this, ends.source.ip),
         retired_(pod.draining()) {
@@ -72,7 +92,7 @@ class InboundTunnel final : public Arrival, public hbone::Tunnel::Owner {
   }
 
   InboundTunnel(ServedPod& pod, const Ends& ends, std::unique_ptr<hbone::Tunnel> imported)
-      : Arrival(pod, ends, /*holds_socket=*/true),
+      : TlsArrival(pod, ends, /*holds_socket=*/true),
         tunnel_(std::move(imported)),
         retired_(pod.draining()) {
     charge().SetCost(kTunnelCost);
@@ -83,10 +103,6 @@ class InboundTunnel final : public Arrival, public hbone::Tunnel::Owner {
 
   using Arrival::ends;
   [[nodiscard]] hbone::Tunnel* tunnel() const override { return tunnel_.get(); }
-
-  void CheckRevocation() override {
-    if (tunnel_) tunnel_->CheckRevocation();
-  }
 
   void Retire() override {
     retired_ = true;
@@ -106,16 +122,9 @@ class InboundTunnel final : public Arrival, public hbone::Tunnel::Owner {
  private:
   ~InboundTunnel() override { services().metrics.TunnelClosed(Direction::kInbound); }
 
-  // The listener's pod selects the certificate, whatever address was dialled.
-  void Resume() override {
-    const Result<const mesh::Workload*> local = AwaitRecord();
-    if (!local) return Refuse(Reason::kNoWorkload, local.error());
-    if (*local == nullptr) return;
-    const Result<CredentialsPtr> credentials = AwaitCredentials(**local);
-    if (!credentials) return Refuse(Reason::kNoCertificate, credentials.error());
-    if (!*credentials) return;
+  void OnCredentials(const CredentialsPtr& credentials) override {
     tunnel_ =
-        std::make_shared<hbone::Tunnel>(services().tunnels, *this, std::move(socket_), *credentials,
+        std::make_shared<hbone::Tunnel>(services().tunnels, *this, std::move(socket_), credentials,
                                         tls::ServerRole{services().options.trust_domain_aliases});
     if (retired_) tunnel_->Retire();
   }
@@ -150,12 +159,6 @@ class InboundTunnel final : public Arrival, public hbone::Tunnel::Owner {
     }
     // Peers come and go. Each connection that this reached has logged it.
     log::Debug(log::kProxy, "the tunnel from {} failed: {}", ends().source, failure->message);
-    End();
-  }
-
-  void Refuse(Reason reason, const Error& error) {
-    CountRefusal(reason, error.message);
-    LogUnrouted(error.message);
     End();
   }
 

@@ -82,8 +82,7 @@ Judgement ServedPod::Rejudge(const mesh::ConnectionFacts& facts) const {
 }
 
 void ServedPod::CheckRevocations() {
-  for (Flow& flow : flows_) flow.CheckRevocation();
-  pool_.ForEachTunnel([](const auto& /*key*/, hbone::Tunnel& tunnel) { tunnel.CheckRevocation(); });
+  ForEachTunnel([](hbone::Tunnel& tunnel) { tunnel.CheckRevocation(); });
 }
 
 void ServedPod::Drain() {

@@ -33,7 +33,6 @@ class Flow : public io::ListHook<Flow>, Pinned {
   virtual void OnCut(std::string_view /*cause*/, log::Level /*level*/) {}
   // The pod's record or the policies have changed.
   virtual void Review() {}
-  virtual void CheckRevocation() {}
   // The pod or the proxy is going away: peers should send nothing new.
   virtual void Retire() {}
   virtual void Describe(Inspection& /*inspection*/) const {}

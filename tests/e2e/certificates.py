@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import yaml
+from common import preloading
 from traffic import FRESH_TUNNELS
 
 from lab import Lab, Pod, Proxy
@@ -45,8 +46,6 @@ def standalone(lab: Lab, machine: Pod, volume: Volume, *known: Pod) -> Proxy:
 
 def lagging_clock(lab: Lab) -> tuple[dict[str, str], Path]:
     """Settings that put a proxy's wall clock 100 s behind, until the file is removed."""
-    library, lag = lab.directory / "lagging_clock.so", lab.directory / "clock-lags"
-    source = Path(__file__).parents[2] / "lab/lagging_clock.c"
-    lab.outer.run(["gcc", "-shared", "-fPIC", "-o", library, source])
+    lag = lab.directory / "clock-lags"
     lag.touch()
-    return {"LD_PRELOAD": str(library), "ASAN_OPTIONS": "verify_asan_link_order=0"}, lag
+    return preloading(lab, "lagging_clock"), lag

@@ -2,6 +2,7 @@
 
 import contextlib
 import socket
+from pathlib import Path
 
 import pytest
 
@@ -80,3 +81,11 @@ def tunnel_to(lab: Lab, server: Pod, name: str = "peer", ipv6: bool = False) -> 
     """A tunnel from a new workload that speaks HBONE by itself."""
     peer = lab.pod(name)
     return hbone.dial(peer, server.at(HBONE_PORT, ipv6), lab.authority.issue(peer.identity))
+
+
+def preloading(lab: Lab, name: str) -> dict[str, str]:
+    """Builds `lab/NAME.c`, and returns the settings that load it into a proxy."""
+    library = lab.directory / f"{name}.so"
+    source = Path(__file__).parents[2] / f"lab/{name}.c"
+    lab.outer.run(["gcc", "-shared", "-fPIC", "-o", library, source])
+    return {"LD_PRELOAD": str(library), "ASAN_OPTIONS": "verify_asan_link_order=0"}

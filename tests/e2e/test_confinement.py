@@ -9,7 +9,7 @@ import signal
 from pathlib import Path
 
 import pytest
-from common import ECHO_PORT, echoes
+from common import ECHO_PORT, echoes, preloading
 
 from lab import Lab, Proxy, refusing, wait_until
 from lab.waiting import PATIENCE
@@ -135,10 +135,7 @@ def child_of(parent: int) -> int:
 
 @pytest.mark.slow
 def test_a_stuck_worker_ends_the_process_and_the_backtrace_says_where(lab: Lab) -> None:
-    library = lab.directory / "stuck_worker.so"
-    source = Path(__file__).parents[2] / "lab/stuck_worker.c"
-    lab.outer.run(["gcc", "-shared", "-fPIC", "-o", library, source])
-    node = lab.node("a", {"LD_PRELOAD": str(library), "ASAN_OPTIONS": "verify_asan_link_order=0"})
+    node = lab.node("a", preloading(lab, "stuck_worker"))
     client, server = node.pod("client"), node.pod("server")
     server.serve(ECHO_PORT)
     assert echoes(client, server.at(ECHO_PORT))

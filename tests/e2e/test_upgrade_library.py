@@ -1,10 +1,9 @@
 """An nghttp2 that cannot replay sessions is known before an upgrade needs it."""
 
 import json
-from pathlib import Path
 
 import pytest
-from common import Mesh
+from common import Mesh, preloading
 
 from lab import Lab, apps
 
@@ -14,10 +13,7 @@ COMPLAINT = "nghttp2 1.99.0 is unfit for handovers"
 
 
 def unfit_library(lab: Lab) -> dict[str, str]:
-    library = lab.directory / "unfit_nghttp2.so"
-    source = Path(__file__).parents[2] / "lab/unfit_nghttp2.c"
-    lab.outer.run(["gcc", "-shared", "-fPIC", "-o", library, source])
-    return {"LD_PRELOAD": str(library), "ASAN_OPTIONS": "verify_asan_link_order=0"}
+    return preloading(lab, "unfit_nghttp2")
 
 
 def test_check_fails_on_an_unfit_library_and_names_its_version(lab: Lab) -> None:
