@@ -13,13 +13,13 @@ include(cmake/Toolchain.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Targets.cmake)
 
-# One target per folder, lowest layer first. A folder links only to folders before it.
-set(CULVERT_LAYERS base io tls hbone mesh control xds identity inpod telemetry dns proxy handover
-                   admin app)
-
 add_subdirectory(proto)
-foreach(layer IN LISTS CULVERT_LAYERS)
-  add_subdirectory(src/${layer})
+
+# Each folder of src/ is one target. scripts/layers.py says which may use which.
+file(GLOB_RECURSE folders CONFIGURE_DEPENDS src/CMakeLists.txt)
+list(TRANSFORM folders REPLACE "/CMakeLists.txt$" "")
+foreach(folder IN LISTS folders)
+  add_subdirectory(${folder})
 endforeach()
 
 include(cmake/Install.cmake)

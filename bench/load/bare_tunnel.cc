@@ -19,8 +19,8 @@
 #include "bench/load/sockets.h"
 #include "io/acceptor.h"
 #include "io/socket.h"
-#include "tls/record_reader.h"
-#include "tls/record_writer.h"
+#include "tls/record/reader.h"
+#include "tls/record/writer.h"
 
 namespace culvert::load {
 namespace {

@@ -8,7 +8,7 @@
 #include "base/check.h"
 #include "tests/support/test_pki.h"
 #include "tls/session.h"
-#include "tls/signature_memo.h"
+#include "tls/x509/signature_memo.h"
 
 namespace culvert::tls {
 namespace {

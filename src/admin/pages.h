@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "admin/http.h"
+#include "admin/http/message.h"
 #include "base/log_filter.h"
 
 namespace culvert::telemetry {

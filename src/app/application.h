@@ -14,10 +14,10 @@
 #include "app/mesh_source.h"
 #include "app/pods.h"
 #include "app/servers.h"
-#include "app/settings.h"
 #include "app/succession.h"
 #include "base/error.h"
 #include "base/pinned.h"
+#include "config/settings.h"
 #include "proxy/workers.h"
 #include "telemetry/registry.h"
 

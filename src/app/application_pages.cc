@@ -2,12 +2,12 @@
 
 #include <utility>
 
-#include "admin/config_dump.h"
-#include "admin/explain.h"
-#include "admin/profile_pages.h"
+#include "admin/profiles/pages.h"
+#include "admin/views/config_dump.h"
+#include "admin/views/explain.h"
+#include "admin/views/settings_json.h"
+#include "admin/views/status.h"
 #include "app/application.h"
-#include "app/settings_json.h"
-#include "app/status.h"
 
 namespace culvert::app {
 

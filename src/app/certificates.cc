@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "base/log.h"
-#include "control/grpc_channel.h"
+#include "control/grpc/channel.h"
 #include "identity/istio_ca.h"
 
 namespace culvert::app {

@@ -4,9 +4,9 @@
 #include <memory>
 
 #include "app/control_thread.h"
-#include "app/settings.h"
 #include "base/error.h"
 #include "base/pinned.h"
+#include "config/settings.h"
 #include "control/channel.h"
 #include "identity/manager.h"
 #include "identity/revocation_watch.h"

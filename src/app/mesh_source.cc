@@ -5,7 +5,7 @@
 #include "app/xds_metrics.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "control/grpc_channel.h"
+#include "control/grpc/channel.h"
 
 namespace culvert::app {
 namespace {

@@ -7,14 +7,14 @@
 #include <string>
 
 #include "app/control_thread.h"
-#include "app/settings.h"
 #include "base/error.h"
 #include "base/pinned.h"
+#include "config/settings.h"
 #include "control/channel.h"
 #include "mesh/store.h"
 #include "telemetry/registry.h"
 #include "xds/client.h"
-#include "xds/local_source.h"
+#include "xds/local/source.h"
 
 namespace culvert::app {
 

@@ -9,12 +9,12 @@
 
 #include "app/control_thread.h"
 #include "app/pod_listeners.h"
-#include "app/settings.h"
 #include "base/error.h"
+#include "config/settings.h"
 #include "handover/messages.h"
 #include "identity/source.h"
-#include "inpod/roster.h"
-#include "inpod/zds_client.h"
+#include "inpod/zds/client.h"
+#include "inpod/zds/roster.h"
 #include "proxy/workers.h"
 #include "telemetry/registry.h"
 

@@ -4,12 +4,12 @@
 #include <memory>
 #include <vector>
 
-#include "admin/http.h"
-#include "admin/http_server.h"
+#include "admin/http/message.h"
+#include "admin/http/server.h"
 #include "app/control_thread.h"
-#include "app/settings.h"
 #include "base/error.h"
 #include "base/pinned.h"
+#include "config/settings.h"
 #include "inpod/listeners.h"
 #include "telemetry/registry.h"
 

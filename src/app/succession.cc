@@ -30,7 +30,7 @@ handover::Hello IdentityOf(const Settings& settings) {
   return hello;
 }
 
-handover::Venue VenueOf(const Settings& settings) {
+handover::SocketDirectory VenueOf(const Settings& settings) {
   return {settings.handover_directory, settings.handover_timeout};
 }
 

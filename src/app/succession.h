@@ -8,7 +8,7 @@
 #include "app/control_thread.h"
 #include "app/pods.h"
 #include "app/servers.h"
-#include "app/settings.h"
+#include "config/settings.h"
 #include "handover/service.h"
 #include "handover/statistics.h"
 

@@ -1,4 +1,4 @@
-// Failures as values.
+// Errors are values, and this is their type.
 #pragma once
 
 #include <fmt/core.h>
@@ -15,8 +15,9 @@ struct Error {
   int code = 0;         // The errno behind it, or 0.
 };
 
-template <typename T = void>
-using Result = std::expected<T, Error>;
+// The data path uses Failure in place of Error wherever a connection's fate depends on the cause.
+template <typename T = void, typename E = Error>
+using Result = std::expected<T, E>;
 
 // Usage: return Fail("port {} is out of range", port);
 template <typename... Args>

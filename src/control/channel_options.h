@@ -13,7 +13,7 @@
 #include "base/bytes.h"
 #include "base/error.h"
 #include "base/time.h"
-#include "tls/policy.h"
+#include "tls/handshake/policy.h"
 
 namespace culvert::control {
 

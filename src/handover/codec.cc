@@ -3,18 +3,18 @@
 #include <array>
 #include <utility>
 
-#include "handover/parcel_codec.h"
+#include "handover/group_codec.h"
 
 namespace culvert::handover {
 namespace {
 
 using Indexes = google::protobuf::RepeatedField<std::uint32_t>;
 
-void PutAll(inpod::Inherited descriptors, Enclosures& enclosures, Indexes& out) {
+void PutAll(inpod::Inherited descriptors, AttachedFds& enclosures, Indexes& out) {
   for (UniqueFd& fd : descriptors) out.Add(enclosures.Put(std::move(fd)));
 }
 
-inpod::Inherited TakeAll(const Indexes& in, Enclosures& enclosures) {
+inpod::Inherited TakeAll(const Indexes& in, AttachedFds& enclosures) {
   inpod::Inherited descriptors;
   for (const std::uint32_t index : in) descriptors.push_back(enclosures.Take(index));
   return descriptors;
@@ -64,7 +64,7 @@ struct Writer {
 
   void operator()(Offer offer) const {
     wire::Offer& to = *out->mutable_offer();
-    for (proxy::Parcel& parcel : offer.parcels) {
+    for (proxy::ConnectionGroup& parcel : offer.parcels) {
       WriteParcel(std::move(parcel), *enclosures, *to.add_parcels());
     }
   }
@@ -85,7 +85,7 @@ struct Writer {
   void operator()(Done done) const { out->mutable_done()->set_declined(done.declined); }
 
   wire::Message* out;
-  Enclosures* enclosures;
+  AttachedFds* enclosures;
 };
 
 Hello ReadHello(const wire::Hello& in) {
@@ -99,7 +99,7 @@ Hello ReadHello(const wire::Hello& in) {
   return hello;
 }
 
-Pods ReadPods(const wire::Pods& in, Enclosures& enclosures) {
+Pods ReadPods(const wire::Pods& in, AttachedFds& enclosures) {
   Pods pods{.own_listeners = TakeAll(in.own_listener_indexes(), enclosures),
             .connections = in.connections()};
   for (const wire::Pod& from : in.pods()) {
@@ -110,7 +110,7 @@ Pods ReadPods(const wire::Pods& in, Enclosures& enclosures) {
   return pods;
 }
 
-Offer ReadOffer(wire::Offer& in, Enclosures& enclosures) {
+Offer ReadOffer(wire::Offer& in, AttachedFds& enclosures) {
   Offer offer;
   for (wire::Parcel& from : *in.mutable_parcels()) {
     if (!enclosures.fault()) offer.parcels.push_back(ReadParcel(from, enclosures));
@@ -118,7 +118,7 @@ Offer ReadOffer(wire::Offer& in, Enclosures& enclosures) {
   return offer;
 }
 
-Message ReadMessage(wire::Message& in, Enclosures& enclosures) {
+Message ReadMessage(wire::Message& in, AttachedFds& enclosures) {
   switch (in.kind_case()) {
     case wire::Message::kHello:
       return ReadHello(in.hello());
@@ -160,7 +160,7 @@ void WipeAllSecrets(wire::Message& message) {
 
 Envelope Encode(Message message) {
   Envelope envelope;
-  Enclosures enclosures(envelope.descriptors);
+  AttachedFds enclosures(envelope.descriptors);
   wire::Message out;
   std::visit(Writer{&out, &enclosures}, std::move(message));
   envelope.bytes.resize(out.ByteSizeLong());
@@ -173,7 +173,7 @@ Envelope Encode(Message message) {
 }
 
 Result<Message> Decode(Envelope envelope) {
-  Enclosures enclosures(envelope.descriptors);
+  AttachedFds enclosures(envelope.descriptors);
   wire::Message in;
   if (envelope.bytes.size() > Link::kMaxMessageBytes ||
       !in.ParseFromArray(envelope.bytes.data(), static_cast<int>(envelope.bytes.size()))) {

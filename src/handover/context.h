@@ -16,7 +16,7 @@
 #include "base/pinned.h"
 #include "handover/messages.h"
 #include "handover/statistics.h"
-#include "proxy/worker.h"
+#include "proxy/worker/worker.h"
 #include "proxy/workers.h"
 
 namespace culvert::handover {

@@ -46,13 +46,13 @@ Result<UniqueFd> UnixSocket(const UniqueFd& directory, const std::string& name, 
 
 }  // namespace
 
-Doorway::Doorway(UniqueFd directory, std::string name, UniqueFd socket)
+HandoverListener::HandoverListener(UniqueFd directory, std::string name, UniqueFd socket)
     : directory_(std::move(directory)), name_(std::move(name)), socket_(std::move(socket)) {}
 
-Doorway::~Doorway() { Close(); }
+HandoverListener::~HandoverListener() { Close(); }
 
 // It gets its name last, so that nobody finds it open to all, or takes it for a dead one.
-Result<std::unique_ptr<Doorway>> Doorway::Open(const std::string& directory) {
+Result<std::unique_ptr<HandoverListener>> HandoverListener::Open(const std::string& directory) {
   Result<UniqueFd> place = OpenDirectory(directory);
   if (!place) return std::unexpected(place.error());
   std::uint64_t unique = 0;
@@ -69,17 +69,17 @@ Result<std::unique_ptr<Doorway>> Doorway::Open(const std::string& directory) {
     ::unlinkat(place->get(), draft.c_str(), 0);
     return FailErrno(fmt::format("{}/{}", directory, name), error);
   }
-  return std::unique_ptr<Doorway>(
-      new Doorway(std::move(*place), std::move(name), std::move(*socket)));
+  return std::unique_ptr<HandoverListener>(
+      new HandoverListener(std::move(*place), std::move(name), std::move(*socket)));
 }
 
-Result<Link> Doorway::Accept(Duration answer_time) const {
+Result<Link> HandoverListener::Accept(Duration answer_time) const {
   UniqueFd caller(::accept4(socket_.get(), nullptr, nullptr, SOCK_CLOEXEC));
   if (!caller) return FailErrno("accept", errno);
   return Link::Open(std::move(caller), answer_time);
 }
 
-void Doorway::Close() const {
+void HandoverListener::Close() const {
   ::unlinkat(directory_.get(), name_.c_str(), 0);
   ::shutdown(socket_.get(), SHUT_RDWR);
 }
@@ -103,7 +103,7 @@ std::vector<std::string> ListDoorways(const std::string& directory) {
   return names;
 }
 
-Result<Link> Knock(const Venue& venue, const std::string& name) {
+Result<Link> Connect(const SocketDirectory& venue, const std::string& name) {
   const Result<UniqueFd> place = OpenDirectory(venue.directory);
   if (!place) return std::unexpected(place.error());
   Result<UniqueFd> socket = UnixSocket(*place, name, SOCK_NONBLOCK, ::connect);

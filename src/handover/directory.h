@@ -12,16 +12,16 @@
 
 namespace culvert::handover {
 
-struct Venue {
+struct SocketDirectory {
   std::string directory;
   Duration answer_time{};  // Of each link that is made there.
 };
 
 // Our socket. Destroying it removes it from the directory.
-class Doorway : Pinned {
+class HandoverListener : Pinned {
  public:
-  [[nodiscard]] static Result<std::unique_ptr<Doorway>> Open(const std::string& directory);
-  ~Doorway();
+  [[nodiscard]] static Result<std::unique_ptr<HandoverListener>> Open(const std::string& directory);
+  ~HandoverListener();
 
   // Blocks. It fails with EINVAL after Close().
   [[nodiscard]] Result<Link> Accept(Duration answer_time) const;
@@ -30,7 +30,7 @@ class Doorway : Pinned {
   [[nodiscard]] const std::string& name() const { return name_; }
 
  private:
-  Doorway(UniqueFd directory, std::string name, UniqueFd socket);
+  HandoverListener(UniqueFd directory, std::string name, UniqueFd socket);
 
   UniqueFd directory_;
   std::string name_;
@@ -40,6 +40,6 @@ class Doorway : Pinned {
 // The names of all such sockets, the newest first.
 [[nodiscard]] std::vector<std::string> ListDoorways(const std::string& directory);
 // It removes a socket whose process has gone, and then fails with ECONNREFUSED.
-[[nodiscard]] Result<Link> Knock(const Venue& venue, const std::string& name);
+[[nodiscard]] Result<Link> Connect(const SocketDirectory& venue, const std::string& name);
 
 }  // namespace culvert::handover

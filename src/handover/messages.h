@@ -11,7 +11,7 @@
 #include "base/unique_fd.h"
 #include "inpod/listeners.h"
 #include "inpod/pod.h"
-#include "proxy/parcel.h"
+#include "proxy/connection/connection_group.h"
 
 namespace culvert::handover {
 
@@ -49,7 +49,7 @@ struct PodsTaken {
 };
 
 struct Offer {
-  std::vector<proxy::Parcel> parcels;
+  std::vector<proxy::ConnectionGroup> parcels;
 };
 
 struct Verdict {

@@ -7,8 +7,8 @@
 
 #include "base/log.h"
 #include "handover/conversation.h"
-#include "handover/giver.h"
-#include "handover/taker.h"
+#include "handover/predecessor.h"
+#include "handover/successor.h"
 
 namespace culvert::handover {
 namespace {
@@ -29,12 +29,12 @@ Result<Pods> BorrowFrom(const Result<Link>& link, const Hello& identity, Purpose
 
 }  // namespace
 
-std::vector<Pods> Borrow(const Venue& venue, const Hello& identity, Purpose purpose,
+std::vector<Pods> Borrow(const SocketDirectory& venue, const Hello& identity, Purpose purpose,
                          const std::string& own_name) {
   std::vector<Pods> borrowed;
   for (const std::string& name : ListDoorways(venue.directory)) {
     if (name == own_name) continue;
-    Result<Pods> pods = BorrowFrom(Knock(venue, name), identity, purpose);
+    Result<Pods> pods = BorrowFrom(Connect(venue, name), identity, purpose);
     if (pods) {
       borrowed.push_back(std::move(*pods));
     } else if (!IsAbsence(pods.error())) {
@@ -48,7 +48,7 @@ std::vector<Pods> Borrow(const Venue& venue, const Hello& identity, Purpose purp
 Service::~Service() { CloseDoor(); }
 
 std::vector<Pods> Service::Join() {
-  Result<std::unique_ptr<Doorway>> doorway = Doorway::Open(venue_.directory);
+  Result<std::unique_ptr<HandoverListener>> doorway = HandoverListener::Open(venue_.directory);
   if (!doorway) {
     log::Warn(log::kApp, "no proxy can hand its connections over to this one: {}",
               doorway.error().message);
@@ -125,7 +125,7 @@ void Service::SeekSuccessor(const std::stop_token& stop) {
   do {
     bool alone = true;
     for (const std::string& name : ListDoorways(venue_.directory)) {
-      const Result<Link> link = Knock(venue_, name);
+      const Result<Link> link = Connect(venue_, name);
       const Result<> given =
           link ? Give(context_, *link, deadline, stop) : std::unexpected(link.error());
       if (given) return drain(/*alone=*/false);

@@ -18,14 +18,15 @@ namespace culvert::handover {
 
 // What each other process at `venue` lends, the newest first. It blocks, for the answer time at
 // each step at most, and logs whoever fails.
-[[nodiscard]] std::vector<Pods> Borrow(const Venue& venue, const Hello& identity, Purpose purpose,
-                                       const std::string& own_name = {});
+[[nodiscard]] std::vector<Pods> Borrow(const SocketDirectory& venue, const Hello& identity,
+                                       Purpose purpose, const std::string& own_name = {});
 
 // Exchanges run on threads of their own, so that a busy control thread keeps no connection frozen.
 // For the control thread. All that `context` refers to must outlive it.
 class Service : Pinned {
  public:
-  Service(Context context, Venue venue) : context_(std::move(context)), venue_(std::move(venue)) {}
+  Service(Context context, SocketDirectory venue)
+      : context_(std::move(context)), venue_(std::move(venue)) {}
   ~Service();
 
   // Lets other processes find us, and only then borrows their pods: one that leaves from then on
@@ -47,8 +48,8 @@ class Service : Pinned {
   void CloseDoor();
 
   Context context_;
-  Venue venue_;
-  std::unique_ptr<Doorway> doorway_;
+  SocketDirectory venue_;
+  std::unique_ptr<HandoverListener> doorway_;
   std::jthread doorkeeper_;
   std::jthread leaver_;
 };

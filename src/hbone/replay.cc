@@ -74,9 +74,9 @@ Result<> CheckRanges(const SessionState& state) {
 }
 
 // After the first failure, every step does nothing.
-class Rehearsal {
+class Replayer {
  public:
-  Rehearsal(nghttp2_session& session, const SessionState& state)
+  Replayer(nghttp2_session& session, const SessionState& state)
       : session_(&session),
         state_(state),
         server_(nghttp2_session_check_server_session(&session) != 0) {}
@@ -293,7 +293,7 @@ std::uint32_t InitialWindowOf(const SessionState::SettingValues& settings) {
 Result<std::string> Replay(nghttp2_session& session, const SessionState& state,
                            std::uint32_t connection_window) {
   if (Result<> sound = CheckRanges(state); !sound) return std::unexpected(sound.error());
-  return Rehearsal(session, state).Run(connection_window);
+  return Replayer(session, state).Run(connection_window);
 }
 
 }  // namespace culvert::hbone

@@ -76,7 +76,7 @@ class TrialEnd final : public Session::Host {
 
   // Its applications stop stalling, too.
   Result<> Move() {
-    if (!session_->Still()) return Fail("a session does not come to rest");
+    if (!session_->Quiesced()) return Fail("a session does not come to rest");
     const SessionState state = session_->Export();
     session_ = std::make_unique<Session>(context_, *this, server_, Account::None(),
                                          Session::Origin::kImport);

@@ -82,9 +82,9 @@ class Session : Pinned {
   // Whether the peer has said all that it must before the session can be exported.
   [[nodiscard]] bool Negotiated() const;
   // Whether it and all its streams have nothing more to report.
-  [[nodiscard]] bool Still() const;
+  [[nodiscard]] bool Quiesced() const;
   [[nodiscard]] io::List<Stream>& streams() { return streams_; }
-  // Only when Still(). It changes nothing.
+  // Only when Quiesced(). It changes nothing.
   [[nodiscard]] SessionState Export() const;
   // Once, before Start(), for Origin::kImport. The streams are in the order of the state's. After a
   // failure the session is fit only to be destroyed. What is `unparsed` is left to the caller.

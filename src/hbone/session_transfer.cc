@@ -32,10 +32,10 @@ bool Session::Negotiated() const {
          !limit_noted_;
 }
 
-bool Session::Still() const {
+bool Session::Quiesced() const {
   return Negotiated() && unsubmitted_.empty() &&
          nghttp2_session_get_outbound_queue_size(session_.get()) == 0 &&
-         std::ranges::all_of(streams_, &Stream::Still);
+         std::ranges::all_of(streams_, &Stream::Quiesced);
 }
 
 SessionState Session::Export() const {
@@ -116,7 +116,7 @@ void Stream::MarkOpen() {
 // Nobody will ask it for data again.
 void Stream::MarkEndReported() { reading_started_ = peer_ended_ = end_reported_ = true; }
 
-bool Stream::Still() const {
+bool Stream::Quiesced() const {
   return open() && reading_started_ && !error_ && !Task::is_linked() && early_.empty() &&
          peer_ended_ == end_reported_;
 }

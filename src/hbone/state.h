@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "base/time.h"
-#include "tls/session_state.h"
+#include "tls/record/session_state.h"
 
 namespace culvert::hbone {
 

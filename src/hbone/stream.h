@@ -56,7 +56,7 @@ class Stream final : public io::Channel,
   // It has been answered, and its handle is held.
   [[nodiscard]] bool open() const { return !opening_ && !released_; }
   // Whether it is being read, and has nothing more to report.
-  [[nodiscard]] bool Still() const;
+  [[nodiscard]] bool Quiesced() const;
   // Of both windows together. Importing it takes time in proportion.
   [[nodiscard]] std::size_t spent_window() const {
     return static_cast<std::size_t>(std::max(send_debt_, 0)) + window_.uncredited();

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "hbone/replay.h"
-#include "tls/revocation.h"
+#include "tls/x509/revocation.h"
 
 namespace culvert::hbone {
 namespace {
@@ -52,8 +52,8 @@ Tunnel::Tunnel(Context& context, Owner& owner, io::Handle<io::Channel> transport
 Tunnel::Tunnel(Context& context, Owner& owner, io::Handle<io::Channel> transport, bool server)
     : Tunnel(State::kImported, context, owner, std::move(transport), server, /*roots=*/nullptr) {}
 
-bool Tunnel::Still() const {
-  return state_ == State::kOpen && !Task::is_linked() && tls_.CanExport() && session_.Still();
+bool Tunnel::Quiesced() const {
+  return state_ == State::kOpen && !Task::is_linked() && tls_.CanExport() && session_.Quiesced();
 }
 
 TunnelState Tunnel::Export() {

@@ -17,7 +17,7 @@
 #include "io/channel.h"
 #include "io/loop.h"
 #include "io/tracker.h"
-#include "tls/credentials.h"
+#include "tls/handshake/credentials.h"
 #include "tls/session.h"
 
 namespace culvert::hbone {
@@ -85,11 +85,11 @@ class Tunnel final : public io::Channel::Listener,
   void Abort(Error error);
 
   // Moving to another process: stop the transport and the streams' writers, and export once
-  // Still(). Then either let them go on, or Depart().
+  // Quiesced(). Then either let them go on, or Depart().
   [[nodiscard]] bool Negotiated() const { return state_ == State::kOpen && session_.Negotiated(); }
   // TLS 1.2 cannot move.
   [[nodiscard]] bool Immovable() const { return state_ == State::kOpen && !tls_.CanExport(); }
-  [[nodiscard]] bool Still() const;
+  [[nodiscard]] bool Quiesced() const;
   [[nodiscard]] TunnelState Export();
   // Whether it has sealed anything since. If so, that state would repeat a nonce: never use it.
   [[nodiscard]] bool changed_since_export() const { return changed_; }

@@ -7,8 +7,8 @@
 #include <utility>
 
 #include "hbone/tunnel.h"
-#include "tls/revocation.h"
-#include "tls/verify.h"
+#include "tls/handshake/verify.h"
+#include "tls/x509/revocation.h"
 
 namespace culvert::hbone {
 namespace {

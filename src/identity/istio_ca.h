@@ -8,7 +8,7 @@
 #include "base/bytes.h"
 #include "control/channel.h"
 #include "identity/source.h"
-#include "tls/policy.h"
+#include "tls/handshake/policy.h"
 
 namespace culvert::identity {
 

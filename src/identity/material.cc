@@ -4,7 +4,7 @@
 #include <openssl/pem.h>
 
 #include "base/bytes.h"
-#include "tls/openssl.h"
+#include "tls/x509/openssl.h"
 
 namespace culvert::identity {
 

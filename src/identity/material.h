@@ -7,8 +7,8 @@
 
 #include "base/error.h"
 #include "identity/source.h"
-#include "tls/policy.h"
-#include "tls/private_key.h"
+#include "tls/handshake/policy.h"
+#include "tls/x509/private_key.h"
 
 namespace culvert::identity {
 

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "base/bytes.h"
-#include "control/read_file.h"
+#include "base/read_file.h"
 #include "identity/material.h"
 
 namespace culvert::identity {
@@ -30,11 +30,11 @@ class PemFileSource final : public Source {
   }
 
   [[nodiscard]] CredentialsResult Load() {
-    const Result<std::string> chain = control::ReadFile(files_.chain, kMaxPemFileBytes);
+    const Result<std::string> chain = ReadFile(files_.chain, kMaxPemFileBytes);
     if (!chain) return std::unexpected(chain.error());
-    const Result<std::string> roots = control::ReadFile(files_.roots, kMaxPemFileBytes);
+    const Result<std::string> roots = ReadFile(files_.roots, kMaxPemFileBytes);
     if (!roots) return std::unexpected(roots.error());
-    Result<std::string> key_pem = control::ReadFile(files_.key, kMaxPemFileBytes);
+    Result<std::string> key_pem = ReadFile(files_.key, kMaxPemFileBytes);
     if (!key_pem) return std::unexpected(key_pem.error());
     const Result<tls::PrivateKey> key = tls::PrivateKey::FromPem(*key_pem);
     Wipe(*key_pem);

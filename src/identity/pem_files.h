@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "control/file_watch.h"
 #include "identity/source.h"
-#include "tls/policy.h"
+#include "tls/handshake/policy.h"
 
 namespace culvert::identity {
 

@@ -6,8 +6,8 @@
 
 #include "base/bytes.h"
 #include "base/log.h"
-#include "control/read_file.h"
-#include "tls/certificate.h"
+#include "base/read_file.h"
+#include "tls/x509/certificate.h"
 
 namespace culvert::identity {
 namespace {
@@ -16,7 +16,7 @@ namespace {
 constexpr std::size_t kMaxRevocationFileBytes = 16 * kMiB;
 
 Result<std::shared_ptr<const tls::RevocationList>> ReadRevocations(const std::string& path) {
-  const Result<std::string> content = control::ReadFile(path, kMaxRevocationFileBytes);
+  const Result<std::string> content = ReadFile(path, kMaxRevocationFileBytes);
   if (!content) return std::unexpected(content.error());
   auto list = tls::RevocationList::Parse(*content);
   if (!list) return FailWith(path, list.error());

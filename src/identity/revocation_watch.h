@@ -9,8 +9,8 @@
 #include "base/pinned.h"
 #include "control/file_watch.h"
 #include "control/scheduler.h"
-#include "tls/credentials.h"
-#include "tls/revocation.h"
+#include "tls/handshake/credentials.h"
+#include "tls/x509/revocation.h"
 
 namespace culvert::identity {
 

@@ -11,7 +11,7 @@
 #include "base/pinned.h"
 #include "base/spiffe_id.h"
 #include "control/scheduler.h"
-#include "tls/credentials.h"
+#include "tls/handshake/credentials.h"
 
 namespace culvert::identity {
 

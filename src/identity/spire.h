@@ -13,7 +13,7 @@
 #include "control/channel_options.h"
 #include "control/scheduler.h"
 #include "identity/source.h"
-#include "tls/policy.h"
+#include "tls/handshake/policy.h"
 
 namespace culvert::identity {
 

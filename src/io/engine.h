@@ -40,8 +40,8 @@ class Descriptor : public ListHook<Descriptor>, Pinned {
     bool bulk : 1 = false;  // The last receive was large.
     bool cancelled : 1 = false;
     bool shared : 1 = false;  // Another process may own the socket: closing must not alter it.
-    bool roomy : 1 = false;   // The kernel may queue more for it than usual.
-    int setup_error = 0;      // Why the operation could not be started.
+    bool large_send_queue : 1 = false;  // The kernel may queue more for it than usual.
+    int setup_error = 0;                // Why the operation could not be started.
   };
 
   [[nodiscard]] int fd() const { return fd_; }

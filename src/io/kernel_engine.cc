@@ -56,11 +56,11 @@ int KernelEngine::SendWhatFits(Descriptor& socket, ByteQueue& queue) {
 
 Forwarded KernelEngine::Forward(Descriptor& from, Descriptor& to, std::size_t limit,
                                 ByteQueue& overflow) {
-  if (limit > kMaxReceiveBytes && !to.notes().roomy) {
-    to.notes().roomy = true;
+  if (limit > kMaxReceiveBytes && !to.notes().large_send_queue) {
+    to.notes().large_send_queue = true;
     setsockopt(to.fd(), IPPROTO_TCP, TCP_NOTSENT_LOWAT, &kRoomyUnsentBytes, sizeof(int));
   }
-  if (to.notes().roomy) limit = std::min(limit, RoomIn(to));
+  if (to.notes().large_send_queue) limit = std::min(limit, RoomIn(to));
   const Forwarded outcome = pipe_.Forward(from.fd(), to.fd(), limit, overflow);
   from.notes().drained = outcome.received == -EAGAIN && !from.notes().unusual && pipe_.usable();
   return outcome;

@@ -74,7 +74,7 @@ void Socket::Thaw() {
   loop().Defer(*this);
 }
 
-bool Socket::Still() const {
+bool Socket::Quiesced() const {
   return frozen_ && !Failing() && !failure_reported_ && !AnyInFlight() && !Task::is_linked();
 }
 

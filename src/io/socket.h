@@ -51,8 +51,8 @@ class Socket final : public Channel,
   void Freeze();
   void Thaw();
   // Whether it is frozen, and has nothing more to report.
-  [[nodiscard]] bool Still() const;
-  // Only when Still(). The state has a descriptor of its own.
+  [[nodiscard]] bool Quiesced() const;
+  // Only when Quiesced(). The state has a descriptor of its own.
   [[nodiscard]] Result<SocketState> Export();
   // Releasing a socket that is frozen and disowned leaves its connection as it is.
   void Disown() { notes().shared = true; }

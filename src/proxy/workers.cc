@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "base/log.h"
-#include "proxy/worker_threads.h"
+#include "proxy/worker/threads.h"
 
 namespace culvert::proxy {
 namespace {
@@ -28,13 +28,13 @@ class Countdown {
 };
 
 template <typename Message>
-void Broadcast(const Crew& crew, const Message& message) {
+void Broadcast(const WorkerSet& crew, const Message& message) {
   for (Worker* worker : crew.workers) worker->Post(message);
 }
 
 // Calls `done` once every worker has handled the message.
 template <typename Message>
-void Broadcast(const Crew& crew, const Message& message, Workers::Done done) {
+void Broadcast(const WorkerSet& crew, const Message& message, Workers::Done done) {
   const auto countdown = std::make_shared<Countdown>(crew.workers.size(), std::move(done));
   Broadcast(crew, [message, countdown](Worker& worker) {
     message(worker);
@@ -42,11 +42,12 @@ void Broadcast(const Crew& crew, const Message& message, Workers::Done done) {
   });
 }
 
-void AddLoadMetrics(telemetry::Registry& registry, const std::weak_ptr<const Crew>& weak_crew) {
+void AddLoadMetrics(telemetry::Registry& registry,
+                    const std::weak_ptr<const WorkerSet>& weak_crew) {
   const auto add = [&](telemetry::MetricFamily family, double (*read)(const Load&)) {
     registry.AddSamples(std::move(family), [weak_crew, read] {
       std::vector<telemetry::Sample> samples;
-      if (const std::shared_ptr<const Crew> crew = weak_crew.lock()) {
+      if (const std::shared_ptr<const WorkerSet> crew = weak_crew.lock()) {
         for (const Load& load : crew->loads) {
           samples.push_back({{{"worker", std::to_string(samples.size())}}, read(load)});
         }
@@ -90,7 +91,7 @@ struct Workers::State {
   [[nodiscard]] std::size_t ChooseHome() const;
 
   Shared shared;
-  Crew crew;
+  WorkerSet crew;
   io::EngineKind engine = io::EngineKind::kIoUring;
   std::unordered_map<std::string, std::size_t> homes;
   std::unique_ptr<WorkerThreads> threads;
@@ -132,12 +133,12 @@ Result<std::unique_ptr<Workers>> Workers::Start(Options options, telemetry::Regi
                                                 DemandAddress demand_address) {
   auto state = std::make_shared<State>(std::move(options), registry, std::move(demand));
   // Only the control thread ever locks it, so the state ends with the Workers.
-  const std::weak_ptr<const Crew> crew = std::shared_ptr<const Crew>(state, &state->crew);
+  const std::weak_ptr<const WorkerSet> crew = std::shared_ptr<const WorkerSet>(state, &state->crew);
   if (demand_address) {
     state->crew.demand_resource = [crew, ask = std::move(demand_address)](std::size_t index,
                                                                           const std::string& name) {
       ask(name, [crew, index, name] {
-        const std::shared_ptr<const Crew> living = crew.lock();
+        const std::shared_ptr<const WorkerSet> living = crew.lock();
         if (!living) return;
         living->workers[index]->Post([name](Worker& worker) { worker.OnResourceAnswered(name); });
       });

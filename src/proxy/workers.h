@@ -15,9 +15,9 @@
 #include "inpod/pod.h"
 #include "io/engine_kind.h"
 #include "mesh/snapshot.h"
-#include "proxy/inspection.h"
-#include "proxy/options.h"
-#include "tls/credentials.h"
+#include "proxy/shared/inspection.h"
+#include "proxy/shared/options.h"
+#include "tls/handshake/credentials.h"
 
 namespace culvert::telemetry {
 class Registry;

@@ -6,11 +6,11 @@
 #include <utility>
 
 #include "base/check.h"
-#include "tls/libssl_connection.h"
-#include "tls/record_buffer.h"
-#include "tls/record_reader.h"
-#include "tls/record_writer.h"
-#include "tls/verify.h"
+#include "tls/handshake/libssl_connection.h"
+#include "tls/handshake/verify.h"
+#include "tls/record/buffer.h"
+#include "tls/record/reader.h"
+#include "tls/record/writer.h"
 
 namespace culvert::tls {
 namespace {

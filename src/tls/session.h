@@ -12,10 +12,10 @@
 #include "base/pinned.h"
 #include "base/spiffe_id.h"
 #include "base/time.h"
-#include "tls/credentials.h"
-#include "tls/peer.h"
-#include "tls/session_state.h"
-#include "tls/stream.h"
+#include "tls/handshake/credentials.h"
+#include "tls/record/session_state.h"
+#include "tls/record/stream.h"
+#include "tls/x509/peer.h"
 
 namespace culvert::tls {
 

@@ -1,8 +1,2 @@
-find_package(ZLIB REQUIRED)
-
-culvert_test(admin
-  SOURCES http_server_test.cc pages_test.cc profiles_test.cc
-  LIBRARIES culvert_profiles culvert_inpod culvert_proto_profile culvert_telemetry Boost::headers
-            ZLIB::ZLIB)
-
-include(views.cmake)
+culvert_test(culvert_admin_profiles culvert_admin_views culvert_inpod culvert_proto_profile
+             culvert_telemetry culvert_xds_local Boost::headers ZLIB::ZLIB)

@@ -6,7 +6,7 @@
 
 #include <string>
 
-#include "admin/http.h"
+#include "admin/http/message.h"
 #include "base/bytes.h"
 
 namespace culvert::admin {

@@ -1,1 +1,1 @@
-culvert_test(base SOURCES log_test.cc values_test.cc LIBRARIES culvert_base)
+culvert_test(culvert_base)

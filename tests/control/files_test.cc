@@ -6,11 +6,11 @@
 #include <set>
 #include <string>
 
+#include "base/read_file.h"
 #include "control/backoff.h"
 #include "control/file_watch.h"
 #include "control/message.h"
-#include "control/read_file.h"
-#include "tests/control/event_loop.h"
+#include "tests/support/event_loop.h"
 
 namespace culvert::control {
 namespace {

@@ -5,9 +5,9 @@
 #include <string>
 #include <utility>
 
-#include "admin/explain.h"
-#include "admin/http.h"
+#include "admin/http/message.h"
 #include "admin/pages.h"
+#include "admin/views/explain.h"
 #include "base/log_filter.h"
 #include "base/text.h"
 #include "tests/fuzz/mesh_checks.h"

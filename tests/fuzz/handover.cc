@@ -6,7 +6,7 @@
 #include <variant>
 
 #include "handover/codec.h"
-#include "proxy/landing.h"
+#include "proxy/migration/pending_import.h"
 #include "tests/fuzz/target.h"
 #include "tests/support/sim_pod.h"
 
@@ -17,9 +17,9 @@ constexpr std::size_t kEnclosedSockets = 12;
 
 void Land(Offer offer, test::World& world, std::deque<test::App>& far_ends, fuzz::Input& input) {
   test::SimPod pod(world);
-  for (proxy::Parcel& parcel : offer.parcels) {
-    const Result<proxy::Landing*> landing =
-        proxy::Landing::Prepare(pod.served(), std::move(parcel));
+  for (proxy::ConnectionGroup& parcel : offer.parcels) {
+    const Result<proxy::PendingImport*> landing =
+        proxy::PendingImport::Prepare(pod.served(), std::move(parcel));
     if (landing) (*landing)->Activate();
   }
   world.Run();

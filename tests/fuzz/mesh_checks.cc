@@ -6,8 +6,8 @@
 #include <utility>
 #include <vector>
 
-#include "admin/config_dump.h"
-#include "admin/explain.h"
+#include "admin/views/config_dump.h"
+#include "admin/views/explain.h"
 #include "base/check.h"
 
 namespace culvert::fuzz {

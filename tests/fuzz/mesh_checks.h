@@ -5,7 +5,7 @@
 
 #include "mesh/snapshot.h"
 #include "mesh/store.h"
-#include "xds/local_config.h"
+#include "xds/local/config.h"
 
 namespace culvert::fuzz {
 

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "proxy/proxy_protocol.h"
+#include "proxy/inbound/proxy_protocol.h"
 #include "tests/fuzz/target.h"
 
 namespace culvert::proxy {

@@ -6,7 +6,7 @@
 #include <set>
 #include <string>
 
-#include "control/read_file.h"
+#include "base/read_file.h"
 #include "tests/fuzz/target.h"
 
 namespace culvert::fuzz {
@@ -31,7 +31,7 @@ TEST(Corpus, BreaksNoInvariant) {
   for (const auto& [name, target] : Targets()) {
     for (const auto& file : Folder(Corpus() / name)) {
       fmt::print(stderr, "{}/{}\n", name, file.path().filename().string());
-      const Result<std::string> input = control::ReadFile(file.path(), kMiB);
+      const Result<std::string> input = ReadFile(file.path(), kMiB);
       ASSERT_TRUE(input) << input.error().message;
       fuzz::Run(target, AsBytes(*input));
     }

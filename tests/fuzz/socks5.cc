@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "base/random.h"
-#include "proxy/socks5_protocol.h"
+#include "proxy/outbound/socks5_protocol.h"
 #include "tests/fuzz/target.h"
 
 namespace culvert::proxy {

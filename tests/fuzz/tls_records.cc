@@ -9,8 +9,8 @@
 
 #include "base/random.h"
 #include "tests/fuzz/target.h"
-#include "tls/record_reader.h"
-#include "tls/record_writer.h"
+#include "tls/record/reader.h"
+#include "tls/record/writer.h"
 
 namespace culvert::tls {
 namespace {

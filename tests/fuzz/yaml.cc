@@ -3,7 +3,7 @@
 
 #include "tests/fuzz/mesh_checks.h"
 #include "tests/fuzz/target.h"
-#include "xds/local_config.h"
+#include "xds/local/config.h"
 
 namespace culvert::xds {
 namespace {

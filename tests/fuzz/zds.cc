@@ -12,8 +12,8 @@
 #include <utility>
 #include <vector>
 
-#include "inpod/roster.h"
-#include "inpod/zds_message.h"
+#include "inpod/zds/message.h"
+#include "inpod/zds/roster.h"
 #include "tests/fuzz/target.h"
 #include "zds.pb.h"
 

@@ -1,4 +1,2 @@
-culvert_test(handover
-  SOURCES link_test.cc samples_test.cc
-  LIBRARIES culvert_control culvert_handover culvert_test_simulation)
+culvert_test(culvert_handover culvert_test_simulation)
 file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/samples ${CMAKE_CURRENT_BINARY_DIR}/samples SYMBOLIC)

@@ -15,9 +15,9 @@
 #include <utility>
 #include <vector>
 
-#include "control/read_file.h"
+#include "base/read_file.h"
 #include "handover/codec.h"
-#include "proxy/landing.h"
+#include "proxy/migration/pending_import.h"
 #include "tests/support/sim_pod.h"
 
 namespace culvert::handover {
@@ -47,7 +47,7 @@ class Version1 : public ::testing::Test {
   Kind Open(std::string_view name) {
     const std::filesystem::path path = std::filesystem::read_symlink("/proc/self/exe")
                                            .replace_filename(fmt::format("samples/1/{}.pb", name));
-    const std::string bytes = control::ReadFile(path, kMiB).value();
+    const std::string bytes = ReadFile(path, kMiB).value();
     Envelope envelope;
     envelope.bytes.assign(bytes.begin(), bytes.end());
     while (envelope.descriptors.size() < kMostDescriptors) {
@@ -59,11 +59,11 @@ class Version1 : public ::testing::Test {
   void LandBothNodes() {
     for (const auto& [name, pod] : {std::pair("offer_a", &a_), std::pair("offer_b", &b_)}) {
       Offer offer = Open<Offer>(name);
-      for (proxy::Parcel& parcel : offer.parcels) {
-        for (proxy::MovedTunnel& tunnel : parcel.tunnels) JoinToItsPeer(tunnel);
-        for (proxy::MovedConnection& connection : parcel.connections) Plug(parcel, connection);
-        const Result<proxy::Landing*> landing =
-            proxy::Landing::Prepare(pod->served(), std::move(parcel));
+      for (proxy::ConnectionGroup& parcel : offer.parcels) {
+        for (proxy::ExportedTunnel& tunnel : parcel.tunnels) JoinToItsPeer(tunnel);
+        for (proxy::ExportedConnection& connection : parcel.connections) Plug(parcel, connection);
+        const Result<proxy::PendingImport*> landing =
+            proxy::PendingImport::Prepare(pod->served(), std::move(parcel));
         ASSERT_TRUE(landing) << landing.error().message;
         (*landing)->Activate();
       }
@@ -72,7 +72,7 @@ class Version1 : public ::testing::Test {
   }
 
   // The two ends of a tunnel have the same secrets, the other way round.
-  void JoinToItsPeer(proxy::MovedTunnel& tunnel) {
+  void JoinToItsPeer(proxy::ExportedTunnel& tunnel) {
     auto* socket = std::get_if<io::SocketState>(&tunnel.transport);
     if (socket == nullptr) return;
     const tls::SessionState& tls = tunnel.state.tls;
@@ -83,7 +83,7 @@ class Version1 : public ::testing::Test {
     far_ends_.emplace(AsText(tls.write.secret.bytes), far);
   }
 
-  void Plug(const proxy::Parcel& parcel, proxy::MovedConnection& connection) {
+  void Plug(const proxy::ConnectionGroup& parcel, proxy::ExportedConnection& connection) {
     Applications& applications = applications_[connection.path.addressed.port];
     Plug(connection.client, applications.client);
     Plug(connection.server, applications.server);
@@ -128,7 +128,9 @@ class Version1 : public ::testing::Test {
   }
 
   // One dialled tunnel with four connections.
-  proxy::Parcel BusiestParcel() { return std::move(Open<Offer>("offer_a").parcels.back()); }
+  proxy::ConnectionGroup BusiestParcel() {
+    return std::move(Open<Offer>("offer_a").parcels.back());
+  }
 
   test::World world_;
   test::SimPod a_{world_};
@@ -202,25 +204,31 @@ TEST_F(Version1, ConnectionsKeepTheirRecords) {
 }
 
 TEST_F(Version1, ASpoiledParcelIsDeclinedWithItsFaultAndLeavesNothing) {
-  using proxy::Parcel;
-  static const auto kHttp2 = [](Parcel& parcel) -> auto& { return parcel.tunnels[0].state.http2; };
-  const std::vector<std::pair<std::string_view, void (*)(Parcel&)>> faults = {
-      {"no client's stream id", [](Parcel& p) { ++kHttp2(p).highest_stream_id; }},
-      {"a window is too large", [](Parcel& p) { kHttp2(p).send_window = UINT32_MAX; }},
-      {"out of order", [](Parcel& p) { std::ranges::reverse(kHttp2(p).streams); }},
-      {"out of range", [](Parcel& p) { kHttp2(p).streams[0].receive_window = 1U << 30U; }},
-      {"ended too early", [](Parcel& p) { kHttp2(p).streams[0].end_sent = true; }},
-      {"cannot rebuild HTTP/2", [](Parcel& p) { kHttp2(p).our_settings[/*frame size*/ 5] = 1; }},
-      {"cannot rebuild TLS", [](Parcel& p) { p.tunnels[0].state.tls.cipher_suite = 0; }},
-      {"lacks its transport", [](Parcel& p) { p.tunnels[0].transport = {}; }},
-      {"lacks a side", [](Parcel& p) { p.connections[0].client = {}; }},
-      {"joins two streams", [](Parcel& p) { p.connections[0].client = proxy::StreamReference(); }},
-      {"is unknown", [](Parcel& p) { p.connections[0].server = proxy::StreamReference(); }},
-      {"belongs to no connection", [](Parcel& p) { p.connections.pop_back(); }}};
+  using proxy::ConnectionGroup;
+  static const auto kHttp2 = [](ConnectionGroup& parcel) -> auto& {
+    return parcel.tunnels[0].state.http2;
+  };
+  const std::vector<std::pair<std::string_view, void (*)(ConnectionGroup&)>> faults = {
+      {"no client's stream id", [](ConnectionGroup& p) { ++kHttp2(p).highest_stream_id; }},
+      {"a window is too large", [](ConnectionGroup& p) { kHttp2(p).send_window = UINT32_MAX; }},
+      {"out of order", [](ConnectionGroup& p) { std::ranges::reverse(kHttp2(p).streams); }},
+      {"out of range", [](ConnectionGroup& p) { kHttp2(p).streams[0].receive_window = 1U << 30U; }},
+      {"ended too early", [](ConnectionGroup& p) { kHttp2(p).streams[0].end_sent = true; }},
+      {"cannot rebuild HTTP/2",
+       [](ConnectionGroup& p) { kHttp2(p).our_settings[/*frame size*/ 5] = 1; }},
+      {"cannot rebuild TLS", [](ConnectionGroup& p) { p.tunnels[0].state.tls.cipher_suite = 0; }},
+      {"lacks its transport", [](ConnectionGroup& p) { p.tunnels[0].transport = {}; }},
+      {"lacks a side", [](ConnectionGroup& p) { p.connections[0].client = {}; }},
+      {"joins two streams",
+       [](ConnectionGroup& p) { p.connections[0].client = proxy::StreamReference(); }},
+      {"is unknown",
+       [](ConnectionGroup& p) { p.connections[0].server = proxy::StreamReference(); }},
+      {"belongs to no connection", [](ConnectionGroup& p) { p.connections.pop_back(); }}};
   for (const auto& [fault, spoil] : faults) {
-    Parcel parcel = BusiestParcel();
+    ConnectionGroup parcel = BusiestParcel();
     spoil(parcel);
-    const Result<proxy::Landing*> landing = proxy::Landing::Prepare(a_.served(), std::move(parcel));
+    const Result<proxy::PendingImport*> landing =
+        proxy::PendingImport::Prepare(a_.served(), std::move(parcel));
     ASSERT_FALSE(landing) << fault;
     EXPECT_THAT(landing.error().message, ::testing::HasSubstr(std::string(fault)));
     world_.Run();
@@ -230,9 +238,9 @@ TEST_F(Version1, ASpoiledParcelIsDeclinedWithItsFaultAndLeavesNothing) {
 
 TEST_F(Version1, ATunnelThatArrivesWithMoreThanTheBudgetIsShed) {
   test::SimPod small(world_, {.memory_budget = kMiB});
-  proxy::Parcel parcel = BusiestParcel();
+  proxy::ConnectionGroup parcel = BusiestParcel();
   std::get<io::SocketState>(parcel.tunnels[0].transport).unsent.assign(3 * kMiB / 2, 'x');
-  proxy::Landing::Prepare(small.served(), std::move(parcel)).value()->Activate();
+  proxy::PendingImport::Prepare(small.served(), std::move(parcel)).value()->Activate();
   ASSERT_EQ(small.flows(), 5U);
 
   world_.Run();

@@ -133,7 +133,7 @@ class Peer final : Session::Host, Account {
 
   // As a handover does.
   void MoveSession() {
-    ASSERT_TRUE(session->Still());
+    ASSERT_TRUE(session->Quiesced());
     const SessionState state = session->Export();
     session.emplace(context_, host(), server_, account(), Session::Origin::kImport);
     streams.clear();

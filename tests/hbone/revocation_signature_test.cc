@@ -2,8 +2,8 @@
 #include <gtest/gtest.h>
 
 #include "tests/support/sim_tunnels.h"
-#include "tls/certificate.h"
-#include "tls/revocation.h"
+#include "tls/x509/certificate.h"
+#include "tls/x509/revocation.h"
 
 namespace culvert::hbone {
 namespace {

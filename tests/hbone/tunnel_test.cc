@@ -5,7 +5,7 @@
 #include <list>
 
 #include "tests/support/sim_tunnels.h"
-#include "tls/revocation.h"
+#include "tls/x509/revocation.h"
 
 namespace culvert::hbone {
 namespace {

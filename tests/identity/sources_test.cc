@@ -13,10 +13,10 @@
 #include "identity/spire.h"
 #include "identity/spire_feed.h"
 #include "spire.pb.h"
-#include "tests/control/event_loop.h"
 #include "tests/control/fakes.h"
+#include "tests/support/event_loop.h"
 #include "tests/support/test_pki.h"
-#include "tls/certificate.h"
+#include "tls/x509/certificate.h"
 
 namespace culvert::identity {
 namespace {

@@ -1,3 +1,1 @@
-culvert_test(inpod
-  SOURCES listeners_test.cc zds_test.cc
-  LIBRARIES culvert_zds Boost::headers)
+culvert_test(culvert_inpod_zds Boost::headers)

@@ -1,2 +1,1 @@
-culvert_test(io SOURCES engine_test.cc loop_test.cc splice_pipe_test.cc watchdog_test.cc
-  LIBRARIES culvert_test_simulation)
+culvert_test(culvert_test_simulation)

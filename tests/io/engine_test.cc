@@ -125,7 +125,7 @@ TEST_P(EngineTest, ASendThatWaitsForAHalfClosedPeerTakesNoThreadAndCanBeFrozen) 
 
   socket.Freeze();
 
-  ASSERT_TRUE(RunUntil([&] { return socket.Still() || ends.second.failure; }));
+  ASSERT_TRUE(RunUntil([&] { return socket.Quiesced() || ends.second.failure; }));
   EXPECT_EQ(ends.second.error_text(), "");
 }
 

@@ -3,8 +3,8 @@
 
 #include <string>
 
-#include "proxy/proxy_protocol.h"
-#include "proxy/socks5_protocol.h"
+#include "proxy/inbound/proxy_protocol.h"
+#include "proxy/outbound/socks5_protocol.h"
 #include "tests/support/test_pki.h"
 
 namespace culvert::proxy {

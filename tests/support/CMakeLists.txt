@@ -1,4 +1,3 @@
-culvert_library(test_support SOURCES test_pki.cc PUBLIC culvert_tls)
-target_include_directories(culvert_test_support PUBLIC ${PROJECT_SOURCE_DIR})
-
-culvert_library(test_simulation SOURCES sim_engine.cc PUBLIC culvert_io culvert_test_support)
+culvert_test_library(pki SOURCES test_pki.cc PUBLIC culvert_tls)
+culvert_test_library(simulation SOURCES sim_engine.cc PUBLIC culvert_io culvert_test_pki)
+culvert_test_library(event_loop SOURCES event_loop.cc PUBLIC culvert_control PRIVATE Boost::headers)

@@ -6,19 +6,19 @@
 #include <string>
 #include <utility>
 
-#include "proxy/served_pod.h"
+#include "proxy/pod/served_pod.h"
 #include "tests/support/sim_world.h"
 
 namespace culvert::test {
 
 // It has no mesh and cannot dial, so its only connections are those that are handed to it.
-class SimPod final : proxy::Supervisor {
+class SimPod final : proxy::WorkerLink {
  public:
   explicit SimPod(World& world, proxy::Options options = {})
       : shared_{std::move(options), telemetry::TrafficMetrics(registry_), proxy::Metrics(registry_),
                 dns::Metrics(registry_), [](const SpiffeId& /*identity*/) {}},
-        services_(world.loop, shared_, *this),
-        served_(services_, std::make_shared<const inpod::Pod>(inpod::PodInfo{.uid = "pod"}),
+        context_(world.loop, shared_, *this),
+        served_(context_, std::make_shared<const inpod::Pod>(inpod::PodInfo{.uid = "pod"}),
                 /*transparent=*/true, std::make_shared<proxy::Usage>()) {}
   ~SimPod() override = default;
 
@@ -33,13 +33,13 @@ class SimPod final : proxy::Supervisor {
   void OnMemoryShort() override { served_.Shed(); }
   [[nodiscard]] bool xds_on_demand() const override { return false; }
   [[nodiscard]] proxy::WaitList& DemandResource(const std::string& /*name*/) override {
-    return services_.mesh_waiters;
+    return context_.mesh_waiters;
   }
 
   std::size_t flows_ = 0;
   telemetry::Registry registry_;
   proxy::Shared shared_;
-  proxy::Services services_;
+  proxy::WorkerContext context_;
   proxy::ServedPod served_;
 };
 

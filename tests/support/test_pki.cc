@@ -7,8 +7,8 @@
 #include <utility>
 
 #include "base/check.h"
-#include "tls/certificate.h"
-#include "tls/openssl.h"
+#include "tls/x509/certificate.h"
+#include "tls/x509/openssl.h"
 
 namespace culvert::test {
 namespace {

@@ -11,8 +11,8 @@
 
 #include "base/spiffe_id.h"
 #include "base/time.h"
-#include "tls/credentials.h"
-#include "tls/policy.h"
+#include "tls/handshake/credentials.h"
+#include "tls/handshake/policy.h"
 
 namespace culvert::test {
 

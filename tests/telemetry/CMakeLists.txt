@@ -1,1 +1,1 @@
-culvert_test(telemetry SOURCES registry_test.cc traffic_test.cc LIBRARIES culvert_telemetry)
+culvert_test(culvert_telemetry)

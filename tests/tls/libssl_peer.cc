@@ -5,8 +5,8 @@
 #include <array>
 
 #include "base/check.h"
-#include "tls/certificate.h"
-#include "tls/private_key.h"
+#include "tls/x509/certificate.h"
+#include "tls/x509/private_key.h"
 
 namespace culvert::test {
 namespace {

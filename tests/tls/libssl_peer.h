@@ -9,7 +9,7 @@
 
 #include "tests/support/test_pki.h"
 #include "tests/support/tls_endpoint.h"
-#include "tls/openssl.h"
+#include "tls/x509/openssl.h"
 
 namespace culvert::test {
 

@@ -1,5 +1,5 @@
 // Sessions that move, with libssl as the peer that must not notice.
-#include "tls/session_state.h"
+#include "tls/record/session_state.h"
 
 #include <gtest/gtest.h>
 
@@ -10,9 +10,9 @@
 
 #include "tests/tls/expect.h"
 #include "tests/tls/libssl_peer.h"
-#include "tls/record_reader.h"
-#include "tls/record_writer.h"
-#include "tls/revocation.h"
+#include "tls/record/reader.h"
+#include "tls/record/writer.h"
+#include "tls/x509/revocation.h"
 
 namespace culvert::test {
 namespace {

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "base/log_filter.h"
-#include "control/library_logs.h"
+#include "control/grpc/library_logs.h"
 #include "discovery.pb.h"
 #include "mesh/store.h"
 #include "tests/control/fakes.h"

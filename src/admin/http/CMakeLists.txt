@@ -1,0 +1,1 @@
+culvert_library(PUBLIC culvert_base PRIVATE Boost::headers ZLIB::ZLIB)

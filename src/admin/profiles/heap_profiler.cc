@@ -1,0 +1,101 @@
+#include "admin/profiles/heap_profiler.h"
+
+#include <sys/mman.h>
+
+#include <cerrno>
+#include <charconv>
+#include <cmath>
+#include <string>
+
+#include "base/bytes.h"
+#include "base/read_file.h"
+#include "base/text.h"
+#include "base/unique_fd.h"
+
+// Weak, so that it is null in a program without jemalloc.
+// NOLINTNEXTLINE(readability-identifier-naming)
+extern "C" [[gnu::weak]] int mallctl(const char* name, void* old_value, std::size_t* old_size,
+                                     void* new_value, std::size_t new_size);
+
+namespace culvert::admin {
+namespace {
+
+constexpr std::size_t kMaxHeapDumpBytes = 64 * kMiB;
+
+// Zero if `text` does not start with one.
+std::uint64_t LeadingNumber(std::string_view text, int base = 10) {
+  text = Trim(text);
+  std::uint64_t number = 0;
+  std::from_chars(text.begin(), text.end(), number, base);
+  return number;
+}
+
+// "0x1a2b 0x3c4d", all of them return addresses.
+Stack ParseHeapStack(std::string_view text) {
+  Stack stack;
+  for (TakeUntil(text, 'x'); !text.empty();) {
+    stack.push_back(LeadingNumber(TakeUntil(text, 'x'), 16) - 1);
+  }
+  return stack;
+}
+
+// "3: 4096 [0: 0]". An allocation is sampled with a chance that grows with its size.
+Profile::Tally ParseHeapTally(std::string_view text, std::int64_t period) {
+  const auto objects = static_cast<double>(LeadingNumber(TakeUntil(text, ':')));
+  const auto bytes = static_cast<double>(LeadingNumber(text));
+  if (objects == 0 || bytes == 0) return {};
+  const double chance = -std::expm1(-bytes / objects / static_cast<double>(period));
+  return {std::llround(objects / chance), std::llround(bytes / chance)};
+}
+
+}  // namespace
+
+Result<bool> SetHeapProfiling(std::optional<bool> active) {
+  bool supported = false;
+  std::size_t size = sizeof(bool);
+  if (mallctl == nullptr || mallctl("opt.prof", &supported, &size, nullptr, 0) != 0 || !supported) {
+    return Fail("heap profiling is not supported: it needs jemalloc with prof:true");
+  }
+  bool before = false;
+  const int code = mallctl("prof.active", &before, &size, active ? &*active : nullptr,
+                           active ? sizeof(bool) : 0);
+  if (code != 0) return FailErrno("jemalloc's prof.active", code);
+  return active.value_or(before);
+}
+
+Result<Profile> TakeHeapProfile() {
+  const Result<bool> active = SetHeapProfiling(std::nullopt);
+  if (!active) return std::unexpected(active.error());
+  if (!*active) return Fail("heap profiling is off: see /debug/pprof/heap/profiling?activate=true");
+  // jemalloc writes only to a path, and the root file system may be read-only.
+  const UniqueFd file(::memfd_create("heap-profile", MFD_CLOEXEC));
+  if (!file) return FailErrno("memfd_create", errno);
+  const std::string path = fmt::format("/proc/self/fd/{}", file.get());
+  const char* name = path.c_str();
+  const int code = mallctl("prof.dump", nullptr, nullptr, static_cast<void*>(&name), sizeof(name));
+  if (code != 0) return FailErrno("jemalloc's prof.dump", code);
+  const Result<std::string> dump = ReadFile(path, kMaxHeapDumpBytes);
+  return dump ? ParseHeapDump(*dump) : std::unexpected(dump.error());
+}
+
+Result<Profile> ParseHeapDump(std::string_view dump) {
+  constexpr std::string_view kAllThreads = "t*:";
+  std::string_view heading = TakeUntil(dump, '\n');
+  const bool known = TakeUntil(heading, '/') == "heap_v2";
+  Profile profile{.count = {"inuse_objects", "count"},
+                  .amount = {"inuse_space", "bytes"},
+                  .period = static_cast<std::int64_t>(LeadingNumber(heading))};
+  if (!known || profile.period <= 0) return Fail("jemalloc's dump is in an unknown format");
+  Stack stack;
+  while (!dump.empty()) {
+    const std::string_view line = Trim(TakeUntil(dump, '\n'));
+    if (line.starts_with('@')) {
+      stack = ParseHeapStack(line);
+    } else if (line.starts_with(kAllThreads) && !stack.empty()) {
+      profile.stacks[stack] = ParseHeapTally(line.substr(kAllThreads.size()), profile.period);
+    }
+  }
+  return profile;
+}
+
+}  // namespace culvert::admin

@@ -1,0 +1,251 @@
+#include "admin/views/explanation.h"
+
+#include <algorithm>
+#include <tuple>
+#include <utility>
+
+#include "base/random.h"
+#include "base/text.h"
+#include "mesh/inbound.h"
+#include "mesh/outbound.h"
+#include "mesh/ownership.h"
+
+namespace culvert::admin {
+namespace {
+
+// The address that the workload would use with `other`.
+IpAddress AddressFacing(const mesh::Workload& workload, const IpAddress& other) {
+  if (workload.HasIp(other)) return other;
+  const auto same = std::ranges::find(workload.ips, other.family(), &IpAddress::family);
+  if (same != workload.ips.end()) return *same;
+  return workload.ips.empty() ? IpAddress::Any(other.family()) : workload.ips.front();
+}
+
+bool IsMeshed(const mesh::Workload& workload) {
+  return workload.protocol == mesh::TunnelProtocol::kHbone || workload.native_tunnel;
+}
+
+Party PartyOf(const mesh::Workload* workload, const IpAddress& ip) {
+  return {workload, ip,
+          workload != nullptr && IsMeshed(*workload) ? workload->identity() : nullptr};
+}
+
+// Visits every workload: names are indexed only for this node, and a question is rare. Another
+// cluster may have a pod of the same name, so ours come first.
+const mesh::Workload* FindPod(const mesh::Snapshot& mesh, const mesh::Settings& settings,
+                              std::string_view ns, std::string_view name) {
+  const auto rank = [&](const mesh::Workload& it) {
+    return std::tuple(mesh.FindLocalWorkload(name, ns, it.service_account) == &it,
+                      it.network == settings.network, std::string_view(it.uid));
+  };
+  const mesh::Workload* best = nullptr;
+  mesh.ForEachWorkload([&](const mesh::Workload& it) {
+    if (it.name == name && it.ns == ns && (best == nullptr || rank(it) > rank(*best))) best = &it;
+  });
+  return best;
+}
+
+Result<Party> FindSource(const mesh::Snapshot& mesh, const mesh::Settings& settings,
+                         std::string_view from, const IpAddress& target) {
+  if (const std::optional<IpAddress> ip = IpAddress::Parse(from)) {
+    return PartyOf(mesh.FindWorkloadByIp(settings.network, *ip), *ip);
+  }
+  std::string_view name = from;
+  const std::string_view ns = TakeUntil(name, '/');
+  if (ns.empty() || name.empty()) {
+    return Fail(R"(from="{}": expected namespace/pod or an IP address)", from);
+  }
+  const mesh::Workload* pod = FindPod(mesh, settings, ns, name);
+  if (pod == nullptr) return Fail(R"(from="{}": the mesh has no such workload)", from);
+  return PartyOf(pod, AddressFacing(*pod, target));
+}
+
+std::string_view RouteWord(const mesh::Route& route) {
+  switch (route.kind) {
+    case mesh::Route::Kind::kPassthrough:
+      return "passthrough";
+    case mesh::Route::Kind::kTcp:
+      return "tcp";
+    case mesh::Route::Kind::kHbone:
+      return route.via_waypoint() ? "waypoint" : "hbone";
+    case mesh::Route::Kind::kDoubleHbone:
+      return "double_hbone";
+  }
+  std::unreachable();
+}
+
+std::string_view RouteReason(mesh::Route::Reason reason) {
+  switch (reason) {
+    case mesh::Route::Reason::kUnknownAddress:
+      return "the mesh does not know the address";
+    case mesh::Route::Reason::kPassthroughService:
+      return "the address belongs to a service that is passed through";
+    case mesh::Route::Reason::kWorkloadAddress:
+      return "the address belongs to a workload";
+    case mesh::Route::Reason::kServiceEndpoint:
+      return "the address belongs to a service";
+    case mesh::Route::Reason::kServiceWaypoint:
+      return "the address belongs to a service that has a waypoint";
+    case mesh::Route::Reason::kWorkloadWaypoint:
+      return "the address belongs to a workload that has a waypoint";
+  }
+  std::unreachable();
+}
+
+bool Objects(const Judgement& judgement) {
+  return !judgement.verdict || !judgement.verdict->allowed() || judgement.verdict->undecided();
+}
+
+void SortByUid(std::vector<mesh::Candidate>& candidates) {
+  std::ranges::sort(candidates, {},
+                    [](const auto& it) { return std::string_view(it.workload->uid); });
+}
+
+class Investigation {
+ public:
+  Investigation(const mesh::Snapshot& mesh, const mesh::Settings& settings, const Party& from,
+                const SocketAddress& to)
+      : mesh_(&mesh), settings_(&settings), answer_{.from = from, .to = to} {
+    const mesh::Workload* source = from.workload;
+    network_ = source != nullptr ? source->network.view() : settings.network;
+    const mesh::Owner owner =
+        mesh::FindOwner(mesh, network_, to, source != nullptr ? source->ns.view() : "");
+    owner_ = owner.workload;
+    answer_.service = owner.service;
+  }
+
+  Explanation Run() && {
+    const mesh::Workload* source = answer_.from.workload;
+    source != nullptr&& IsMeshed(*source) ? FromPod(*source) : FromOutsider();
+    if (answer_.judgement && !IsMeshed(*answer_.judgement->workload)) {
+      answer_.notes.emplace_back(
+          "the destination is not marked as in the mesh, and only a proxy enforces policies");
+    }
+    return std::move(answer_);
+  }
+
+ private:
+  void FromOutsider() {
+    answer_.route = "plaintext";
+    answer_.reason = "the source is not in the mesh, so it has no identity and uses no waypoint";
+    for (const mesh::Candidate& to : Destinations()) {
+      answer_.endpoints.push_back({to.workload, to.port, Judge(answer_.from, to)});
+    }
+  }
+
+  void FromPod(const mesh::Workload& source) {
+    Random random(0);  // The same question gets the same answer.
+    std::vector<mesh::Candidate> candidates;
+    const Result<mesh::Route> route = RouteOutbound(
+        *mesh_, *settings_, source, {answer_.from.ip, answer_.to}, {}, random, &candidates);
+    answer_.route = route ? RouteWord(*route) : "none";
+    answer_.reason = route ? RouteReason(route->reason) : route.error().message;
+    if (!route) return;
+    if (route->service != nullptr) answer_.service = route->service;
+    if (route->remote_workload != nullptr) answer_.gateway = route->workload->uid;
+    for (const mesh::AcceptedIdentities& accepted : {route->identities, route->inner_identities}) {
+      for (SpiffeId& id : accepted.ToVector()) answer_.identities.insert(std::move(id));
+    }
+    SortByUid(candidates);
+    for (const mesh::Candidate& candidate : candidates) AddCandidate(*route, candidate);
+    if (route->kind == mesh::Route::Kind::kDoubleHbone) {
+      answer_.notes.emplace_back("the other network's policies are not known here");
+    } else if (route->via_waypoint()) {
+      BeyondWaypoint(*route);
+    }
+  }
+
+  void AddCandidate(const mesh::Route& route, const mesh::Candidate& candidate) {
+    const mesh::Workload& workload = *candidate.workload;
+    ExplainedEndpoint& endpoint =
+        answer_.endpoints.emplace_back(ExplainedEndpoint{&workload, candidate.port});
+    if (workload.network != network_) return;
+    const bool tunnelled =
+        route.via_waypoint() || workload.protocol == mesh::TunnelProtocol::kHbone;
+    if (tunnelled && workload.identity() != nullptr)
+      answer_.identities.insert(*workload.identity());
+    if (!route.via_waypoint()) endpoint.judgement = Judge(answer_.from, candidate);
+  }
+
+  void BeyondWaypoint(const mesh::Route& route) {
+    answer_.notes.emplace_back(
+        "the waypoint applies its own policies, which are not known here; the destination's "
+        "policies see the waypoint as their peer");
+    if (answer_.service != nullptr && answer_.service->weighted_waypoints.size() > 1) {
+      answer_.notes.emplace_back("the service has weighted waypoints, and this is one of them");
+    }
+    const Party waypoint{route.workload, route.next_hop.ip, route.workload->identity()};
+    for (const mesh::Candidate& to : Destinations()) Judge(waypoint, to);
+  }
+
+  // Where the connection may end up when the choice is not ours, but a waypoint's or kube-proxy's.
+  [[nodiscard]] std::vector<mesh::Candidate> Destinations() const {
+    if (owner_ != nullptr) return {{owner_, answer_.to.port}};
+    std::vector<mesh::Candidate> found;
+    if (const mesh::Service* service = answer_.service) {
+      mesh_->ForEachEndpoint(*service, [&](const mesh::Endpoint& endpoint) {
+        const auto port = service->TargetPort(endpoint.membership, answer_.to.port);
+        if (port && endpoint.workload->network == network_) {
+          found.push_back({endpoint.workload, *port});
+        }
+      });
+    }
+    SortByUid(found);
+    return found;
+  }
+
+  // Also keeps the judgement that the answer will show in full.
+  Judgement Judge(Party peer, const mesh::Candidate& to) {
+    const mesh::Workload& workload = *to.workload;
+    if (workload.protocol != mesh::TunnelProtocol::kHbone) peer.identity = nullptr;
+    const SocketAddress address{AddressFacing(workload, answer_.to.ip), to.port};
+    Judgement judgement{&workload, peer, {peer.ip, peer.identity, address}};
+    const Result<SocketAddress> destination = Admit(workload, address, peer.identity != nullptr);
+    if (destination) {
+      judgement.facts.destination = *destination;
+      judgement.verdict = Authorize(*mesh_, workload, judgement.facts);
+    } else {
+      judgement.refusal = destination.error().message;
+    }
+    if (!answer_.judgement || (Objects(judgement) && !Objects(*answer_.judgement))) {
+      answer_.judgement = judgement;
+    }
+    return judgement;
+  }
+
+  // The destination that policies see.
+  [[nodiscard]] Result<SocketAddress> Admit(const mesh::Workload& workload,
+                                            const SocketAddress& address, bool tunnelled) const {
+    if (tunnelled) {
+      const std::string authority = address.ToString();
+      const auto target = RouteInbound(*mesh_, *settings_, workload, {address.ip, authority});
+      if (!target) return Fail("{}", target.error().reason);
+      return target->destination;
+    }
+    const auto target = RoutePlaintext(*mesh_, *settings_, workload, address,
+                                       [](const IpAddress&) { return true; });
+    if (!target) return std::unexpected(target.error());
+    return target->destination;
+  }
+
+  const mesh::Snapshot* mesh_;
+  const mesh::Settings* settings_;
+  std::string_view network_;
+  const mesh::Workload* owner_ = nullptr;  // Of the address dialled.
+  Explanation answer_;
+};
+
+}  // namespace
+
+Result<Explanation> Investigate(const mesh::Snapshot& mesh, const mesh::Settings& settings,
+                                std::string_view from, std::string_view to) {
+  const std::optional<SocketAddress> target = SocketAddress::Parse(Trim(to));
+  if (!target || target->port == 0) {
+    return Fail(R"(to="{}": expected ip:port, such as 10.0.0.1:80 or [fd00::1]:80)", to);
+  }
+  const Result<Party> source = FindSource(mesh, settings, Trim(from), target->ip);
+  if (!source) return std::unexpected(source.error());
+  return Investigation(mesh, settings, *source, *target).Run();
+}
+
+}  // namespace culvert::admin

@@ -1,0 +1,32 @@
+// The admin port's /status: what an operator wants to know first.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "identity/manager.h"
+#include "inpod/zds/roster.h"
+#include "proxy/shared/inspection.h"
+
+namespace culvert::app {
+
+// Of each kind, the page lists only the busiest or the latest.
+inline constexpr std::size_t kMaxStatusRows = 20;
+
+struct Status {
+  std::string_view engine;
+  std::size_t workers = 0;
+  std::vector<std::string> pending;   // As for readiness.
+  std::optional<bool> xds_connected;  // Unset without xDS.
+  std::vector<std::string> missing_policies;
+  std::vector<inpod::Roster::Entry> pods;
+  std::vector<identity::CertificateStatus> certificates;
+  proxy::Inspection traffic;
+};
+
+[[nodiscard]] std::string StatusJson(Status status);
+
+}  // namespace culvert::app

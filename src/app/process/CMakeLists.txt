@@ -1,0 +1,1 @@
+culvert_library(PUBLIC culvert_config PRIVATE PkgConfig::SYMBOLIZE EXCEPT allocator.cc)

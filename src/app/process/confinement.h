@@ -1,0 +1,14 @@
+// What the proxy gives up at its start, so that a flaw in it can do less harm.
+#pragma once
+
+#include "base/error.h"
+#include "config/settings.h"
+
+namespace culvert::app {
+
+// Drops, for good, every capability that these settings do not need, and keeps the process's
+// memory out of core dumps and from other processes. Call it before any thread is started, the
+// log's included: capabilities belong to threads.
+[[nodiscard]] Result<> Confine(const Settings& settings);
+
+}  // namespace culvert::app

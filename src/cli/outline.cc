@@ -1,0 +1,111 @@
+#include "cli/outline.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cctype>
+#include <vector>
+
+#include "admin/views/json.h"
+#include "base/bytes.h"
+#include "base/text.h"
+
+namespace culvert::app {
+namespace {
+
+// Our own answers nest four deep.
+constexpr int kMaxOutlineDepth = 16;
+
+// "peerIdentity" is "peer identity".
+std::string Words(std::string_view key) {
+  std::string words;
+  for (const char c : key) {
+    if (c >= 'A' && c <= 'Z') words += ' ';
+    words += c;
+  }
+  return Printable(ToLower(words));
+}
+
+bool IsFlat(const Json& value) {
+  return value.is_primitive() ||
+         (value.is_array() && std::ranges::all_of(value, &Json::is_primitive));
+}
+
+bool IsTable(const Json& value) {
+  return value.is_array() && std::ranges::all_of(value, [](const Json& row) {
+           return row.is_object() && std::ranges::all_of(row, IsFlat);
+         });
+}
+
+std::string ScalarCell(const Json& value) {
+  if (value.is_string()) return Printable(value.get_ref<const std::string&>());
+  if (value.is_boolean()) return value.get<bool>() ? "yes" : "no";
+  return value.is_null() ? "" : value.dump();
+}
+
+std::string Cell(const Json& flat) {
+  if (!flat.is_array()) return ScalarCell(flat);
+  std::vector<std::string> items(flat.size());
+  std::ranges::transform(flat, items.begin(), ScalarCell);
+  return fmt::format("{}", fmt::join(items, ", "));
+}
+
+// The keys that have a value in some row.
+std::vector<std::string> ColumnsOf(const Json& rows) {
+  std::vector<std::string> keys;
+  for (const Json& row : rows) {
+    for (const auto& [key, value] : row.items()) {
+      if (std::ranges::find(keys, key) == keys.end()) keys.push_back(key);
+    }
+  }
+  std::erase_if(keys, [&rows](const std::string& key) {
+    return std::ranges::all_of(
+        rows, [&](const Json& row) { return Cell(row.value(key, Json())).empty(); });
+  });
+  return keys;
+}
+
+void AppendTable(std::string& out, const Json& rows, const std::string& indent) {
+  std::vector<std::string> lines(rows.size() + 1);
+  for (const std::string& key : ColumnsOf(rows)) {
+    const std::size_t start = std::ranges::max(lines, {}, &std::string::size).size();
+    for (std::string& line : lines) line.resize(start == 0 ? 0 : start + 2, ' ');
+    const std::string heading = Words(key);
+    for (const std::uint8_t c : AsBytes(heading))
+      lines.front() += static_cast<char>(std::toupper(c));
+    for (std::size_t i = 0; i < rows.size(); ++i) {
+      const std::string cell = Cell(rows[i].value(key, Json()));
+      lines[i + 1] += cell.empty() ? "-" : cell;
+    }
+  }
+  for (const std::string& line : lines) out += indent + line + '\n';
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): bounded by kMaxOutlineDepth.
+void AppendMembers(std::string& out, const Json& parent, const std::string& indent) {
+  for (const auto& [key, value] : parent.items()) {
+    const bool flat = IsFlat(value);
+    if (flat ? Cell(value).empty() : value.empty()) continue;
+    if (!flat && indent.empty()) out += '\n';
+    out += fmt::format("{}{}:{}\n", indent, Words(key), flat ? ' ' + Cell(value) : "");
+    if (flat) continue;
+    if (IsTable(value)) {
+      AppendTable(out, value, indent + "  ");
+    } else {
+      AppendMembers(out, value, indent + "  ");
+    }
+  }
+}
+
+}  // namespace
+
+Result<std::string> Outline(std::string_view json) {
+  const auto shallow = [](int depth, auto&&... /*unused*/) { return depth <= kMaxOutlineDepth; };
+  const Json parsed = Json::parse(json, shallow, /*allow_exceptions=*/false);
+  if (!parsed.is_object()) return Fail("the answer is not a JSON object");
+  std::string out;
+  AppendMembers(out, parsed, "");
+  return out;
+}
+
+}  // namespace culvert::app

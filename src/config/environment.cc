@@ -1,0 +1,111 @@
+#include "config/environment.h"
+
+#include <fmt/chrono.h>
+#include <unistd.h>
+
+#include "base/spelling.h"
+#include "base/text.h"
+
+namespace culvert::app {
+namespace {
+
+// A document in a variable can run to pages.
+constexpr std::size_t kMaxQuotedBytes = 200;
+
+std::string_view WithoutByteOrderMark(std::string_view text) {
+  constexpr std::string_view kMark = "\xef\xbb\xbf";
+  return text.starts_with(kMark) ? text.substr(kMark.size()) : text;
+}
+
+bool LooksLikeSlip(std::string_view name, const Spelling& nearest) {
+  constexpr std::size_t kShortName = 8;
+  if (name.starts_with("KUBERNETES_")) return false;  // Every pod is given these.
+  if (nearest.edits <= (name.size() <= kShortName ? 1U : 2U)) return true;
+  // The prefix is ours alone, but for what Kubernetes sets if a Service has our name.
+  return name.starts_with("CULVERT_") && !name.contains("_PORT") && !name.contains("_SERVICE_");
+}
+
+}  // namespace
+
+Environment Environment::OfProcess() {
+  Variables variables;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    std::string_view value = *entry;
+    const std::string_view name = TakeUntil(value, '=');
+    variables.emplace(name, value);
+  }
+  return Environment(std::move(variables));
+}
+
+std::optional<std::string_view> Environment::Raw(std::string_view name) {
+  known_.emplace(name);
+  const auto it = variables_.find(name);
+  if (it == variables_.end()) return std::nullopt;
+  return it->second;
+}
+
+std::optional<std::string_view> Environment::Text(std::string_view name) {
+  const std::optional<std::string_view> raw = Raw(name);
+  if (!raw) return std::nullopt;
+  return Trim(WithoutByteOrderMark(*raw));
+}
+
+std::optional<std::string_view> Environment::NonEmpty(std::string_view name) {
+  const std::optional<std::string_view> text = Text(name);
+  return text && !text->empty() ? text : std::nullopt;
+}
+
+std::map<std::string, std::string> Environment::WithPrefix(std::string_view prefix) const {
+  std::map<std::string, std::string> found;
+  for (const auto& [name, value] : variables_) {
+    if (name.starts_with(prefix)) found.emplace(name.substr(prefix.size()), Trim(value));
+  }
+  return found;
+}
+
+void Environment::Read(std::string_view name, std::string& into) {
+  if (const std::optional<std::string_view> text = Text(name)) into = *text;
+}
+
+void Environment::Read(std::string_view name, bool& into) {
+  into = Parse(name, ParseBool).value_or(into);
+}
+
+void Environment::Read(std::string_view name, Duration& into, Duration min, Duration max) {
+  const std::optional<Duration> value = Parse(name, ParseDuration);
+  if (!value) return;
+  if (*value < min) {
+    Reject(name, fmt::format("expected at least {}", floor<std::chrono::milliseconds>(min)));
+  } else if (*value > max) {
+    Reject(name, fmt::format("expected at most {}", floor<std::chrono::seconds>(max)));
+  } else {
+    into = *value;
+  }
+}
+
+std::optional<std::size_t> Environment::Choice(std::string_view name,
+                                               std::initializer_list<std::string_view> choices) {
+  return Parse(name, [choices](std::string_view text) { return ParseChoice(text, choices); });
+}
+
+void Environment::Reject(std::string_view name, std::string_view reason) {
+  const std::optional<std::string_view> value = Raw(name);
+  if (!value) return AddFault(fmt::format("{} is not set: {}", name, reason));
+  AddFault(fmt::format("{}=\"{}{}\": {}", name, value->substr(0, kMaxQuotedBytes),
+                       value->size() > kMaxQuotedBytes ? "..." : "", reason));
+}
+
+std::vector<std::string> Environment::Warnings() const {
+  std::vector<std::string> warnings = warnings_;
+  const std::vector<std::string_view> known(known_.begin(), known_.end());
+  for (const auto& [name, value] : variables_) {
+    if (known_.contains(name)) continue;
+    const std::optional<Spelling> nearest = NearestSpelling(name, known);
+    if (nearest && LooksLikeSlip(name, *nearest)) {
+      warnings.push_back(fmt::format("unknown variable {}; did you mean {}?", name, nearest->text));
+    }
+  }
+  return warnings;
+}
+
+}  // namespace culvert::app

@@ -1,0 +1,84 @@
+// Environment variables, read with their types. Faults gather, so that one run names them all.
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <functional>
+#include <initializer_list>
+#include <limits>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/error.h"
+#include "base/time.h"
+#include "config/values.h"
+
+namespace culvert::app {
+
+// A name becomes known by being read, so read each one whatever the other settings say.
+// Each Read leaves `into` alone if the variable is unset or bad.
+class Environment {
+ public:
+  using Variables = std::map<std::string, std::string, std::less<>>;
+
+  explicit Environment(Variables variables) : variables_(std::move(variables)) {}
+  [[nodiscard]] static Environment OfProcess();
+
+  // As it is, for documents, whose indentation matters.
+  [[nodiscard]] std::optional<std::string_view> Raw(std::string_view name);
+  // Without a byte-order mark and white space around it.
+  [[nodiscard]] std::optional<std::string_view> Text(std::string_view name);
+  // Treats an empty value as unset.
+  [[nodiscard]] std::optional<std::string_view> NonEmpty(std::string_view name);
+  // Trimmed values by the rest of their names.
+  [[nodiscard]] std::map<std::string, std::string> WithPrefix(std::string_view prefix) const;
+
+  // `parser` maps the text to a Result.
+  template <typename Parser>
+  [[nodiscard]] auto Parse(std::string_view name, const Parser& parser) {
+    std::optional<typename std::invoke_result_t<Parser, std::string_view>::value_type> value;
+    if (const std::optional<std::string_view> text = Text(name)) {
+      if (auto parsed = parser(*text)) {
+        value = std::move(*parsed);
+      } else {
+        Reject(name, parsed.error().message);
+      }
+    }
+    return value;
+  }
+
+  void Read(std::string_view name, std::string& into);
+  void Read(std::string_view name, bool& into);
+  void Read(std::string_view name, Duration& into, Duration min = std::chrono::milliseconds(1),
+            Duration max = Duration::max());
+  template <std::integral Number>
+  void ReadNumber(std::string_view name, Number& into, std::uint64_t min,
+                  std::uint64_t max = std::numeric_limits<Number>::max()) {
+    const auto number = Parse(name, [&](auto text) { return ParseNumber(text, min, max); });
+    if (number) into = static_cast<Number>(*number);
+  }
+  // The index of the value among `choices`.
+  [[nodiscard]] std::optional<std::size_t> Choice(std::string_view name,
+                                                  std::initializer_list<std::string_view> choices);
+
+  // Records a fault, with the variable's name and value. Never use it for a secret.
+  void Reject(std::string_view name, std::string_view reason);
+  void AddFault(std::string fault) { faults_.push_back(std::move(fault)); }
+  void AddWarning(std::string warning) { warnings_.push_back(std::move(warning)); }
+
+  [[nodiscard]] const std::vector<std::string>& faults() const { return faults_; }
+  // With one for each unknown variable that looks like a slip for a known one.
+  [[nodiscard]] std::vector<std::string> Warnings() const;
+
+ private:
+  Variables variables_;
+  std::set<std::string, std::less<>> known_;
+  std::vector<std::string> faults_;
+  std::vector<std::string> warnings_;
+};
+
+}  // namespace culvert::app

@@ -1,0 +1,133 @@
+#include "config/values.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <cmath>
+#include <optional>
+
+#include "base/spelling.h"
+#include "base/text.h"
+
+namespace culvert::app {
+namespace {
+
+// Further from every choice than this, a value is not a slip of the finger.
+constexpr std::size_t kMaxChoiceEdits = 2;
+// Far from where adding it to a clock would overflow.
+constexpr Duration kLongestDuration = std::chrono::years(50);
+constexpr double kMostCpus = 1e6;
+
+struct Unit {
+  std::string_view names;  // Separated by spaces.
+  Duration length;
+};
+
+constexpr std::array<Unit, 10> kUnits = {{
+    {"ns nsec nsecs nanosecond nanoseconds", std::chrono::nanoseconds(1)},
+    {"us µs usec usecs microsecond microseconds", std::chrono::microseconds(1)},
+    {"ms msec msecs millisecond milliseconds", std::chrono::milliseconds(1)},
+    {" s sec secs second seconds", std::chrono::seconds(1)},  // The first name is the empty one.
+    {"m min mins minute minutes", std::chrono::minutes(1)},
+    {"h hr hrs hour hours", std::chrono::hours(1)},
+    {"d day days", std::chrono::days(1)},
+    {"w week weeks", std::chrono::weeks(1)},
+    {"mon month months", std::chrono::days(30)},
+    {"y yr yrs year years", std::chrono::days(365)},
+}};
+
+std::optional<Duration> FindUnit(std::string_view name) {
+  for (const Unit& unit : kUnits) {
+    for (std::string_view names = unit.names; !names.empty();) {
+      if (TakeUntil(names, ' ') == name) return unit.length;
+    }
+  }
+  return std::nullopt;
+}
+
+std::string_view TakePrefix(std::string_view& text, std::size_t length) {
+  const std::string_view prefix = text.substr(0, length);
+  text = Trim(text.substr(prefix.size()));
+  return prefix;
+}
+
+// In nanoseconds. A long double holds each value up to the limit exactly, and cannot overflow.
+std::optional<long double> TakeTerm(std::string_view& text) {
+  constexpr std::string_view kDigits = "0123456789";
+  const Result<std::uint64_t> count =
+      ParseNumber(TakePrefix(text, text.find_first_not_of(kDigits)), 0, UINT64_MAX);
+  const std::optional<Duration> unit =
+      FindUnit(TakePrefix(text, text.find_first_of("0123456789+* ")));
+  if (!count || !unit) return std::nullopt;
+  return static_cast<long double>(*count) * static_cast<long double>(unit->count());
+}
+
+}  // namespace
+
+Result<std::size_t> ParseChoice(std::string_view text, std::span<const std::string_view> choices) {
+  const auto found = std::ranges::find(choices, ToLower(text));
+  if (found != choices.end()) return static_cast<std::size_t>(found - choices.begin());
+  const std::string expected = fmt::format("expected {}", fmt::join(choices, " or "));
+  const std::optional<Spelling> nearest = NearestSpelling(text, choices);
+  if (!nearest || nearest->edits > kMaxChoiceEdits) return Fail("{}", expected);
+  return Fail("{}; did you mean {}?", expected, nearest->text);
+}
+
+Result<bool> ParseBool(std::string_view text) {
+  const auto index = ParseChoice(text, std::array<std::string_view, 2>{"true", "false"});
+  if (!index) return std::unexpected(index.error());
+  return *index == 0;
+}
+
+Result<std::uint64_t> ParseNumber(std::string_view text, std::uint64_t min, std::uint64_t max) {
+  if (text.starts_with('+')) text.remove_prefix(1);
+  std::uint64_t number = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
+  if (error != std::errc() || end != text.end() || number < min || number > max) {
+    return Fail("expected a whole number from {} to {}", min, max);
+  }
+  return number;
+}
+
+Result<Duration> ParseDuration(std::string_view text) {
+  const std::string lower = ToLower(Trim(text));
+  std::string_view rest = lower;
+  long double total = 0;
+  for (char operation = '+';;) {
+    const std::optional<long double> term = TakeTerm(rest);
+    if (!term) return Fail("expected a duration in whole numbers, such as 500ms, 10s or 1h30m");
+    // A product counts its factors in seconds, so that "1m * 10" is ten minutes.
+    total = operation == '*' ? total * *term / std::nano::den : total + *term;
+    if (total > static_cast<long double>(kLongestDuration.count())) {
+      return Fail("expected a duration under 50 years");
+    }
+    if (rest.empty()) return Duration(static_cast<Duration::rep>(total));
+    operation = rest.starts_with('+') || rest.starts_with('*') ? TakePrefix(rest, 1).front() : '+';
+  }
+}
+
+Result<std::uint64_t> ParseCpuQuantity(std::string_view text) {
+  const bool thousandths = text.ends_with('m');
+  if (thousandths) text.remove_suffix(1);
+  double cpus = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), cpus);
+  if (thousandths) cpus /= 1000;
+  if (error != std::errc() || end != text.end() || !std::isfinite(cpus) || cpus <= 0 ||
+      cpus > kMostCpus) {
+    return Fail("expected a positive number of CPUs, such as 2, 1.5 or 500m");
+  }
+  return static_cast<std::uint64_t>(std::ceil(cpus));
+}
+
+std::vector<std::string> SplitList(std::string_view text) {
+  std::vector<std::string> items;
+  while (!text.empty()) {
+    const std::string_view item = Trim(TakeUntil(text, ','));
+    if (!item.empty()) items.emplace_back(item);
+  }
+  return items;
+}
+
+}  // namespace culvert::app

@@ -1,0 +1,1 @@
+culvert_library(PUBLIC culvert_proxy_shared)

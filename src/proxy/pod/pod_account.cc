@@ -1,0 +1,161 @@
+#include "proxy/pod/pod_account.h"
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <utility>
+
+#include "base/bytes.h"
+#include "base/log.h"
+
+namespace culvert::proxy {
+namespace {
+
+constexpr Duration kPeakPeriod = std::chrono::milliseconds(500);
+constexpr Duration kWarningPeriod = std::chrono::minutes(1);
+// Published on top of a new peak, with a sixteenth of it, so that a growing queue seldom publishes.
+constexpr std::int64_t kHeadroomBytes = 16 * kKiB;
+
+constexpr auto kTunnelLimitNames = std::to_array<std::string_view>(
+    {"handshake_time", "streams", "header_size", "resets", "pings", "settings", "continuations",
+     "empty_frames", "unread_replies", "key_updates"});
+static_assert(kTunnelLimitNames.size() == static_cast<std::size_t>(hbone::Limit::kKeyUpdates) + 1);
+constexpr auto kDnsLimitNames =
+    std::to_array<std::string_view>({"dns_queries", "dns_connections", "dns_query_time"});
+static_assert(kDnsLimitNames.size() == static_cast<std::size_t>(dns::Limit::kTcpQueryTime) + 1);
+
+Amount AmountOf(Cost cost) {
+  return {cost.kib * static_cast<std::int64_t>(kKiB), cost.descriptors};
+}
+
+Cost CostOf(dns::Need need) { return {.kib = need.kib, .descriptors = need.sockets}; }
+
+}  // namespace
+
+PodAccount::PodAccount(io::Loop& loop, NodeBudget& budget, std::shared_ptr<Usage> usage,
+                       WorkerMetrics& metrics, const inpod::Pod& pod, Owner& owner)
+    : loop_(loop),
+      budget_(budget),
+      usage_(std::move(usage)),
+      metrics_(metrics),
+      pod_(pod),
+      owner_(owner),
+      period_(loop, [this] { OnPeriodOver(); }) {}
+
+PodAccount::~PodAccount() { budget_.used().Add({.bytes = -published_bytes_}); }
+
+std::string_view PodAccount::Shortage(Cost cost) {
+  std::string_view shortage = FindShortage(AmountOf(cost));
+  while (!shortage.empty() && owner_.MakeWay()) shortage = FindShortage(AmountOf(cost));
+  return shortage;
+}
+
+std::string_view PodAccount::FindShortage(const Amount& more) {
+  Settle();
+  const Amount held = usage_->Read();
+  const Amount free = budget_.Free();
+  const auto lacks = [&](std::int64_t Amount::* kind) {
+    return PressureOn(held.*kind + more.*kind, free.*kind - more.*kind) >= Pressure::kRefused;
+  };
+  if (lacks(&Amount::descriptors)) return "descriptors";
+  return lacks(&Amount::bytes) ? "memory" : "";
+}
+
+void PodAccount::Reached(std::string_view limit) {
+  metrics_.LimitReached(limit, pod_.ns(), pod_.name());
+  if (loop_.now() < quiet_until_) return;
+  quiet_until_ = loop_.now() + kWarningPeriod;
+  log::Warn(log::kProxy, "{}/{} has reached the limit {}; see culvert_limits_reached_total",
+            pod_.ns(), pod_.name(), limit);
+}
+
+void PodAccount::OnQueued(std::size_t before, std::size_t after) {
+  const std::int64_t change = static_cast<std::int64_t>(after) - static_cast<std::int64_t>(before);
+  bytes_ += change;
+  queued_bytes_ += change;
+  if (!period_.running()) period_.Start(kPeakPeriod);
+  peak_bytes_ = std::max(peak_bytes_, bytes_);
+  if (bytes_ > published_bytes_) Publish(bytes_ + kHeadroomBytes + (bytes_ / 16), 0);
+}
+
+void PodAccount::OnLimit(hbone::Limit limit) {
+  Reached(kTunnelLimitNames.at(static_cast<std::size_t>(limit)));
+}
+
+// The DNS proxy gives its own warnings.
+void PodAccount::OnLimit(dns::Limit limit) {
+  metrics_.LimitReached(kDnsLimitNames.at(static_cast<std::size_t>(limit)), pod_.ns(), pod_.name());
+}
+
+bool PodAccount::Take(dns::Need need) {
+  const std::string_view shortage = Shortage(CostOf(need));
+  if (!shortage.empty()) {
+    Reached(shortage);
+    return false;
+  }
+  Settle(AmountOf(CostOf(need)));
+  return true;
+}
+
+void PodAccount::Return(dns::Need need) {
+  const Amount amount = AmountOf(CostOf(need));
+  Settle({-amount.bytes, -amount.descriptors});
+}
+
+std::int64_t PodAccount::excess() const {
+  return Excess(usage_->Read().bytes, budget_.Free().bytes);
+}
+
+// Finding what to shed takes a look at every connection, so it is worth shedding a little more.
+std::size_t PodAccount::BytesToShed() {
+  Settle();
+  const std::int64_t bytes = excess();
+  return bytes > 0 ? static_cast<std::size_t>(bytes + (bytes_ / 32)) : 0;
+}
+
+bool PodAccount::HoldsLittle(std::size_t workers) const {
+  return queued_bytes_ * 2 * static_cast<std::int64_t>(workers) < usage_->queued_bytes();
+}
+
+void PodAccount::Settle(const Amount& change) {
+  bytes_ += change.bytes;
+  peak_bytes_ = bytes_;
+  Publish(bytes_, change.descriptors);
+}
+
+void PodAccount::Publish(std::int64_t bytes, std::int64_t more_descriptors) {
+  const Amount change{bytes - std::exchange(published_bytes_, bytes), more_descriptors};
+  usage_->Add(change);
+  usage_->AddQueued(queued_bytes_ - std::exchange(published_queued_bytes_, queued_bytes_));
+  budget_.used().Add(change);
+  const bool was_slowed = slowed();
+  pressure_ = PressureOn(usage_->Read().bytes, budget_.Free().bytes);
+  if (slowed() && !was_slowed) Reached("memory_slowed");
+  if (slowed() && change.bytes > 0) loop_.Defer(*this);
+}
+
+void PodAccount::OnPeriodOver() {
+  Publish(std::exchange(peak_bytes_, bytes_), 0);
+  if (published_bytes_ != bytes_) period_.Start(kPeakPeriod);
+}
+
+Charge::Charge(PodAccount& account, Cost cost) : account_(account) { SetCost(cost); }
+
+Charge::~Charge() {
+  account_.bytes_ -= queued_;
+  account_.queued_bytes_ -= queued_;
+  SetCost({});
+}
+
+void Charge::SetCost(Cost cost) {
+  const Amount before = AmountOf(std::exchange(cost_, cost));
+  const Amount after = AmountOf(cost);
+  account_.Settle({after.bytes - before.bytes, after.descriptors - before.descriptors});
+}
+
+void Charge::SetQueued(std::size_t bytes) {
+  const auto queued = static_cast<std::uint32_t>(std::min<std::size_t>(bytes, UINT32_MAX));
+  if (queued != queued_) account_.OnQueued(std::exchange(queued_, queued), queued);
+}
+
+}  // namespace culvert::proxy

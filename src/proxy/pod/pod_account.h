@@ -1,0 +1,122 @@
+// What one worker holds for one pod, and the limits that the pod or its peers reach there.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string_view>
+
+#include "base/pinned.h"
+#include "dns/allowance.h"
+#include "hbone/account.h"
+#include "inpod/pod.h"
+#include "io/loop.h"
+#include "proxy/shared/budget.h"
+#include "proxy/shared/metrics.h"
+
+namespace culvert::proxy {
+
+// What something holds for as long as it lives, apart from its queues.
+struct Cost {
+  std::uint16_t kib = 0;
+  std::uint16_t descriptors = 0;
+};
+
+// The memory is an estimate, rounded up. A set-up pays ahead for the socket that it may dial.
+inline constexpr Cost kSetupCost{.kib = 4, .descriptors = 2};
+inline constexpr Cost kStreamSetupCost{.kib = 4, .descriptors = 1};
+inline constexpr Cost kPlainConnectionCost{.kib = 2, .descriptors = 2};
+inline constexpr Cost kTunnelledConnectionCost{.kib = 2, .descriptors = 1};
+inline constexpr Cost kHandshakeCost{.kib = 96, .descriptors = 1};
+inline constexpr Cost kTunnelCost{.kib = 64, .descriptors = 1};
+
+// Other workers learn at once of a connection that begins or ends. Queues change with every read,
+// so of them they learn only a recent peak, which moves a few times a second under steady traffic.
+class PodAccount final : public hbone::Account, public dns::Allowance, io::Task, Pinned {
+ public:
+  class Owner {
+   public:
+    // Ends one thing that deserves its room less than any other, if there is such a thing.
+    virtual bool MakeWay() = 0;
+    // The pod has grown while memory is short. It runs from the loop.
+    virtual void OnMemoryShort() = 0;
+
+   protected:
+    Owner() = default;
+    virtual ~Owner() = default;
+  };
+
+  // `usage` is the pod's, which its accounts on all workers share.
+  PodAccount(io::Loop& loop, NodeBudget& budget, std::shared_ptr<Usage> usage,
+             WorkerMetrics& metrics, const inpod::Pod& pod, Owner& owner);
+  ~PodAccount() override;
+
+  // The name of the budget that has no room for `cost`, even after the owner has made way.
+  [[nodiscard]] std::string_view Shortage(Cost cost);
+  // Counts a limit under the pod's name, and warns of it at most once a minute.
+  void Reached(std::string_view limit);
+
+  // For the pod to be exhausted no longer, on all workers together.
+  [[nodiscard]] std::size_t BytesToShed();
+  // The same, roughly, from what was last published.
+  [[nodiscard]] std::int64_t excess() const;
+  // Whether this worker has less than half of an even share of what the pod has queued.
+  [[nodiscard]] bool HoldsLittle(std::size_t workers) const;
+
+  void OnQueued(std::size_t before, std::size_t after) override;
+  void OnWindowGrowth(std::size_t before, std::size_t after) override {
+    window_growth_ = window_growth_ - before + after;
+  }
+  [[nodiscard]] std::size_t window_growth() const override { return window_growth_; }
+  [[nodiscard]] bool slowed() const override { return pressure_ != Pressure::kNone; }
+
+ private:
+  friend class Charge;
+
+  void OnLimit(hbone::Limit limit) override;
+  void OnLimit(dns::Limit limit) override;
+  [[nodiscard]] bool Take(dns::Need need) override;
+  void Return(dns::Need need) override;
+  void RunTask() override { owner_.OnMemoryShort(); }
+
+  [[nodiscard]] std::string_view FindShortage(const Amount& more);
+  // Adds `change`, and publishes exactly what is held.
+  void Settle(const Amount& change = {});
+  void Publish(std::int64_t bytes, std::int64_t more_descriptors);
+  void OnPeriodOver();
+
+  io::Loop& loop_;
+  NodeBudget& budget_;
+  std::shared_ptr<Usage> usage_;
+  WorkerMetrics& metrics_;
+  const inpod::Pod& pod_;
+  Owner& owner_;
+  io::Timer period_;  // Runs only while queues change.
+  Instant quiet_until_;
+  std::size_t window_growth_ = 0;
+  std::int64_t bytes_ = 0;
+  std::int64_t queued_bytes_ = 0;  // Among them.
+  std::int64_t published_queued_bytes_ = 0;
+  std::int64_t peak_bytes_ = 0;          // Of this period.
+  std::int64_t published_bytes_ = 0;     // Never less than the peak.
+  Pressure pressure_ = Pressure::kNone;  // On memory, when it was last published.
+};
+
+// Holds a cost, and a queue of changing length, against an account that must outlive it. Taking
+// one never fails: whoever can refuse asks ServedPod::Admit() first.
+class Charge : Pinned {
+ public:
+  Charge(PodAccount& account, Cost cost);
+  ~Charge();
+
+  void SetCost(Cost cost);
+  void SetQueued(std::size_t bytes);
+  [[nodiscard]] std::size_t queued() const { return queued_; }
+
+ private:
+  PodAccount& account_;
+  Cost cost_;
+  std::uint32_t queued_ = 0;
+};
+
+}  // namespace culvert::proxy

@@ -1,0 +1,45 @@
+// Everything that a worker asks of a pod's network: new sockets, and facts about accepted ones.
+#pragma once
+
+#include <optional>
+
+#include "base/address.h"
+#include "base/error.h"
+#include "base/failure.h"
+#include "base/unique_fd.h"
+#include "inpod/pod.h"
+#include "inpod/sockets.h"
+#include "io/loop.h"
+#include "io/socket.h"
+
+namespace culvert::proxy {
+
+class PodSockets {
+ public:
+  using Dialled = Result<io::Handle<io::Socket>, Failure>;
+
+  // All three must outlive this object.
+  PodSockets(io::Loop& loop, const inpod::Pod& pod, const inpod::SocketOptions& options)
+      : loop_(loop), pod_(pod), options_(options) {}
+
+  // Each starts a connection from the pod.
+  [[nodiscard]] Dialled Dial(const SocketAddress& destination) const;
+  [[nodiscard]] Dialled DialTunnel(const SocketAddress& destination) const;
+  // Connects to the pod's own application. inpod::DialSocket explains `original_source`.
+  [[nodiscard]] Dialled DialApplication(const SocketAddress& destination,
+                                        const std::optional<SocketAddress>& original_source) const;
+
+  // Returns where an accepted connection was going before it was redirected.
+  [[nodiscard]] Result<SocketAddress> OriginalDestination(const UniqueFd& accepted,
+                                                          Family peer_family) const;
+  [[nodiscard]] Result<SocketAddress> LocalAddress(const UniqueFd& accepted) const;
+  // Tells whether an interface of the pod has the address.
+  [[nodiscard]] bool HasAddress(const IpAddress& ip) const;
+
+ private:
+  io::Loop& loop_;
+  const inpod::Pod& pod_;
+  const inpod::SocketOptions& options_;
+};
+
+}  // namespace culvert::proxy

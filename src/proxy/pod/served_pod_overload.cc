@@ -1,0 +1,93 @@
+// What a ServedPod does at its limits: whom it refuses, whom it cuts, and what it gives back.
+
+#include <algorithm>
+#include <cerrno>
+#include <functional>
+#include <utility>
+#include <vector>
+
+#include "proxy/pod/served_pod.h"
+
+namespace culvert::proxy {
+namespace {
+
+constexpr std::size_t kMaxHandshakes = 512;
+// So few are no flood, and do not make way when the budget is short.
+constexpr std::size_t kOrdinaryHandshakes = 16;
+
+constexpr std::string_view kShedCause = "connection closed: the pod is over its memory budget";
+
+}  // namespace
+
+bool ServedPod::Admit(Cost cost, Direction direction, const SocketAddress& source) {
+  const std::string_view shortage = account_.Shortage(cost);
+  if (shortage.empty()) return true;
+  account_.Reached(shortage);
+  context_.metrics.Refused(
+      Reason::kOverloaded, direction, source, {},
+      fmt::format("{}/{} is over its budget of {}", pod_->ns(), pod_->name(), shortage),
+      context_.loop.WallNow());
+  return false;
+}
+
+Handshakes& ServedPod::MakeRoomForHandshake() {
+  if (handshakes_.size() >= kMaxHandshakes) DropHandshake();
+  return handshakes_;
+}
+
+void ServedPod::CloseSpareTunnels() {
+  const hbone::PoolKey* covered = nullptr;
+  pool_.ForEachTunnel([&covered](const hbone::PoolKey& key, hbone::Tunnel& tunnel) {
+    if (tunnel.session().retiring()) return;
+    if (std::exchange(covered, &key) == &key && tunnel.session().stream_count() == 0)
+      tunnel.Retire();
+  });
+}
+
+// Anyone can begin a handshake, so those must not be what keeps real work out, or gets it cut.
+bool ServedPod::MakeWay() {
+  if (handshakes_.size() <= kOrdinaryHandshakes) return false;
+  DropHandshake();
+  return true;
+}
+
+void ServedPod::DropHandshake() {
+  account_.Reached("handshakes");
+  handshakes_.EvictionCandidate().End();
+}
+
+// Credit that peers were given cannot be taken back, so slowing a pod does not bound it.
+bool ServedPod::Shed() {
+  std::size_t bytes = account_.BytesToShed();
+  while (bytes > 0 && MakeWay()) bytes = account_.BytesToShed();
+  if (bytes == 0) return true;
+  if (account_.HoldsLittle(context_.options.worker_count)) return false;
+  struct Queue {
+    std::size_t bytes;
+    Flow* flow;  // One of these two is set.
+    hbone::Tunnel* tunnel;
+  };
+  std::vector<Queue> queues;
+  const auto consider = [&queues](const Queue& queue) {
+    if (queue.bytes > 0) queues.push_back(queue);
+  };
+  for (Flow& flow : flows_) consider({flow.Queued(), &flow, nullptr});
+  pool_.ForEachTunnel([&](const hbone::PoolKey& /*key*/, hbone::Tunnel& tunnel) {
+    consider({tunnel.session().queued(), nullptr, &tunnel});
+  });
+  std::ranges::sort(queues, std::greater(), &Queue::bytes);
+  for (const Queue& queue : queues) {
+    account_.Reached("memory_cut");
+    if (queue.flow != nullptr) {
+      queue.flow->OnCut(kShedCause, log::Level::kError);
+      queue.flow->End();
+    } else {
+      queue.tunnel->Abort({std::string(kShedCause), ENOBUFS});
+    }
+    if (queue.bytes >= bytes) break;
+    bytes -= queue.bytes;
+  }
+  return true;
+}
+
+}  // namespace culvert::proxy

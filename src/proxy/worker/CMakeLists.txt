@@ -1,0 +1,1 @@
+culvert_library(PUBLIC culvert_proxy_migration culvert_proxy_outbound)

@@ -1,0 +1,41 @@
+#include "proxy/worker/idle_trimmer.h"
+
+#include <algorithm>
+#include <chrono>
+#include <utility>
+
+#include "io/byte_queue.h"
+
+// Null unless jemalloc is the allocator.
+// NOLINTNEXTLINE(readability-identifier-naming)
+extern "C" [[gnu::weak]] int mallctl(const char* name, void* old_value, std::size_t* old_size,
+                                     void* new_value, std::size_t new_size);
+
+namespace culvert::proxy {
+namespace {
+
+// A burst is over when half of it has gone, and no fewer flows than this.
+constexpr std::size_t kLeastEbb = 256;
+// For the rest of the burst to end, and then for the spares to close at both ends.
+constexpr Duration kEbbTime = std::chrono::seconds(2);
+
+// An idle thread never ages its caches, and each freed object keeps a whole slab resident.
+void FlushCaches() {
+  io::ByteQueue::FreeSpareBlocks();
+  if (mallctl != nullptr) mallctl("thread.tcache.flush", nullptr, nullptr, nullptr, 0);
+}
+
+}  // namespace
+
+IdleTrimmer::IdleTrimmer(io::Loop& loop, std::function<void()> close_spares)
+    : closing_(loop, std::move(close_spares)), flushing_(loop, FlushCaches) {}
+
+void IdleTrimmer::Note(std::size_t flows) {
+  high_water_ = std::max(high_water_, flows);
+  if (high_water_ - flows < std::max(flows, kLeastEbb)) return;
+  high_water_ = flows;
+  closing_.Start(kEbbTime);
+  flushing_.Start(2 * kEbbTime);
+}
+
+}  // namespace culvert::proxy

@@ -1,0 +1,91 @@
+#include "proxy/worker/threads.h"
+
+#include <pthread.h>
+
+#include <ctime>
+#include <mutex>
+#include <utility>
+
+#include "base/check.h"
+#include "base/signal_stack.h"
+#include "io/watchdog.h"
+
+namespace culvert::proxy {
+namespace {
+
+// Any thread may call the result, for as long as the calling thread lives.
+std::function<Duration()> OwnCpuClock() {
+  clockid_t clock{};
+  CULVERT_CHECK(pthread_getcpuclockid(pthread_self(), &clock) == 0);
+  return [clock] {
+    timespec time{};
+    if (clock_gettime(clock, &time) != 0) return Duration::zero();
+    return Duration(std::chrono::seconds(time.tv_sec)) + Duration(time.tv_nsec);
+  };
+}
+
+// One at a time: rings compete for locked memory, and one that fails gives its own back first.
+Result<std::unique_ptr<io::Engine>> MakeEngineInTurn(io::EngineKind kind) {
+  static std::mutex mutex;
+  const std::scoped_lock lock(mutex);
+  return io::MakeEngine(kind);
+}
+
+}  // namespace
+
+WorkerThreads::WorkerThreads(WorkerSet& crew, std::size_t count)
+    : workers_(crew),
+      outcomes_(count),
+      started_(static_cast<std::ptrdiff_t>(count)),
+      stopped_(static_cast<std::ptrdiff_t>(count)) {
+  workers_.workers.assign(count, nullptr);
+  workers_.loads = std::vector<Load>(count);
+}
+
+Result<std::unique_ptr<WorkerThreads>> WorkerThreads::Start(io::EngineKind engine, Shared& shared,
+                                                            WorkerSet& crew) {
+  const std::size_t count = shared.options.worker_count;
+  std::unique_ptr<WorkerThreads> threads(new WorkerThreads(crew, count));
+  for (std::size_t index = 0; index < count; ++index) {
+    threads->threads_.emplace_back(&WorkerThreads::Run, threads.get(), engine, std::ref(shared),
+                                   index);
+  }
+  threads->started_.wait();
+  for (const Result<>& outcome : threads->outcomes_) {
+    if (!outcome) return std::unexpected(outcome.error());
+  }
+  return threads;
+}
+
+WorkerThreads::~WorkerThreads() {
+  for (Worker* worker : workers_.workers) {
+    if (worker != nullptr) worker->Post([](Worker& self) { self.Stop(); });
+  }
+  for (std::thread& thread : threads_) thread.join();
+}
+
+// An engine belongs to the thread that makes it.
+void WorkerThreads::Run(io::EngineKind engine, Shared& shared, std::size_t index) {
+  pthread_setname_np(pthread_self(), fmt::format("worker-{}", index).c_str());
+  Result<std::unique_ptr<io::Engine>> made = MakeEngineInTurn(engine);
+  if (!made) {
+    outcomes_[index] = std::unexpected(made.error());
+    stopped_.count_down();
+    started_.count_down();
+    return;
+  }
+  const SignalStack signal_stack;
+  const io::Watchdog watchdog;
+  io::Loop loop(std::move(*made));
+  Worker worker(loop, shared, workers_, index);
+  workers_.workers[index] = &worker;
+  workers_.loads[index].cpu_time = OwnCpuClock();
+  started_.count_down();
+  while (!worker.stopped()) loop.RunOnce();
+  // Others may post to this worker until they too have stopped. One more turn takes what they sent.
+  stopped_.arrive_and_wait();
+  loop.Post([] {});
+  loop.RunOnce();
+}
+
+}  // namespace culvert::proxy

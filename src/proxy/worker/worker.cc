@@ -1,0 +1,257 @@
+#include "proxy/worker/worker.h"
+
+#include <algorithm>
+#include <functional>
+#include <utility>
+
+#include "proxy/inbound/plaintext.h"
+#include "proxy/inbound/tunnel.h"
+#include "proxy/outbound/outbound.h"
+#include "proxy/outbound/socks5.h"
+
+namespace culvert::proxy {
+namespace {
+
+Cost CostOf(const inpod::Listeners& listeners) {
+  // The namespace, and DNS's socket for connection tracking.
+  constexpr std::size_t kFixedDescriptors = 2;
+  // The control thread has a second descriptor of each listener, to lend it.
+  return {.descriptors =
+              static_cast<std::uint16_t>(kFixedDescriptors + (2 * listeners.All().size()))};
+}
+
+}  // namespace
+
+Worker::Worker(io::Loop& loop, Shared& shared, WorkerSet& crew, std::size_t index)
+    : workers_(crew), index_(index), placement_(crew.loads, index), context_(loop, shared, *this) {}
+
+void Worker::Post(std::move_only_function<void(Worker&)> message) {
+  context_.loop.Post([this, message = std::move(message)]() mutable { message(*this); });
+}
+
+void Worker::SetMesh(std::shared_ptr<const mesh::Snapshot> mesh) {
+  const bool concerns_pods = mesh->local_revision() != context_.mesh->local_revision() ||
+                             mesh->policy_revision() != context_.mesh->policy_revision();
+  context_.dns.SetMesh(mesh);
+  context_.mesh = std::move(mesh);
+  if (!concerns_pods) return;
+  for (auto& [uid, tenant] : pods_) tenant.served.OnMeshChanged();
+  Waiter::WakeAll(context_.mesh_waiters);
+}
+
+void Worker::SetCredentials(const SpiffeId& identity, const Result<CredentialsPtr>& credentials) {
+  // First, so that the connections that wait for them find every tunnel judged.
+  if (credentials) {
+    for (auto& [uid, tenant] : pods_) tenant.served.SetRoots(identity, (*credentials)->anchors());
+  }
+  context_.credentials.Set(identity, credentials, context_.loop.WallNow());
+}
+
+void Worker::ExpectRoots(const SpiffeId& identity, const tls::RootsPtr& roots) {
+  for (auto& [uid, tenant] : pods_) tenant.served.ExpectRoots(identity, roots);
+}
+
+void Worker::SetRevocations(std::shared_ptr<const tls::RevocationList> revocations) {
+  context_.tunnels.revocations = std::move(revocations);
+  for (auto& [uid, tenant] : pods_) tenant.served.CheckRevocations();
+}
+
+WaitList& Worker::DemandResource(const std::string& name) {
+  // A question that went unanswered leaves its list behind once its waiters have given up.
+  std::erase_if(demands_, [](const auto& demand) { return demand.second.empty(); });
+  const auto [place, is_new] = demands_.try_emplace(name);
+  if (is_new) workers_.demand_resource(index_, name);
+  return place->second;
+}
+
+void Worker::OnResourceAnswered(const std::string& name) {
+  if (auto demand = demands_.extract(name)) Waiter::WakeAll(demand.mapped());
+}
+
+void Worker::AddPod(const inpod::PodPtr& pod, bool transparent,
+                    const std::shared_ptr<Usage>& usage) {
+  pods_.erase(pod->uid());
+  Tenant& tenant = pods_.try_emplace(pod->uid(), context_, pod, transparent, usage).first->second;
+  if (draining_) tenant.served.Drain();
+}
+
+void Worker::RemovePod(const std::string& uid, std::move_only_function<void()> done) {
+  pods_.erase(uid);
+  WhenClosed(std::move(done));
+}
+
+// The next turn collects the cancellations and closes the sockets; the one after it reports.
+void Worker::WhenClosed(std::move_only_function<void()> done) {
+  io::Loop& loop = context_.loop;
+  loop.Post([&loop, done = std::move(done)]() mutable { loop.Post(std::move(done)); });
+}
+
+void Worker::Listen(const inpod::PodPtr& pod, inpod::Listeners listeners) {
+  Tenant* tenant = Find(pod);
+  if (tenant == nullptr) return;
+  ServedPod& served = tenant->served;
+  tenant->listening.SetCost(CostOf(listeners));
+  const auto place_from = [&](UniqueFd listener, Accept accept, std::uint32_t slack) {
+    if (!listener) return;
+    tenant->acceptors.emplace_back(
+        context_.loop, std::move(listener),
+        [this, &served, accept, slack](UniqueFd socket, const SocketAddress& peer) {
+          Place(served, accept, slack, std::move(socket), peer);
+        });
+  };
+  place_from(std::move(listeners.outbound), AcceptOutbound, Placement::kConnectionSlack);
+  place_from(std::move(listeners.plaintext), AcceptPlaintext, Placement::kConnectionSlack);
+  place_from(std::move(listeners.hbone), AcceptTunnel, Placement::kTunnelSlack);
+  for (UniqueFd& listener : listeners.socks5) {
+    tenant->acceptors.emplace_back(context_.loop, std::move(listener),
+                                   std::bind_front(AcceptSocks5, std::ref(served)));
+  }
+  if (!listeners.dns_udp.empty() || !listeners.dns_tcp.empty()) {
+    served.dns() = context_.dns.Serve(pod, std::move(listeners.dns_udp),
+                                      std::move(listeners.dns_tcp), served.account());
+  }
+}
+
+Worker::Tenant* Worker::Find(const inpod::PodPtr& pod) {
+  const auto found = pods_.find(pod->uid());
+  return found != pods_.end() && found->second.served.pod() == pod ? &found->second : nullptr;
+}
+
+void Worker::Place(ServedPod& pod, Accept accept, std::uint32_t slack, UniqueFd socket,
+                   const SocketAddress& peer) {
+  const std::size_t chosen = placement_.Choose(slack, context_.loop.now());
+  if (chosen == index_) return accept(pod, std::move(socket), peer);
+  // Counted from now, so that a burst does not all go the same way.
+  workers_.loads[chosen].flows.fetch_add(1, std::memory_order_relaxed);
+  workers_.workers[chosen]->Post(
+      [owner = pod.pod(), accept, socket = std::move(socket), peer](Worker& worker) mutable {
+        if (Tenant* tenant = worker.Find(owner)) {
+          accept(tenant->served, std::move(socket), peer);
+        } else {
+          // The pod has gone meanwhile. Dropping a channel is a reset; closing would be a clean
+          // end.
+          std::ignore = io::Socket::Adopt(worker.context_.loop, std::move(socket));
+        }
+        worker.OnFlowEnded();
+      });
+}
+
+void Worker::Describe(Inspection& inspection) {
+  for (auto& [uid, tenant] : pods_) tenant.served.Describe(inspection);
+  const auto& refusals = context_.metrics.latest_refusals();
+  inspection.refusals.insert(inspection.refusals.end(), refusals.begin(), refusals.end());
+}
+
+void Worker::StopAccepting(const std::string& uid) {
+  const auto found = pods_.find(uid);
+  if (found == pods_.end()) return;
+  found->second.acceptors.clear();
+  if (const auto& dns = found->second.served.dns()) dns->StopListening();
+}
+
+void Worker::CloseListeners(std::move_only_function<void()> done) {
+  for (auto& [uid, tenant] : pods_) {
+    for (io::Acceptor& acceptor : tenant.acceptors) acceptor.AcceptQueued();
+    tenant.acceptors.clear();
+    tenant.served.dns().reset();
+  }
+  WhenClosed(std::move(done));
+}
+
+void Worker::Retire(const std::optional<std::string>& uid) {
+  draining_ = draining_ || !uid;
+  for (auto& [own_uid, tenant] : pods_) {
+    if (!uid || *uid == own_uid) tenant.served.Drain();
+  }
+}
+
+void Worker::BeginPass(const std::string& fixed_uid, Census& census) {
+  exporter_.BeginPass();
+  for (auto& [uid, tenant] : pods_) {
+    exporter_.Enlist(tenant.served, uid != fixed_uid, census);
+    if (uid != fixed_uid) census.unsettled += tenant.acceptors.size();
+  }
+}
+
+void Worker::CutUnsettled(const std::string& fixed_uid) {
+  for (auto& [uid, tenant] : pods_) {
+    if (uid != fixed_uid) tenant.served.CutUnsettled();
+  }
+}
+
+Result<> Worker::Prepare(Importer::Ticket ticket, ConnectionGroup parcel) {
+  const auto found = pods_.find(parcel.pod_uid);
+  if (found == pods_.end()) return Fail("it does not serve the pod with uid {}", parcel.pod_uid);
+  return importer_.Prepare(ticket, found->second.served, std::move(parcel));
+}
+
+void Worker::WhenIdle(std::move_only_function<void()> done) {
+  when_idle_ = std::move(done);
+  context_.loop.Defer(*this);
+}
+
+void Worker::Stop() {
+  stopped_ = true;
+  when_idle_ = nullptr;
+  for (auto& [uid, tenant] : pods_) {
+    tenant.served.CutAll("connection closed: the proxy is shutting down", log::Level::kError);
+  }
+  pods_.clear();
+}
+
+void Worker::OnFlowBegun() { load().flows.fetch_add(1, std::memory_order_relaxed); }
+
+void Worker::OnFlowEnded() {
+  idle_trimmer_.Note(load().flows.fetch_sub(1, std::memory_order_relaxed) - 1);
+  if (when_idle_) context_.loop.Defer(*this);
+}
+
+void Worker::CloseSpareTunnels() {
+  for (auto& [uid, tenant] : pods_) tenant.served.CloseSpareTunnels();
+}
+
+void Worker::RunTask() {
+  if (when_idle_ && load().flows.load(std::memory_order_relaxed) == 0) {
+    std::exchange(when_idle_, nullptr)();
+  }
+}
+
+// The pod that holds most goes first, even if it has stopped growing: that may spare the others.
+void Worker::OnMemoryShort() {
+  std::vector<std::pair<std::int64_t, ServedPod*>> exhausted;
+  for (auto& [uid, tenant] : pods_) {
+    const std::int64_t excess = tenant.served.account().excess();
+    if (excess > 0) exhausted.emplace_back(excess, &tenant.served);
+  }
+  std::ranges::sort(exhausted, std::greater());
+  for (const auto& [excess, served] : exhausted) {
+    if (!served->Shed()) ShedElsewhere(served->pod());
+  }
+}
+
+void Worker::ShedElsewhere(const inpod::PodPtr& pod) {
+  for (Worker* other : workers_.workers) {
+    if (other == this) continue;
+    other->Post([pod](Worker& worker) {
+      if (Tenant* tenant = worker.Find(pod)) tenant->served.Shed();
+    });
+  }
+}
+
+void Worker::OnEndpointFailed(const mesh::EndpointKey& endpoint) {
+  io::Loop& loop = context_.loop;
+  if (context_.avoided.Contains(endpoint, loop.now())) return;
+  // The jitter keeps nodes from all returning to it at once.
+  const Duration least = context_.options.endpoint_avoid_time;
+  const auto jitter = loop.random().Below(static_cast<std::uint64_t>(least.count()) + 1);
+  const Instant until = loop.now() + least + Duration(jitter);
+  const auto avoid = [endpoint, until](Worker& worker) {
+    worker.context_.avoided.Add(endpoint, until, worker.context_.loop.now());
+  };
+  avoid(*this);
+  for (Worker* worker : workers_.workers) {
+    if (worker != this) worker->Post(avoid);
+  }
+}
+
+}  // namespace culvert::proxy

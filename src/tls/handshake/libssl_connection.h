@@ -1,0 +1,78 @@
+// The part of a session that libssl runs: every handshake, and the records of TLS 1.2.
+#pragma once
+
+#include <openssl/ssl.h>
+
+#include <cstddef>
+#include <memory>
+#include <optional>
+
+#include "base/bytes.h"
+#include "base/error.h"
+#include "base/pinned.h"
+#include "base/time.h"
+#include "tls/handshake/credentials.h"
+#include "tls/record/buffer.h"
+#include "tls/record/stream.h"
+#include "tls/record/traffic_key.h"
+#include "tls/x509/openssl.h"
+#include "tls/x509/peer.h"
+
+namespace culvert::tls {
+
+// libssl reads straight from the caller's input and writes straight to the output. It never reads
+// ahead, so what follows the peer's Finished stays in the input.
+class LibsslConnection : Pinned {
+ public:
+  // What a peer may send before it has proved who it is.
+  static constexpr std::size_t kMaxHandshakeBytes = 128 * kKiB;
+
+  struct Keys {
+    TrafficKey read;
+    TrafficKey write;
+  };
+
+  // Readies a context for the connections of this class.
+  static void Prepare(SSL_CTX* context);
+
+  LibsslConnection(std::shared_ptr<const Credentials> credentials, Role role, WallTime now,
+                   Output& output);
+
+  [[nodiscard]] Result<> Start();
+  // Gives the verified peer when the handshake ends, and until then nothing.
+  [[nodiscard]] Result<std::optional<Peer>> Handshake(MutableBytes& input);
+
+  [[nodiscard]] bool is_server() const { return SSL_is_server(ssl_.get()) == 1; }
+  [[nodiscard]] bool is_tls13() const { return SSL_version(ssl_.get()) == TLS1_3_VERSION; }
+  // The most plaintext that the peer takes in a record (RFC 6066, section 4).
+  [[nodiscard]] std::size_t max_plaintext_bytes() const;
+  // After a TLS 1.3 handshake. Nothing here may be used afterwards, or a nonce would serve twice.
+  [[nodiscard]] Result<Keys> MakeKeys();
+
+  // After a TLS 1.2 handshake.
+  [[nodiscard]] Result<Event> Read(MutableBytes& input);
+  [[nodiscard]] Result<> Write(Bytes plaintext);
+  void WriteCloseNotify();
+
+ private:
+  struct Callbacks;
+
+  // Lends libssl the input for the length of `call`, and returns its SSL_ERROR_* code.
+  template <typename Call>
+  [[nodiscard]] int Run(MutableBytes& input, Call call);
+  [[nodiscard]] std::unexpected<Error> Explain();
+
+  std::shared_ptr<const Credentials> credentials_;
+  Role role_;
+  WallTime now_;
+  Output* output_;
+  MutableBytes input_;
+  std::size_t bytes_without_data_ = 0;
+  std::optional<Result<Peer>> verdict_;
+  std::optional<KeyState> client_key_;
+  std::optional<KeyState> server_key_;
+  RecordBuffer plaintext_;
+  Owned<SSL, SSL_free> ssl_;
+};
+
+}  // namespace culvert::tls

@@ -1,0 +1,62 @@
+// The protection of one direction of a TLS 1.3 connection (RFC 8446, sections 5.2, 5.3 and 7).
+#pragma once
+
+#include <openssl/evp.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+
+#include "base/bytes.h"
+#include "base/error.h"
+#include "tls/record/secret.h"
+#include "tls/record/session_state.h"
+#include "tls/x509/openssl.h"
+
+namespace culvert::tls {
+
+enum class Suite : std::uint16_t { kAes128GcmSha256 = 0x1301, kAes256GcmSha384 = 0x1302 };
+
+// All that it takes to carry on in one direction.
+struct KeyState {
+  Suite suite = Suite::kAes256GcmSha384;
+  Secret<kMaxSecretBytes> secret;  // As many bytes as the suite's hash has.
+  std::uint64_t sequence = 0;      // Of the next record.
+};
+
+[[nodiscard]] std::size_t SecretBytes(Suite suite);
+
+class TrafficKey {
+ public:
+  enum class Use : std::uint8_t { kSeal, kOpen };
+
+  [[nodiscard]] static Result<TrafficKey> Make(const KeyState& state, Use use);
+  // Fails for a suite, a secret or a sequence number that no session can have had.
+  [[nodiscard]] static Result<TrafficKey> Import(std::uint16_t cipher_suite,
+                                                 const SessionState::Direction& direction, Use use);
+
+  // `record` has its header, and room for the encrypted `pieces` and the tag, which are put there.
+  // A piece may already lie in its place. False if OpenSSL fails.
+  [[nodiscard]] bool Seal(MutableBytes record, std::initializer_list<Bytes> pieces);
+  // Decrypts what lies between the header and the tag, in place. False if it is not authentic.
+  [[nodiscard]] bool Open(MutableBytes record);
+  // Moves on to the next secret, as after a KeyUpdate.
+  [[nodiscard]] Result<> Update();
+
+  [[nodiscard]] const KeyState& state() const { return state_; }
+
+ private:
+  static constexpr std::size_t kNonceBytes = 12;
+
+  TrafficKey(KeyState state, Use use);
+  [[nodiscard]] Result<> Install();
+  [[nodiscard]] bool Begin(Bytes header);
+  [[nodiscard]] bool Transform(Bytes input, std::uint8_t* output);
+
+  KeyState state_;
+  Use use_;
+  Secret<kNonceBytes> iv_;
+  Owned<EVP_CIPHER_CTX, EVP_CIPHER_CTX_free> cipher_;
+};
+
+}  // namespace culvert::tls

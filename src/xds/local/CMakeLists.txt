@@ -1,0 +1,1 @@
+culvert_library(PUBLIC culvert_control culvert_mesh PRIVATE yaml-cpp)

@@ -1,0 +1,88 @@
+#include "xds/local/source.h"
+
+#include <gtest/gtest.h>
+#include <unistd.h>
+
+#include <boost/asio/io_context.hpp>
+#include <chrono>
+#include <cstdio>
+#include <fstream>
+
+#include "tests/mesh/records.h"
+
+namespace culvert::xds {
+namespace {
+
+std::string OneOfEach(std::string_view name) {
+  return fmt::format(
+      "workloads: [{{uid: {0}, namespace: ns, workloadIps: [], services: {{}}}}]\n"
+      "services: [{{name: {0}, namespace: ns, hostname: {0}, vips: [], ports: {{}}}}]\n"
+      "policies: [{{name: {0}, namespace: ns, scope: Global, action: Deny, dryRun: false,"
+      " rules: []}}]\n",
+      name);
+}
+
+class LocalSourceTest : public ::testing::Test {
+ protected:
+  void TearDown() override { (void)std::remove(path_.c_str()); }
+
+  void WriteConfig(std::string_view text) const { std::ofstream(path_) << text; }
+  // How many of the three records of OneOfEach() are published.
+  [[nodiscard]] int Held(const std::string& name) const {
+    const mesh::Snapshot& mesh = *store_.snapshot();
+    return static_cast<int>(mesh.FindWorkload(name) != nullptr) +
+           static_cast<int>(mesh.FindService("ns", name) != nullptr) +
+           static_cast<int>(mesh.FindPolicy("ns/" + name) != nullptr);
+  }
+  bool RunUntil(const std::function<bool()>& done) {
+    const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(60);
+    while (!done() && io_.run_one_until(deadline) > 0) {
+    }
+    return done();
+  }
+
+  std::string path_ = fmt::format("{}local-{}.yaml", ::testing::TempDir(), getpid());
+  boost::asio::io_context io_;
+  mesh::Store store_;
+  LocalSource source_{store_};
+};
+
+TEST_F(LocalSourceTest, ReplacesItsOwnRecordsInOneStepAndLeavesOthers) {
+  store_.Upsert(mesh::test::Pod("from-xds", {}));
+  ASSERT_TRUE(source_.LoadText(OneOfEach("a")));
+  int updates = 0;
+  store_.Subscribe([&](const mesh::Update&) { ++updates; });
+  ASSERT_TRUE(source_.LoadText(OneOfEach("b")));
+  ASSERT_TRUE(source_.LoadText(OneOfEach("b")));
+  EXPECT_EQ(updates, 1);
+  EXPECT_EQ(Held("a"), 0);
+  EXPECT_EQ(Held("b"), 3);
+  EXPECT_EQ(store_.snapshot()->workload_count(), 2);
+}
+
+TEST_F(LocalSourceTest, AMissingFileFailsTheFirstLoadAndNamesItself) {
+  const Result<> loaded = source_.LoadAndWatch(io_, path_);
+  ASSERT_FALSE(loaded);
+  EXPECT_TRUE(loaded.error().message.contains(path_));
+}
+
+TEST_F(LocalSourceTest, ABadEditOrADeletionKeepsTheLastGoodStateUntilAGoodEdit) {
+  WriteConfig(OneOfEach("a"));
+  ASSERT_TRUE(source_.LoadAndWatch(io_, path_));
+
+  WriteConfig(OneOfEach("b") + "polices: []\n");
+  ASSERT_TRUE(RunUntil([&] { return source_.failed_reloads() == 1; }));
+  EXPECT_TRUE(source_.reload_error().value_or(Error()).message.starts_with(path_ + ": line 4: "));
+  ASSERT_EQ(std::remove(path_.c_str()), 0);
+  ASSERT_TRUE(RunUntil([&] { return source_.failed_reloads() == 2; }));
+  EXPECT_EQ(Held("a"), 3);
+  EXPECT_EQ(Held("b"), 0);
+
+  WriteConfig(OneOfEach("b"));
+  ASSERT_TRUE(RunUntil([&] { return Held("b") == 3; }));
+  EXPECT_EQ(Held("a"), 0);
+  EXPECT_FALSE(source_.reload_error());
+}
+
+}  // namespace
+}  // namespace culvert::xds
