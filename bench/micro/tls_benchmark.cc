@@ -32,7 +32,7 @@ class FlatOutput final : public Output {
 std::size_t Deliver(FlatOutput& from, Session& to) {
   std::size_t bytes = 0;
   for (MutableBytes input = from.Take();;) {
-    const Result<Event> event = to.Read(input);
+    const Result<Event, Failure> event = to.Read(input);
     CULVERT_CHECK(event.has_value());
     if (event->kind == Event::Kind::kNeedInput) return bytes;
     bytes += event->plaintext.size();

@@ -40,6 +40,7 @@ std::string_view ToString(Reason reason) {
     case Reason::kTimeout:
     case Reason::kReset:
     case Reason::kProtocol:
+    case Reason::kSourceTaken:
     case Reason::kUnreachable:
       break;
   }
@@ -75,6 +76,9 @@ Failure Failure::OfSocket(int code) {
     case ECONNRESET:
     case EPIPE:
       failure.reason = Reason::kReset;
+      break;
+    case EADDRNOTAVAIL:
+      failure.reason = Reason::kSourceTaken;
       break;
     case EMFILE:
     case ENFILE:

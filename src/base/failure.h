@@ -22,11 +22,12 @@ enum class Reason : std::uint8_t {
   kBadRequest,         // The client's request is malformed.
   kOverloaded,         // The proxy lacks memory or descriptors.
   // The metrics count all that follow as "unreachable".
-  kRefused,     // Nothing listens on the port.
-  kUnanswered,  // The SYN to a peer's HBONE port got no answer, as when a NetworkPolicy drops it.
-  kTimeout,     // Any other wait ran out.
-  kReset,       // The application at the far end reset the connection, or closed it for reading.
-  kProtocol,    // The peer broke the rules of HTTP/2.
+  kRefused,      // Nothing listens on the port.
+  kUnanswered,   // The SYN to a peer's HBONE port got no answer, as when a NetworkPolicy drops it.
+  kTimeout,      // Any other wait ran out.
+  kReset,        // The application at the far end reset the connection, or closed it for reading.
+  kProtocol,     // The peer broke the rules of HTTP/2.
+  kSourceTaken,  // Another connection to the destination has the source address and port.
   kUnreachable,
 };
 
@@ -39,7 +40,7 @@ enum class Reason : std::uint8_t {
 enum class Side : std::uint8_t {
   kLocal,   // This proxy gave up or refused.
   kPeer,    // The other end of the TCP connection failed, or the path to it did.
-  kBeyond,  // The peer works, and something behind it failed.
+  kBeyond,  // The tunnel to the peer works. One stream failed, or something behind the peer did.
 };
 
 // What a client that has sent nothing yet may try next.

@@ -69,8 +69,8 @@ void Tunnel::Depart() {
 }
 
 Result<std::vector<io::Handle<Stream>>> Tunnel::Import(const TunnelState& state) {
-  if (const Result<> imported = tls_.Import(state.tls); !imported) {
-    return FailWith("cannot rebuild TLS", imported.error());
+  if (const auto imported = tls_.Import(state.tls); !imported) {
+    return culvert::Fail("cannot rebuild TLS: {}", imported.error().message);
   }
   peer_identity_ = std::make_shared<const SpiffeId>(tls_.peer_identity());
   last_opened_ = context_.loop.now() - state.idle;
@@ -121,13 +121,14 @@ void Tunnel::Abort(Error error) {
 void Tunnel::OnOpened() {
   if (state_ != State::kDialling) return;
   state_ = State::kHandshaking;
-  if (const Result<> started = tls_.Start(); !started) return FailTls(started.error());
+  if (const auto started = tls_.Start(); !started) return FailTls(started.error());
   transport_->Pace(io::Channel::kAnyAmount, 0);
 }
 
 // Everything is always read: each stream's window bounds what its peer can make us hold.
 void Tunnel::OnData(MutableBytes data) {
   last_heard_ = context_.loop.now();
+  if (state_ == State::kHandshaking) tls_.SetTime(TrustClock());
   Decrypt(data);
   transport_->Pace(io::Channel::kAnyAmount, 0);
   Schedule();
@@ -143,7 +144,7 @@ void Tunnel::OnData(MutableBytes data) {
 
 void Tunnel::Decrypt(MutableBytes data) {
   while ((state_ == State::kHandshaking || state_ == State::kOpen) && !session_.failure()) {
-    const Result<tls::Event> event = tls_.Read(data);
+    const Result<tls::Event, Failure> event = tls_.Read(data);
     if (!event) return FailTls(event.error());
     if (event->key_updates > 0 && !AdmitKeyUpdates(event->key_updates)) return;
     switch (event->kind) {
@@ -165,7 +166,8 @@ bool Tunnel::AdmitKeyUpdates(unsigned count) {
   for (; count > 0; --count) {
     if (key_updates_.Take(context_.settings.limits.key_updates, context_.loop.now())) continue;
     session_.account().OnLimit(Limit::kKeyUpdates);
-    FailTls({"TLS protocol error: the peer sent too many key updates"});
+    FailTls(
+        Failure::OfPeer(Reason::kTls, "TLS protocol error: the peer sent too many key updates"));
     return false;
   }
   return true;
@@ -178,9 +180,10 @@ void Tunnel::OnHandshakeDone() {
   if (state_ != State::kOpen) return;
   if (context_.revocations) {
     const Result<> genuine = context_.revocations->CheckSignatures(tls_.peer_chain());
-    if (!genuine) return FailTls(genuine.error());
+    if (!genuine) return FailTls(Failure::OfPeer(Reason::kTls, genuine.error().message));
   }
-  if (const Result<> confirmed = ConfirmPeer(); !confirmed) return FailTls(confirmed.error());
+  if (const Result<> confirmed = ConfirmPeer(); !confirmed)
+    return FailTls(Failure::OfPeer(Reason::kTls, confirmed.error().message));
   session_.Start();
   if (session_.retiring()) retirement_timer_.Start(kCourtesyTime);
   PlanRetirement();
@@ -266,7 +269,7 @@ void Tunnel::RunTask() {
 // Everything that the turn produced leaves in as few records as possible, and in one send.
 void Tunnel::Advance() {
   session_.Advance();
-  if (const Result<> flushed = tls_.Flush(); !flushed) return FailTls(flushed.error());
+  if (const auto flushed = tls_.Flush(); !flushed) return FailTls(flushed.error());
   data_unflushed_ = false;
   if (session_.failure()) return Fail(*session_.failure());
   if (session_.Over()) Close();
@@ -316,8 +319,9 @@ Duration Tunnel::LingerTime() const {
   return outer() != nullptr && !failure_ ? context_.settings.ping_timeout : kCourtesyTime;
 }
 
-void Tunnel::FailTls(const Error& error) {
-  Fail({fmt::format("io error: {}", error.message), error.code == EACCES ? EACCES : EBADMSG});
+void Tunnel::FailTls(const Failure& failure) {
+  Fail({fmt::format("io error: {}", failure.message),
+        failure.reason == Reason::kPeerIdentity ? EACCES : EBADMSG});
 }
 
 void Tunnel::Fail(Error error) {

@@ -148,7 +148,7 @@ class Tunnel final : public io::Channel::Listener,
   void OnTimer();
   void CheckLiveness();
   void Linger();
-  void FailTls(const Error& error);
+  void FailTls(const Failure& failure);
   void Fail(Error error);
   void Close();
   [[nodiscard]] Duration LingerTime() const;

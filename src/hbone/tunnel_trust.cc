@@ -67,7 +67,8 @@ void Tunnel::PlanRetirement() {
   review_at_ = expiry - LeadFor(expiry - TrustClock());
 }
 
-// The handshake went by the time and the roots of its start, which may be seconds ago.
+// The handshake used the roots of its start, and a peer can send its Finished seconds after its
+// certificate.
 Result<> Tunnel::ConfirmPeer() {
   const WallTime now = TrustClock();
   if (now < tls_.peer().path_expiry && EndsAmong(*roots_)) return {};

@@ -53,13 +53,13 @@ class Session::Impl {
 
   explicit Impl(Output& output) : output_(&output) {}
 
-  Result<> Start() {
+  Result<void, Failure> Start() {
     CULVERT_CHECK(libssl_ != nullptr);
     Note(libssl_->Start());
     return Status();
   }
 
-  Result<> Import(const SessionState& state) {
+  Result<void, Failure> Import(const SessionState& state) {
     CULVERT_CHECK(!libssl_ && !records_ && !failure_);
     if (const Result<> restored = Restore(state); !restored) {
       Note(FailWith("bad TLS session state", restored.error()));
@@ -86,13 +86,13 @@ class Session::Impl {
     return state;
   }
 
-  Result<Event> Read(MutableBytes& input) {
+  Result<Event, Failure> Read(MutableBytes& input) {
     if (failure_) return std::unexpected(*failure_);
     if (read_closed_) {
       input = {};
       return Event{.kind = Event::Kind::kClosed};
     }
-    Result<Event> event = NextEvent(input);
+    Result<Event, Failure> event = NextEvent(input);
     if (!event) {
       Abandon(event.error());
     } else if (event->kind == Event::Kind::kClosed) {
@@ -101,10 +101,14 @@ class Session::Impl {
     return event;
   }
 
+  void SetTime(WallTime now) {
+    if (libssl_) libssl_->SetTime(now);
+  }
+
   void Write(Bytes plaintext) {
     if (failure_) return;
     CULVERT_CHECK(established());
-    if (write_closed_) return Abandon({"write after the TLS session was closed"});
+    if (write_closed_) return Note(Fail("write after the TLS session was closed"));
     while (gathered_.size() + plaintext.size() >= max_plaintext_bytes_) {
       const Bytes tail = plaintext.first(max_plaintext_bytes_ - gathered_.size());
       plaintext = plaintext.subspan(tail.size());
@@ -114,7 +118,7 @@ class Session::Impl {
     gathered_.Append(plaintext);
   }
 
-  Result<> Flush() {
+  Result<void, Failure> Flush() {
     if (!gathered_.empty()) SealGatheredAnd({});
     return Status();
   }
@@ -158,8 +162,14 @@ class Session::Impl {
     return {};
   }
 
-  Result<Event> NextEvent(MutableBytes& input) {
-    if (!records_) return established() ? libssl_->Read(input) : Handshake(input);
+  Result<Event, Failure> NextEvent(MutableBytes& input) {
+    if (!established()) return Handshake(input);
+    Result<Event> event = records_ ? ReadRecord(input) : libssl_->Read(input);
+    if (!event) return TlsFailure(std::move(event).error());
+    return *event;
+  }
+
+  Result<Event> ReadRecord(MutableBytes& input) {
     Result<Event> event = records_->reader.Read(input);
     if (event) event->key_updates = records_->reader.TakeKeyUpdateCount();
     if (records_->reader.TakeKeyUpdateRequest()) records_->writer.OweKeyUpdate();
@@ -170,18 +180,18 @@ class Session::Impl {
     return event;
   }
 
-  Result<Event> Handshake(MutableBytes& input) {
+  Result<Event, Failure> Handshake(MutableBytes& input) {
     if (input.empty()) return Event{};
-    Result<std::optional<Peer>> peer = libssl_->Handshake(input);
+    Result<std::optional<Peer>, Failure> peer = libssl_->Handshake(input);
     if (!peer) return std::unexpected(std::move(peer).error());
     if (!peer->has_value()) return Event{};
     max_plaintext_bytes_ = libssl_->max_plaintext_bytes();
     if (libssl_->is_tls13()) {
       Result<LibsslConnection::Keys> keys = libssl_->MakeKeys();
-      if (!keys) return std::unexpected(std::move(keys).error());
-      using Side = RecordReader::Side;
+      if (!keys) return TlsFailure(std::move(keys).error());
+      using End = RecordReader::Side;
       records_.emplace(Records{
-          .reader = {std::move(keys->read), libssl_->is_server() ? Side::kServer : Side::kClient},
+          .reader = {std::move(keys->read), libssl_->is_server() ? End::kServer : End::kClient},
           .writer = {std::move(keys->write), *output_}});
       libssl_.reset();
     }
@@ -201,16 +211,16 @@ class Session::Impl {
   }
 
   void Note(const Result<>& result) {
-    if (!result) Abandon(result.error());
+    if (!result) Abandon(TlsFailure(result.error()).error());
   }
 
   // The keys stay until the session goes: the caller may still be reading a record's plaintext.
-  void Abandon(Error error) {
-    failure_ = std::make_unique<Error>(std::move(error));
+  void Abandon(Failure failure) {
+    failure_ = std::make_unique<Failure>(std::move(failure));
     gathered_.Release();
   }
 
-  [[nodiscard]] Result<> Status() const {
+  [[nodiscard]] Result<void, Failure> Status() const {
     if (failure_) return std::unexpected(*failure_);
     return {};
   }
@@ -219,7 +229,7 @@ class Session::Impl {
   WallTime own_expiry_;
   std::unique_ptr<LibsslConnection> libssl_;  // At most one of these two is set.
   std::optional<Records> records_;
-  std::unique_ptr<Error> failure_;
+  std::unique_ptr<Failure> failure_;
   RecordBuffer gathered_;
   std::size_t max_plaintext_bytes_ = kMaxPlaintextBytes;
   bool read_closed_ = false;
@@ -239,13 +249,14 @@ Session::Session(Output& output) : impl_(std::make_unique<Impl>(output)) {}
 
 Session::~Session() = default;
 
-Result<> Session::Start() { return impl_->Start(); }
-Result<> Session::Import(const SessionState& state) { return impl_->Import(state); }
+Result<void, Failure> Session::Start() { return impl_->Start(); }
+Result<void, Failure> Session::Import(const SessionState& state) { return impl_->Import(state); }
 bool Session::CanExport() const { return impl_->CanExport(); }
 SessionState Session::Export() const { return impl_->Export(); }
-Result<Event> Session::Read(MutableBytes& input) { return impl_->Read(input); }
+Result<Event, Failure> Session::Read(MutableBytes& input) { return impl_->Read(input); }
+void Session::SetTime(WallTime now) { impl_->SetTime(now); }
 void Session::Write(Bytes plaintext) { impl_->Write(plaintext); }
-Result<> Session::Flush() { return impl_->Flush(); }
+Result<void, Failure> Session::Flush() { return impl_->Flush(); }
 void Session::Close() { impl_->Close(); }
 bool Session::established() const { return impl_->established(); }
 const SpiffeId& Session::peer_identity() const { return impl_->peer().identity; }

@@ -9,6 +9,7 @@
 
 #include "base/bytes.h"
 #include "base/error.h"
+#include "base/failure.h"
 #include "base/pinned.h"
 #include "base/spiffe_id.h"
 #include "base/time.h"
@@ -22,8 +23,8 @@ namespace culvert::tls {
 // Belongs to one thread at a time. After any failure, every call fails in the same way.
 class Session : Pinned {
  public:
-  // `output` outlives the session. Certificates are judged as of `now`. The credentials are held
-  // only until the handshake ends.
+  // `output` outlives the session. Certificates are checked as of `now`, or of SetTime(). The
+  // credentials are held only until the handshake ends.
   Session(std::shared_ptr<const Credentials> credentials, ClientRole role, WallTime now,
           Output& output);
   Session(std::shared_ptr<const Credentials> credentials, ServerRole role, WallTime now,
@@ -33,11 +34,11 @@ class Session : Pinned {
   ~Session();
 
   // Call once, first, in both roles. A client writes its first flight.
-  [[nodiscard]] Result<> Start();
+  [[nodiscard]] Result<void, Failure> Start();
   // In place of Start, for a session made without credentials: carries on where Export left off,
   // established, and with no kHandshakeDone to come. Writes nothing. Any state is safe to pass.
   // The caller must check peer_chain() against its own roots, clock and revocation list.
-  [[nodiscard]] Result<> Import(const SessionState& state);
+  [[nodiscard]] Result<void, Failure> Import(const SessionState& state);
 
   // False during the handshake, after a failure, and for TLS 1.2.
   [[nodiscard]] bool CanExport() const;
@@ -45,16 +46,18 @@ class Session : Pinned {
   // this session and those made from the state, only one may ever write: a nonce would serve twice.
   [[nodiscard]] SessionState Export() const;
 
+  // Call it before each Read of a handshake: a certificate may be issued after the handshake began.
+  void SetTime(WallTime now);
   // Consumes from the front of `input`, which it overwrites, up to the next event. Call it until
   // kNeedInput, even with `input` empty: that call frees what was kept of a split record. It may
   // write to the output: handshake flights, and on failure the alert.
-  [[nodiscard]] Result<Event> Read(MutableBytes& input);
+  [[nodiscard]] Result<Event, Failure> Read(MutableBytes& input);
 
   // Only after kHandshakeDone. Seals each record that fills up, and gathers the rest until Flush.
   // A failure, or a write after Close, is reported by Flush.
   void Write(Bytes plaintext);
   // Seals what was gathered.
-  [[nodiscard]] Result<> Flush();
+  [[nodiscard]] Result<void, Failure> Flush();
   // Flushes and writes close_notify; reading goes on. Does nothing the second time, after a
   // failure, or before the handshake is done.
   void Close();

@@ -105,6 +105,29 @@ TEST_P(TunnelTrust, ItRetiresAMinuteBeforeThePeersCertificateExpires) {
   EXPECT_TRUE(HeldStreamWorks());
 }
 
+TEST(TunnelHandshake, ItAcceptsCertificatesThatWereIssuedAfterItBegan) {
+  test::World world;
+  test::Tunnels tunnels(world);
+  std::list<test::App> served;
+  tunnels.on_request = [&](io::Handle<Stream> stream) {
+    stream->Accept("");
+    served.emplace_back(std::move(stream));
+  };
+  const auto issue = [](std::string_view name) {
+    test::CertificateSpec spec = test::SpecFor(Id(name));
+    spec.not_before = kNow + 1s;
+    return test::TunnelPki::Get().root.MakeCredentials(spec);
+  };
+  tunnels.client_credentials = issue("client");
+  tunnels.server_credentials = issue("server");
+
+  const test::App client(tunnels.Open());
+  world.engine.JumpWallClock(1s);
+  world.Run();
+
+  EXPECT_TRUE(client.opened) << client.error_text();
+}
+
 TEST_P(TunnelTrust, AJumpOfTheClockPastAnyExpiryOnThePathIsSeenByTheNextStream) {
   Present(root_.Intermediate("brief", {.not_after = kNow + 10min}));
   Connect();

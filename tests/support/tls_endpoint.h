@@ -47,12 +47,12 @@ struct TlsEndpoint {
   }
   // Carries on from another's state. A refusal is left in `error`.
   explicit TlsEndpoint(const tls::SessionState& state) : session(output) {
-    if (const Result<> imported = session.Import(state); !imported) error = imported.error();
+    if (const auto imported = session.Import(state); !imported) error = imported.error();
   }
 
   void Receive(Wire wire) {
     for (MutableBytes input = wire; !error && !closed;) {
-      const Result<tls::Event> event = session.Read(input);
+      const Result<tls::Event, Failure> event = session.Read(input);
       if (!event) {
         error = event.error();
       } else if (event->kind == tls::Event::Kind::kNeedInput) {
@@ -75,7 +75,7 @@ struct TlsEndpoint {
   tls::Session session;
   std::string received;
   bool closed = false;
-  std::optional<Error> error;
+  std::optional<Failure> error;
 };
 
 // Carries bytes both ways for as many flights as any handshake and its alerts take.

@@ -16,8 +16,8 @@ inline testing::AssertionResult Mentions(std::string_view text, std::string_view
   return testing::AssertionFailure() << '"' << text << "\" does not mention \"" << part << '"';
 }
 
-template <typename T>
-testing::AssertionResult FailsWith(const Result<T>& result, std::string_view part) {
+template <typename T, typename E>
+testing::AssertionResult FailsWith(const Result<T, E>& result, std::string_view part) {
   if (result) return testing::AssertionFailure() << "it succeeded";
   return Mentions(result.error().message, part);
 }

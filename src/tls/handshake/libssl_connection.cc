@@ -167,19 +167,24 @@ Result<> LibsslConnection::Start() {
   }
   SSL_set_connect_state(ssl_.get());
   MutableBytes nothing;
-  if (const auto begun = Handshake(nothing); !begun) return std::unexpected(begun.error());
+  if (const auto begun = Handshake(nothing); !begun) return Fail("{}", begun.error().message);
   return {};
 }
 
-Result<std::optional<Peer>> LibsslConnection::Handshake(MutableBytes& input) {
+Result<std::optional<Peer>, Failure> LibsslConnection::Handshake(MutableBytes& input) {
   CULVERT_CHECK(ssl_ != nullptr);
   const int outcome = Run(input, [this] { return SSL_do_handshake(ssl_.get()); });
-  if (outcome != SSL_ERROR_NONE && outcome != SSL_ERROR_WANT_READ) return Explain();
+  if (outcome != SSL_ERROR_NONE && outcome != SSL_ERROR_WANT_READ) {
+    Error error = Explain().error();  // This also empties OpenSSL's error queue.
+    if (verdict_ && !*verdict_) return std::unexpected(verdict_->error());
+    return TlsFailure(std::move(error));
+  }
   if (bytes_without_data_ > kMaxHandshakeBytes) {
-    return Fail("the peer's TLS handshake is longer than {} bytes", kMaxHandshakeBytes);
+    return TlsFailure(
+        {fmt::format("the peer's TLS handshake is longer than {} bytes", kMaxHandshakeBytes)});
   }
   if (outcome == SSL_ERROR_WANT_READ) return std::nullopt;
-  if (!verdict_ || !*verdict_) return Fail("the TLS handshake ended with no verified peer");
+  if (!verdict_ || !*verdict_) return TlsFailure({"the TLS handshake ended with no verified peer"});
   bytes_without_data_ = 0;
   credentials_.reset();
   role_ = {};
@@ -242,7 +247,6 @@ std::unexpected<Error> LibsslConnection::Explain() {
   const auto first = ERR_peek_error();
   const int reason = ERR_GET_LIB(first) == ERR_LIB_SSL ? ERR_GET_REASON(first) : 0;
   std::unexpected<Error> generic = FailOpenSsl("TLS protocol error");
-  if (verdict_ && !*verdict_) return std::unexpected(verdict_->error());
   if (reason == SSL_R_PEER_DID_NOT_RETURN_A_CERTIFICATE) {
     return Fail("the peer sent no client certificate");
   }

@@ -9,6 +9,7 @@
 
 #include "base/bytes.h"
 #include "base/error.h"
+#include "base/failure.h"
 #include "base/pinned.h"
 #include "base/time.h"
 #include "tls/handshake/credentials.h"
@@ -40,7 +41,8 @@ class LibsslConnection : Pinned {
 
   [[nodiscard]] Result<> Start();
   // Gives the verified peer when the handshake ends, and until then nothing.
-  [[nodiscard]] Result<std::optional<Peer>> Handshake(MutableBytes& input);
+  [[nodiscard]] Result<std::optional<Peer>, Failure> Handshake(MutableBytes& input);
+  void SetTime(WallTime now) { now_ = now; }
 
   [[nodiscard]] bool is_server() const { return SSL_is_server(ssl_.get()) == 1; }
   [[nodiscard]] bool is_tls13() const { return SSL_version(ssl_.get()) == TLS1_3_VERSION; }
@@ -68,7 +70,7 @@ class LibsslConnection : Pinned {
   Output* output_;
   MutableBytes input_;
   std::size_t bytes_without_data_ = 0;
-  std::optional<Result<Peer>> verdict_;
+  std::optional<Result<Peer, Failure>> verdict_;
   std::optional<KeyState> client_key_;
   std::optional<KeyState> server_key_;
   RecordBuffer plaintext_;

@@ -93,24 +93,26 @@ Peer VerifiedPeer(const X509_STORE_CTX& store, SpiffeId identity) {
 
 }  // namespace
 
-Result<Peer> VerifyPeer(X509_STORE_CTX* store, const Role& role, const SpiffeId& own,
-                        WallTime now) {
-  if (!VerifyPath(store, now)) return FailPath(store);
+std::unexpected<Failure> TlsFailure(Error error) {
+  return std::unexpected(Failure::OfPeer(Reason::kTls, std::move(error.message)));
+}
+
+Result<Peer, Failure> VerifyPeer(X509_STORE_CTX* store, const Role& role, const SpiffeId& own,
+                                 WallTime now) {
+  if (!VerifyPath(store, now)) return TlsFailure(FailPath(store).error());
 
   X509* leaf = X509_STORE_CTX_get0_cert(store);
-  if ((X509_get_extension_flags(leaf) & EXFLAG_CA) != 0) {
+  const bool is_ca = (X509_get_extension_flags(leaf) & EXFLAG_CA) != 0;
+  if (is_ca || !HasWorkloadKeyUsage(leaf)) {
     X509_STORE_CTX_set_error(store, X509_V_ERR_INVALID_PURPOSE);
-    return Fail("the peer's certificate \"{}\" is a CA's, not a workload's", DisplayName(*leaf));
-  }
-  if (!HasWorkloadKeyUsage(leaf)) {
-    X509_STORE_CTX_set_error(store, X509_V_ERR_INVALID_PURPOSE);
-    return Fail("the peer's certificate \"{}\" has a key usage that is not a workload's",
-                DisplayName(*leaf));
+    return TlsFailure({fmt::format(
+        "the peer's certificate \"{}\" {}", DisplayName(*leaf),
+        is_ca ? "is a CA's, not a workload's" : "has a key usage that is not a workload's")});
   }
   Result<SpiffeId> identity = AcceptIdentity(role, own, UriSans(*leaf));
   if (!identity) {
     X509_STORE_CTX_set_error(store, X509_V_ERR_CERT_REJECTED);
-    return std::unexpected(std::move(identity).error());
+    return std::unexpected(Failure::OfPeer(Reason::kPeerIdentity, identity.error().message));
   }
   return VerifiedPeer(*store, *std::move(identity));
 }

@@ -4,6 +4,7 @@
 #include <openssl/types.h>
 
 #include "base/error.h"
+#include "base/failure.h"
 #include "base/spiffe_id.h"
 #include "base/time.h"
 #include "tls/record/session_state.h"
@@ -12,10 +13,13 @@
 
 namespace culvert::tls {
 
+// Reports `error` as a failure of TLS with the peer.
+[[nodiscard]] std::unexpected<Failure> TlsFailure(Error error);
+
 // Checks the path, the dates as of `now`, the key usage and the identity of the chain that libssl
 // has put in `store`. A failure is also left in `store`, from which libssl chooses its alert.
-[[nodiscard]] Result<Peer> VerifyPeer(X509_STORE_CTX* store, const Role& role, const SpiffeId& own,
-                                      WallTime now);
+[[nodiscard]] Result<Peer, Failure> VerifyPeer(X509_STORE_CTX* store, const Role& role,
+                                               const SpiffeId& own, WallTime now);
 
 // The same peer with a path that leads to `roots` and is valid at `when`, if its certificates make
 // one. It costs about as much as a handshake.

@@ -1,7 +1,6 @@
 #include "tls/x509/peer.h"
 
 #include <algorithm>
-#include <cerrno>
 #include <functional>
 #include <optional>
 #include <string_view>
@@ -27,33 +26,28 @@ std::string ListNames(const Names& names, ToText to_text = {}) {
   return list;
 }
 
-std::unexpected<Error> Mismatch(std::string message) {
-  return std::unexpected(Error{std::move(message), EACCES});
-}
-
 Result<SpiffeId> AcceptServer(const ClientRole& role, std::span<const std::string> uris) {
   if (!uris.empty()) {
     const auto match = std::ranges::find(role.accepted_identities, uris.front(), &SpiffeId::uri);
     if (match != role.accepted_identities.end()) return *match;
   }
-  return Mismatch(fmt::format("identity mismatch: the peer presented {}; expected {}",
-                              ListNames(uris),
-                              ListNames(role.accepted_identities, &SpiffeId::uri)));
+  return Fail("identity mismatch: the peer presented {}; expected {}", ListNames(uris),
+              ListNames(role.accepted_identities, &SpiffeId::uri));
 }
 
 Result<SpiffeId> AcceptClient(const ServerRole& role, const SpiffeId& own,
                               std::span<const std::string> uris) {
   std::optional<SpiffeId> id = uris.empty() ? std::nullopt : SpiffeId::Parse(uris.front());
   if (!id) {
-    return Mismatch(fmt::format(
-        "identity mismatch: the peer has no SPIFFE identity; its URI SANs: {}", ListNames(uris)));
+    return Fail("identity mismatch: the peer has no SPIFFE identity; its URI SANs: {}",
+                ListNames(uris));
   }
   std::vector<std::string_view> trusted{own.trust_domain()};
   trusted.insert(trusted.end(), role.trust_domain_aliases.begin(), role.trust_domain_aliases.end());
   if (std::ranges::find(trusted, id->trust_domain()) != trusted.end()) return *std::move(id);
-  return Mismatch(fmt::format(
+  return Fail(
       "identity mismatch: trust domain {} is not accepted; the peer presented {}; expected {}",
-      id->trust_domain().substr(0, kMaxListedNameBytes), ListNames(uris), ListNames(trusted)));
+      id->trust_domain().substr(0, kMaxListedNameBytes), ListNames(uris), ListNames(trusted));
 }
 
 }  // namespace
@@ -62,8 +56,7 @@ Result<SpiffeId> AcceptIdentity(const Role& role, const SpiffeId& own,
                                 std::span<const std::string> peer_uris) {
   // SPIFFE allows one. With more, two verifiers could take one certificate for different workloads.
   if (peer_uris.size() > 1) {
-    return Mismatch(fmt::format("identity mismatch: the peer has more than one URI SAN: {}",
-                                ListNames(peer_uris)));
+    return Fail("identity mismatch: the peer has more than one URI SAN: {}", ListNames(peer_uris));
   }
   if (const auto* client = std::get_if<ClientRole>(&role)) return AcceptServer(*client, peer_uris);
   return AcceptClient(std::get<ServerRole>(role), own, peer_uris);

@@ -5,7 +5,6 @@
 #include <openssl/x509v3.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <optional>
 #include <utility>
 
@@ -31,10 +30,6 @@ namespace {
 
 // Far more CAs than a mesh has at one time.
 constexpr std::size_t kMaxVerdicts = 256;
-
-std::unexpected<Error> Revoked(std::string message) {
-  return std::unexpected(Error{std::move(message), EKEYREVOKED});
-}
 
 Der SerialKey(const ASN1_INTEGER* serial) {
   Der der(static_cast<std::size_t>(std::max(i2d_ASN1_INTEGER(serial, nullptr), 0)));
@@ -138,7 +133,7 @@ Result<> RevocationList::CheckOne(const Der& der, const Der* issuer, bool may_be
     return {};
   }
   const Certificate certificate = CertificateFromDer(der);
-  if (certificate == nullptr) return Revoked("the peer's certificate cannot be read");
+  if (certificate == nullptr) return Fail("the peer's certificate cannot be read");
   if (may_be_root && X509_self_signed(certificate.get(), 0) == 1) return {};
   const auto [first, last] =
       revoked_.equal_range(SerialKey(X509_get0_serialNumber(certificate.get())));
@@ -151,8 +146,8 @@ Result<> RevocationList::CheckOne(const Der& der, const Der* issuer, bool may_be
         (ca_key == nullptr || !entry->second->IsFrom(name, ca_key))) {
       continue;
     }
-    return Revoked(fmt::format("the peer's certificate \"{}\", serial number {}, is revoked",
-                               DisplayName(*certificate), SerialNumber(*certificate)));
+    return Fail("the peer's certificate \"{}\", serial number {}, is revoked",
+                DisplayName(*certificate), SerialNumber(*certificate));
   }
   return {};
 }

@@ -24,7 +24,7 @@ class RevocationList {
   [[nodiscard]] static Result<std::shared_ptr<const RevocationList>> Parse(
       std::string_view pem_or_der);
 
-  // Fails with EKEYREVOKED, naming the certificate, if any in `chain` is revoked or unreadable.
+  // Fails, naming the certificate, if any in `chain` is revoked or unreadable.
   // A self-signed root at its end is exempt.
   [[nodiscard]] Result<> Check(std::span<const Der> chain) const;
 

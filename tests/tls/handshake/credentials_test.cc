@@ -140,7 +140,6 @@ TEST_F(Revocation, FindsALeafInPemOrDerThoughTheListHasExpired) {
   for (const std::string& lists : {list_, der_, root_.Revoke({}) + list_, "# note\n" + list_}) {
     const Result<> checked = Check(lists, chain_);
     ASSERT_TRUE(FailsWith(checked, "sa/a\", serial number 200, is revoked"));
-    EXPECT_EQ(checked.error().code, EKEYREVOKED);
     EXPECT_TRUE(Check(lists, ca_.Issue(SpecFor(Id("a"))).chain_pem));
   }
 }

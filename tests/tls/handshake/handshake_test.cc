@@ -68,7 +68,7 @@ TEST_P(Judging, AcceptsAnyOfSeveralRootsAndRsaKeys) {
 TEST_P(Judging, RefusesAnotherRootEvenOfTheSameName) {
   Meet(Authority::Root().MakeCredentials(spec_, {}, ca_.root_pem()));
   EXPECT_TRUE(Refused("does not lead to a trusted root: unknown issuer \"O=root\""));
-  EXPECT_NE(judge_->error->code, EACCES);
+  EXPECT_EQ(judge_->error->reason, Reason::kTls);
   EXPECT_TRUE(Mentions(other_->failure(), "does not trust the root"));
 }
 
@@ -165,7 +165,7 @@ TEST_P(Judging, RefusesAnotherIdentityNamingBoth) {
   EXPECT_TRUE(Refused("presented spiffe://elsewhere/ns/default/sa/other"));
   EXPECT_TRUE(Refused(GetParam() ? "trust domain elsewhere is not accepted"
                                  : "expected spiffe://cluster.local/ns/default/sa/nobody, "));
-  EXPECT_EQ(judge_->error->code, EACCES);
+  EXPECT_EQ(judge_->error->reason, Reason::kPeerIdentity);
 }
 
 INSTANTIATE_TEST_SUITE_P(AsServer, Judging, testing::Bool());
