@@ -1,7 +1,8 @@
 """Runs clang-tidy on the folders of the files named, each as one translation unit.
 
 clang-tidy spends nearly all its time in library headers, so a folder costs little more than one
-of its files. A clean result is remembered until anything of ours that the folder includes changes.
+of its files. A top folder of src/ or tests/ therefore makes one unit with all its subfolders.
+A clean result is remembered until anything of ours that the unit includes changes.
 """
 
 import argparse
@@ -23,13 +24,20 @@ _CACHE = _ROOT / ".cache/tidy"
 _INCLUDE = re.compile(r'^\s*#\s*include\s*"([^"]+)"', re.MULTILINE)
 
 
+def unit_folder(file: Path) -> Path:
+    """The folder of the file's unit, such as src/proxy for src/proxy/pod/pod.cc."""
+    return _ROOT.joinpath(*file.resolve().parent.relative_to(_ROOT).parts[:2])
+
+
 def flags_by_folder(build: Path) -> dict[Path, list[str]]:
-    """Every definition and include path with which some file of each folder is compiled."""
+    """Every definition and include path with which some file of each unit is compiled."""
     flags: dict[Path, dict[str, None]] = {}
     for entry in json.loads((build / "compile_commands.json").read_text()):
         words = shlex.split(entry["command"].replace("-isystem ", "-isystem"))
         wanted = (word for word in words if word.startswith(("-D", "-I", "-isystem")))
-        flags.setdefault(Path(entry["file"]).resolve().parent, {}).update(dict.fromkeys(wanted))
+        if Path(entry["file"]).is_relative_to(build.resolve()):
+            continue  # Generated code is not checked.
+        flags.setdefault(unit_folder(Path(entry["file"])), {}).update(dict.fromkeys(wanted))
     return {folder: list(words) for folder, words in flags.items()}
 
 
@@ -49,13 +57,13 @@ def with_includes(files: Iterable[Path], search_path: list[Path]) -> set[Path]:
 
 
 class Unit:
-    """One folder's headers and sources, included by a generated file."""
+    """The headers and sources in and below one folder, included by a generated file."""
 
     def __init__(self, folder: Path, flags: list[str]) -> None:
         self.name = folder.relative_to(_ROOT)
         self._folder = folder
         self._flags = ["-std=c++23", f"-I{_ROOT / 'src'}", f"-I{_ROOT}", *flags]
-        self._files = [*sorted(folder.glob("*.h")), *sorted(folder.glob("*.cc"))]
+        self._files = [*sorted(folder.rglob("*.h")), *sorted(folder.rglob("*.cc"))]
         self._source = _CACHE / self.name / "unit.cc"
         self._clean_mark = self._source.with_name("clean")
 
@@ -80,7 +88,7 @@ class Unit:
             _CLANG_TIDY,
             "--quiet",
             f"--config-file={_CONFIG}",
-            f"--header-filter=^{re.escape(str(self._folder))}/[^/]*$",
+            f"--header-filter=^{re.escape(str(self._folder))}/",
             str(self._source),
             "--",
             *self._flags,
@@ -112,7 +120,7 @@ def main() -> int:
     options = parser.parse_args()
 
     flags = flags_by_folder(options.build)
-    folders = sorted({file.resolve().parent for file in options.files})
+    folders = sorted({unit_folder(file) for file in options.files})
     units = [Unit(folder, flags.get(folder, [])) for folder in folders]
     # The first line alone: the rest describes this machine's processor.
     version = subprocess.check_output([_CLANG_TIDY, "--version"], text=True).splitlines()[0]
