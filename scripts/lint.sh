@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # usage: ./run lint [--fix] [PATH...]
 # Checks the whole tree, or the files and folders named: clang-format, clang-tidy and the order of
-# the layers for C++, ruff and mypy for Python, shellcheck for scripts. Every finding is an error.
+# the layers for C++, ruff and mypy for Python, shellcheck for scripts, and the links of Markdown
+# files. Every finding is an error.
 # With --fix, the formatters and ruff first mend what they can.
 source "$(dirname "$0")/common.sh"
 
@@ -34,18 +35,23 @@ for argument; do
   if [[ $argument == --fix ]]; then fix=true; else paths+=("$(from_caller "$argument")"); fi
 done
 
-cpp=() python=() shell=() failed=()
+cpp=() python=() shell=() markdown=() failed=()
 while IFS= read -r -d '' file; do
   [[ -f $file ]] || continue
   case $file in
     *.cc | *.h) cpp+=("$file") ;;
     *.py) python+=("$file") ;;
     *.sh | run | .ci/run | deploy/debian/*) shell+=("$file") ;;
+    *.md) markdown+=("$file") ;;
   esac
 done < <(git ls-files -z --cached --others --exclude-standard -- "${paths[@]}")
-((${#cpp[@]} + ${#python[@]} + ${#shell[@]})) || die "found no C++, Python or shell file to check"
+((${#cpp[@]} + ${#python[@]} + ${#shell[@]} + ${#markdown[@]})) ||
+  die "found no C++, Python, shell or Markdown file to check"
 
 need_packages build lab test lint
+if ((${#markdown[@]})); then
+  check links "$PYTHON" scripts/links.py "${markdown[@]}"
+fi
 if ((${#shell[@]})); then
   check shellcheck shellcheck --external-sources --source-path=SCRIPTDIR "${shell[@]}"
 fi

@@ -1,5 +1,3 @@
-set(CULVERT_PYTHON /usr/bin/python3 CACHE FILEPATH "The Python that has Debian's packages")
-
 # Runs on `engine` the scenarios that the remaining arguments to pytest select.
 function(culvert_e2e engine)
   # Scenarios spend much of their time waiting, so there are more of them at once than cores.

@@ -1,0 +1,3 @@
+add_test(NAME unit.scripts
+         COMMAND ${CULVERT_PYTHON} -m pytest ${CMAKE_CURRENT_SOURCE_DIR} -q -p no:cacheprovider)
+set_tests_properties(unit.scripts PROPERTIES LABELS unit TIMEOUT 600)
