@@ -29,7 +29,7 @@ class IpAddress {
   IpAddress() = default;  // 0.0.0.0
 
   [[nodiscard]] static std::optional<IpAddress> Parse(std::string_view text);
-  // From 4 or 16 bytes in network order.
+  // Takes 4 or 16 bytes in network order.
   [[nodiscard]] static std::optional<IpAddress> FromBytes(Bytes bytes);
   [[nodiscard]] static IpAddress Any(Family family);
   [[nodiscard]] static IpAddress Loopback(Family family);
@@ -38,7 +38,7 @@ class IpAddress {
   [[nodiscard]] Bytes bytes() const { return {bytes_.data(), family_ == Family::kV4 ? 4U : 16U}; }
   [[nodiscard]] unsigned bit_count() const { return family_ == Family::kV4 ? 32 : 128; }
   [[nodiscard]] bool IsLoopback() const;
-  // With every bit after the first `prefix_length` cleared.
+  // Returns the address with every bit after the first `prefix_length` cleared.
   [[nodiscard]] IpAddress Masked(unsigned prefix_length) const;
   [[nodiscard]] std::string ToString() const;
 
@@ -64,7 +64,7 @@ struct SocketAddress {
   IpAddress ip;
   std::uint16_t port = 0;
 
-  // From "1.2.3.4:80" or "[::1]:80".
+  // Parses "1.2.3.4:80" or "[::1]:80".
   [[nodiscard]] static std::optional<SocketAddress> Parse(std::string_view text);
   [[nodiscard]] static std::optional<SocketAddress> FromRaw(const RawSocketAddress& raw);
 
@@ -78,14 +78,15 @@ class Cidr {
  public:
   // Clears the host bits. Fails if the prefix is longer than the address.
   [[nodiscard]] static std::optional<Cidr> Make(IpAddress ip, unsigned prefix_length);
-  // The same from 4 or 16 bytes. An IPv4-mapped prefix stays IPv6, and so contains no IPv4 host.
+  // Does the same for 4 or 16 bytes. An IPv4-mapped prefix stays IPv6, and so contains no IPv4
+  // host.
   [[nodiscard]] static std::optional<Cidr> FromBytes(Bytes bytes, unsigned prefix_length);
-  // From "10.0.0.0/8"; a bare address is one host.
+  // Parses "10.0.0.0/8". A bare address is one host.
   [[nodiscard]] static std::optional<Cidr> Parse(std::string_view text);
 
   [[nodiscard]] const IpAddress& network() const { return network_; }
   [[nodiscard]] unsigned prefix_length() const { return prefix_length_; }
-  // Never true across families.
+  // A prefix never contains an address of the other family.
   [[nodiscard]] bool Contains(const IpAddress& ip) const {
     return ip.Masked(prefix_length_) == network_;
   }
@@ -101,7 +102,7 @@ class Cidr {
   std::uint8_t prefix_length_;
 };
 
-// A decimal port: digits only, at most 65535.
+// Parses a decimal port, which has only digits and is at most 65535.
 [[nodiscard]] std::optional<std::uint16_t> ParsePort(std::string_view text);
 
 // Makes a type with ToString() printable by fmt.

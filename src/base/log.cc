@@ -15,18 +15,18 @@ namespace culvert::log {
 namespace {
 
 // An exit must not hang on a reader that has stopped.
-constexpr Duration kFlushPatience = std::chrono::seconds(2);
+constexpr Duration kFlushTimeout = std::chrono::seconds(2);
 
-// What settles most calls of Enabled() without the filter's lock.
-struct Shortcuts {
-  Level quietest = Level::kInfo;
-  Level loudest = Level::kInfo;
+// These levels answer most calls of Enabled() without the filter's lock.
+struct CachedLevels {
+  Level least_verbose = Level::kInfo;
+  Level most_verbose = Level::kInfo;
   Level access = Level::kInfo;
   Level padding = Level::kOff;  // Four bytes are lock-free everywhere; three are not.
 };
 
 struct State {
-  std::atomic<Shortcuts> shortcuts{Shortcuts{}};
+  std::atomic<CachedLevels> cached_levels{CachedLevels{}};
   std::atomic<Format> format{Format::kPlain};
   std::mutex filter_mutex;
   Filter filter{Level::kInfo};
@@ -34,23 +34,23 @@ struct State {
   std::atomic<Sink*> sink{nullptr};
 };
 
-// Never destroyed: libraries' threads may log while the process exits.
-State& TheState() {
+// The state is never destroyed, because libraries' threads may log while the process exits.
+State& GlobalState() {
   static State& state = *new State;  // NOLINT(*-owning-memory,*-avoid-non-const-global-variables)
   return state;
 }
 
 std::string DescribeGap(std::uint64_t dropped_lines) {
   std::string line;
-  AppendLine(line, TheState().format,
+  AppendLine(line, GlobalState().format,
              {std::chrono::system_clock::now(), Level::kWarn, kApp,
               fmt::format("dropped {} log lines: standard output is too slow", dropped_lines)});
   return line;
 }
 
-// Its thread starts with the first line.
-Sink& TheSink() {
-  State& state = TheState();
+// The sink's thread starts with the first line.
+Sink& GlobalSink() {
+  State& state = GlobalState();
   std::call_once(state.sink_once, [&state] {
     state.sink = new Sink(STDOUT_FILENO, DescribeGap);  // NOLINT(*-owning-memory)
     static_cast<void>(std::atexit(Flush));
@@ -61,11 +61,11 @@ Sink& TheSink() {
 }  // namespace
 
 bool Enabled(Level level, std::string_view target) {
-  State& state = TheState();
-  const Shortcuts shortcuts = state.shortcuts.load(std::memory_order_relaxed);
-  if (level > shortcuts.loudest) return false;
-  if (level <= shortcuts.quietest) return true;
-  if (target == kAccess) return level <= shortcuts.access;
+  State& state = GlobalState();
+  const CachedLevels cached_levels = state.cached_levels.load(std::memory_order_relaxed);
+  if (level > cached_levels.most_verbose) return false;
+  if (level <= cached_levels.least_verbose) return true;
+  if (target == kAccess) return level <= cached_levels.access;
   const std::scoped_lock lock(state.filter_mutex);
   return level <= state.filter.LevelFor(target);
 }
@@ -75,32 +75,32 @@ void Write(Level level, std::string_view target, std::string_view message,
   constexpr std::size_t kUsualLineBytes = 768;
   std::string line;
   line.reserve(kUsualLineBytes);
-  AppendLine(line, TheState().format,
+  AppendLine(line, GlobalState().format,
              {std::chrono::system_clock::now(), level, target, message, fields});
-  TheSink().Push(line);
+  GlobalSink().Push(line);
 }
 
-void SetFormat(Format format) { TheState().format = format; }
+void SetFormat(Format format) { GlobalState().format = format; }
 
 void SetFilter(Filter filter) {
-  State& state = TheState();
+  State& state = GlobalState();
   const std::scoped_lock lock(state.filter_mutex);
-  state.shortcuts = {filter.Quietest(), filter.Loudest(), filter.LevelFor(kAccess)};
+  state.cached_levels = {filter.LeastVerbose(), filter.MostVerbose(), filter.LevelFor(kAccess)};
   state.filter = std::move(filter);
 }
 
 Filter CurrentFilter() {
-  State& state = TheState();
+  State& state = GlobalState();
   const std::scoped_lock lock(state.filter_mutex);
   return state.filter;
 }
 
 void Flush() {
-  if (Sink* sink = TheState().sink) sink->Flush(kFlushPatience);
+  if (Sink* sink = GlobalState().sink) sink->Flush(kFlushTimeout);
 }
 
 std::uint64_t DroppedLines() {
-  const Sink* sink = TheState().sink;
+  const Sink* sink = GlobalState().sink;
   return sink != nullptr ? sink->dropped() : 0;
 }
 

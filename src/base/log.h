@@ -15,7 +15,8 @@ namespace culvert::log {
 enum class Level : std::uint8_t { kOff, kError, kWarn, kInfo, kDebug, kTrace };
 enum class Format : std::uint8_t { kPlain, kJson };
 
-// Text that a plain line shows without quotes. Only for text that we formatted: an address.
+// A plain line shows this text without quotes. Use it only for text that we formatted, such as an
+// address.
 struct Bare {
   std::string_view text;
 };
@@ -44,7 +45,7 @@ void Write(Level level, std::string_view target, std::string_view message,
 void SetFormat(Format format);
 // Waits, for a bounded time, until every line so far has been written. exit() does so by itself.
 void Flush();
-// Lines that standard output was too slow for, or refused.
+// Returns how many lines standard output was too slow for, or refused.
 [[nodiscard]] std::uint64_t DroppedLines();
 
 template <typename... Args>

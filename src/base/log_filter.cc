@@ -11,10 +11,11 @@
 namespace culvert::log {
 namespace {
 
-// In the order of Level.
+// The names are in the order of Level.
 constexpr std::array<std::string_view, 6> kLevelNames = {"off",  "error", "warn",
                                                          "info", "debug", "trace"};
-// Every clause is looked at for every event that the bare level does not settle.
+// The size is bounded because every clause is checked for each event that the default level does
+// not decide.
 constexpr std::size_t kMaxFilterBytes = 4096;
 
 std::optional<Level> ParseLevel(std::string_view text) {
@@ -34,7 +35,8 @@ bool IsTargetName(std::string_view text) {
   });
 }
 
-// Where the level starts. A lone colon separates too; a pair of them is part of a target.
+// Finds the separator between target and level. A lone colon separates too, but a pair of them is
+// part of a target.
 std::size_t FindSeparator(std::string_view clause) {
   if (clause.contains('=')) return clause.find('=');
   const std::size_t colon = clause.rfind(':');
@@ -99,16 +101,16 @@ Level Filter::LevelFor(std::string_view target) const {
   return Level::kOff;
 }
 
-Level Filter::Quietest() const {
-  Level quietest = LevelFor("");
-  for (const auto& [target, level] : levels_) quietest = std::min(quietest, level);
-  return quietest;
+Level Filter::LeastVerbose() const {
+  Level least_verbose = LevelFor("");
+  for (const auto& [target, level] : levels_) least_verbose = std::min(least_verbose, level);
+  return least_verbose;
 }
 
-Level Filter::Loudest() const {
-  Level loudest = Level::kOff;
-  for (const auto& [target, level] : levels_) loudest = std::max(loudest, level);
-  return loudest;
+Level Filter::MostVerbose() const {
+  Level most_verbose = Level::kOff;
+  for (const auto& [target, level] : levels_) most_verbose = std::max(most_verbose, level);
+  return most_verbose;
 }
 
 std::string Filter::ToString() const {

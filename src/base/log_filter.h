@@ -12,18 +12,20 @@
 namespace culvert::log {
 
 [[nodiscard]] std::string_view LevelName(Level level);
-// The level that a clause of `filter` comes within a slip of, though it would parse as a target.
+// Returns the level that a clause of `filter` is one typo away from. Such a clause parses as a
+// target.
 [[nodiscard]] std::optional<std::string_view> MisspeltLevel(std::string_view filter);
 
 class Filter {
  public:
-  // What a clause that is neither a level nor has one means.
+  // Says how to read a clause that is a single word and no level.
   enum class BareWord : char { kTargetAtTrace, kMistake };
 
-  Filter() = default;  // Has no clause, so it logs nothing.
+  Filter() = default;  // A filter without clauses logs nothing.
   explicit Filter(Level level) : levels_{{"", level}} {}
 
-  // A comma list of `level`, `target=level` or `target:level`, in any case and spacing.
+  // Parses a comma-separated list of `level`, `target=level` or `target:level`, in any case and
+  // spacing.
   [[nodiscard]] static Result<Filter> Parse(std::string_view text, BareWord bare_word);
 
   // Clauses of `other` replace those for the same target.
@@ -32,10 +34,10 @@ class Filter {
   [[nodiscard]] bool empty() const { return levels_.empty(); }
   // The longest clause that is a prefix of `target` decides.
   [[nodiscard]] Level LevelFor(std::string_view target) const;
-  // The range of LevelFor() over all targets.
-  [[nodiscard]] Level Quietest() const;
-  [[nodiscard]] Level Loudest() const;
-  // Longest target first, the bare level last.
+  // These return the least and the most verbose result of LevelFor() over all targets.
+  [[nodiscard]] Level LeastVerbose() const;
+  [[nodiscard]] Level MostVerbose() const;
+  // Lists the longest target first and the default level last.
   [[nodiscard]] std::string ToString() const;
 
  private:
@@ -45,10 +47,10 @@ class Filter {
     }
   };
 
-  std::map<std::string, Level, LongestFirst> levels_;  // The bare level has the empty target.
+  std::map<std::string, Level, LongestFirst> levels_;  // The default level has the empty target.
 };
 
-// The process's filter, which starts as "info". Safe from any thread.
+// These access the process's filter, which starts as "info". Any thread may call them.
 void SetFilter(Filter filter);
 [[nodiscard]] Filter CurrentFilter();
 

@@ -18,7 +18,8 @@ void AppendNumber(std::string& out, std::uint64_t number) {
   out.append(digits.data(), digits.size());
 }
 
-// As 2026-01-02T03:04:05.678901Z. The calendar is consulted once a second: it takes a lock.
+// Appends the time as 2026-01-02T03:04:05.678901Z. gmtime_r() takes a lock, so its result is cached
+// for a second.
 void AppendTime(std::string& out, WallTime time) {
   thread_local std::time_t cached_second = -1;
   thread_local std::array<char, sizeof("2026-01-02T03:04:05.")> cached_text{};

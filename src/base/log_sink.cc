@@ -22,7 +22,7 @@ Sink::Sink(int fd, DescribeGap describe_gap, std::size_t max_backlog_bytes)
 Sink::~Sink() {
   {
     const std::scoped_lock lock(mutex_);
-    stopping_ = hurry_ = true;
+    stopping_ = flush_requested_ = true;
   }
   wake_.notify_one();
   thread_.join();
@@ -44,12 +44,12 @@ void Sink::Push(std::string_view line) {
   if (was_asleep) wake_.notify_one();
 }
 
-bool Sink::Flush(Duration patience) {
+bool Sink::Flush(Duration timeout) {
   std::unique_lock lock(mutex_);
   const std::uint64_t goal = pushed_count_;
-  hurry_ = true;
+  flush_requested_ = true;
   wake_.notify_one();
-  return written_.wait_for(lock, patience, [&] { return settled_count_ >= goal; });
+  return written_.wait_for(lock, timeout, [&] { return handled_count_ >= goal; });
 }
 
 void Sink::Run() {
@@ -60,11 +60,11 @@ void Sink::Run() {
   std::string batch;
   std::unique_lock lock(mutex_);
   for (;;) {
-    wake_.wait_for(lock, kGatherTime, [this] { return hurry_; });
-    hurry_ = stopping_;
-    if (settled_count_ == pushed_count_) {
+    wake_.wait_for(lock, kBatchInterval, [this] { return flush_requested_; });
+    flush_requested_ = stopping_;
+    if (handled_count_ == pushed_count_) {
       if (stopping_) return;
-      // A burst's buffers are given back.
+      // Free the buffers that a burst has grown.
       batch.shrink_to_fit();
       backlog_.shrink_to_fit();
       asleep_ = true;
@@ -79,7 +79,7 @@ void Sink::Run() {
     WriteOut(batch);
     batch.clear();
     lock.lock();
-    settled_count_ = taken_count;
+    handled_count_ = taken_count;
     written_.notify_all();
   }
 }

@@ -18,13 +18,13 @@
 
 namespace culvert::log {
 
-// About 16,000 access lines. As much again can be in the write that is blocked.
+// The backlog holds about 16,000 access lines. As much again can be in the write that is blocked.
 inline constexpr std::size_t kMaxBacklogBytes = 8 * kMiB;
-// How long lines gather before they are written. Under load the writing thread runs on this timer,
-// and nobody has to wake it.
-inline constexpr Duration kGatherTime = std::chrono::milliseconds(20);
+// Lines are batched for this long before they are written. Under load the writing thread runs on
+// this timer, and nobody has to wake it.
+inline constexpr Duration kBatchInterval = std::chrono::milliseconds(20);
 
-// Safe from any thread.
+// Any thread may use a Sink.
 class Sink : Pinned {
  public:
   // Makes the line that marks a gap in the output.
@@ -36,9 +36,9 @@ class Sink : Pinned {
 
   // Queues the whole line, or drops it if the backlog is full.
   void Push(std::string_view line);
-  // Whether everything pushed so far has left within `patience`.
-  bool Flush(Duration patience);
-  // Lines lost to a full backlog or to a failed write.
+  // Returns whether everything pushed so far has been written within `timeout`.
+  bool Flush(Duration timeout);
+  // Returns how many lines were lost to a full backlog or to a failed write.
   [[nodiscard]] std::uint64_t dropped() const { return dropped_; }
 
  private:
@@ -56,9 +56,9 @@ class Sink : Pinned {
   std::string backlog_;
   std::uint64_t gap_ = 0;  // Lines dropped since the backlog was last taken.
   std::uint64_t pushed_count_ = 0;
-  std::uint64_t settled_count_ = 0;
-  bool asleep_ = false;  // With no timer running.
-  bool hurry_ = false;
+  std::uint64_t handled_count_ = 0;
+  bool asleep_ = false;  // The thread waits with no timer running.
+  bool flush_requested_ = false;
   bool stopping_ = false;
   std::thread thread_;
 };

@@ -2,7 +2,8 @@
 
 namespace culvert {
 
-// Base for objects that others point to, and that therefore can be neither copied nor moved.
+// This is the base of objects that others point to, and that therefore can be neither copied nor
+// moved.
 class Pinned {
  public:
   Pinned(const Pinned&) = delete;

@@ -6,7 +6,7 @@
 
 namespace culvert {
 
-// SplitMix64. Satisfies std::uniform_random_bit_generator.
+// Implements SplitMix64, and satisfies std::uniform_random_bit_generator.
 class Random {
  public:
   using result_type = std::uint64_t;
@@ -21,7 +21,7 @@ class Random {
     return mixed ^ (mixed >> 31U);
   }
 
-  // A value in [0, bound), for a positive bound. The bias is under bound / 2^64.
+  // Returns a value in [0, bound), for a positive bound. The bias is under bound / 2^64.
   std::uint64_t Below(std::uint64_t bound) { return (*this)() % bound; }
 
   static constexpr std::uint64_t min() { return 0; }

@@ -11,10 +11,10 @@
 namespace culvert {
 namespace {
 
-// Longer than any name of ours. It bounds the quadratic comparison.
+// This is longer than any name of ours, and bounds the quadratic comparison.
 constexpr std::size_t kMaxSpellingBytes = 128;
 
-// The optimal string alignment distance, keeping the last three rows of its table.
+// Computes the optimal string alignment distance, keeping the last three rows of its table.
 std::size_t CountEdits(std::string_view from, std::string_view to) {
   std::vector<std::size_t> older(to.size() + 1);
   std::vector<std::size_t> above(to.size() + 1);

@@ -10,12 +10,13 @@ namespace culvert {
 
 struct Spelling {
   std::string_view text;
-  // Characters to insert, delete, replace or swap with a neighbour. Case is ignored.
+  // This many characters must be inserted, deleted, replaced or swapped with a neighbour. Case is
+  // ignored.
   std::size_t edits = 0;
 };
 
-// The candidate nearest to `typed`, however far that is; the first of equals. Empty only if there
-// are no candidates.
+// Returns the candidate nearest to `typed`, however far that is. The first wins a tie. The result
+// is empty only if there are no candidates.
 [[nodiscard]] std::optional<Spelling> NearestSpelling(std::string_view typed,
                                                       std::span<const std::string_view> candidates);
 

@@ -8,7 +8,7 @@ namespace culvert {
 namespace {
 
 constexpr std::string_view kScheme = "spiffe://";
-// The SPIFFE specification's limit on a whole identity.
+// The SPIFFE specification sets this limit on a whole identity.
 constexpr std::size_t kMaxUriBytes = 2048;
 
 bool IsVisibleAscii(char c) { return c > ' ' && c <= '~'; }

@@ -15,7 +15,7 @@ class SpiffeId {
   // Accepts exactly the form above. Each of the three parts is made of letters, digits, dots,
   // hyphens and underscores, and is no dot segment.
   [[nodiscard]] static std::optional<SpiffeId> Parse(std::string_view uri);
-  // For an identity that another process has accepted: its parts may be any visible ASCII.
+  // Parses an identity that the predecessor has accepted. Its parts may be any visible ASCII.
   [[nodiscard]] static std::optional<SpiffeId> Restore(std::string_view uri);
   // Fails for parts that would not parse back to themselves.
   [[nodiscard]] static std::optional<SpiffeId> Make(std::string_view trust_domain,
@@ -23,7 +23,7 @@ class SpiffeId {
                                                     std::string_view service_account);
 
   [[nodiscard]] const std::string& uri() const { return uri_; }
-  // The URI without "spiffe://", as policies name it.
+  // Returns the URI without "spiffe://", as policies name it.
   [[nodiscard]] std::string_view principal() const;
   [[nodiscard]] std::string_view trust_domain() const { return Segment(0); }
   [[nodiscard]] std::string_view ns() const { return Segment(2); }

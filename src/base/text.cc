@@ -8,15 +8,15 @@
 namespace culvert {
 namespace {
 
-// ASCII that stands for itself under every escaping.
-constexpr std::array<bool, 256> kHarmless = [] {
+// The table marks the ASCII characters that no escaping changes.
+constexpr std::array<bool, 256> kNeverEscaped = [] {
   std::array<bool, 256> table{};
   for (std::size_t byte = ' '; byte <= '~'; ++byte) table[byte] = byte != '"' && byte != '\\';
   return table;
 }();
 
-// The length of the multi-byte character that starts `text`, or 0 if it is malformed (RFC 3629)
-// or a C1 control, which terminals obey.
+// Returns the length of the multi-byte character that starts `text`, or 0 if it is malformed (RFC
+// 3629) or a C1 control, which terminals obey.
 std::size_t CharacterLength(std::string_view text) {
   const auto lead = static_cast<std::uint8_t>(text.front());
   if (lead < 0xc2 || lead > 0xf4) return 0;
@@ -82,7 +82,7 @@ std::string_view TakeUntil(std::string_view& text, char separator) {
 void AppendEscaped(std::string& out, std::string_view text, Escaping escaping) {
   for (;;) {
     std::size_t run = 0;
-    while (run < text.size() && kHarmless[static_cast<std::uint8_t>(text[run])]) ++run;
+    while (run < text.size() && kNeverEscaped[static_cast<std::uint8_t>(text[run])]) ++run;
     out += text.substr(0, run);
     text.remove_prefix(run);
     if (text.empty()) return;

@@ -1,4 +1,4 @@
-// Small operations on text, and the escaping that keeps others' text from being more than text.
+// Small operations on text, and the escaping of untrusted text.
 #pragma once
 
 #include <string>
@@ -6,10 +6,10 @@
 
 namespace culvert {
 
-// Without ASCII white space at either end.
+// Removes ASCII white space from both ends.
 [[nodiscard]] std::string_view Trim(std::string_view text);
 [[nodiscard]] std::string ToLower(std::string_view text);
-// In lower case, without a trailing dot.
+// Returns the name in lower case, without a trailing dot.
 [[nodiscard]] std::string CanonicalHostname(std::string_view name);
 
 // Removes from `text` everything up to and including the first `separator`, or all of it, and
@@ -17,9 +17,9 @@ namespace culvert {
 std::string_view TakeUntil(std::string_view& text, char separator);
 
 enum class Escaping : char {
-  kPrintable,  // Control characters and bytes that are not UTF-8: \n, \t, \r, else \xNN.
-  kQuoted,     // The same, and \" and \\.
-  kJson,       // For a JSON string. A byte that is not UTF-8 becomes the text \xNN.
+  kPrintable,  // Escapes control characters and invalid UTF-8 as \n, \t, \r or \xNN.
+  kQuoted,     // Also escapes quotes and backslashes.
+  kJson,       // Escapes for a JSON string. A byte that is not UTF-8 becomes the text \xNN.
 };
 
 void AppendEscaped(std::string& out, std::string_view text, Escaping escaping);

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/backoff.h"
 #include "base/log.h"
-#include "control/backoff.h"
 
 namespace culvert::identity {
 namespace {
@@ -36,7 +36,7 @@ struct Manager::Entry {
   std::unique_ptr<control::Pending> notice_timer;
   std::optional<Error> failure;  // Of the last fetch.
   Instant failed_at;
-  control::Backoff backoff{kFirstRetry, kLongestRetry};
+  Backoff backoff{kFirstRetry, kLongestRetry};
 
   // At any time, one of these three leads to the next certificate.
   std::optional<Priority> queued;
@@ -95,7 +95,7 @@ void Manager::RenewAll(Duration pace) {
       entry->outdated = true;
     } else if (!entry->queued) {
       const Duration planned = entry->due_at - scheduler_.WallNow();
-      FetchAfter(*entry, std::min(planned, control::RandomShare(spread, 0, 100, random_)));
+      FetchAfter(*entry, std::min(planned, RandomShare(spread, 0, 100, random_)));
     }
   }
 }
@@ -203,9 +203,8 @@ void Manager::Accept(Entry& entry, std::shared_ptr<const tls::Credentials> crede
   const Duration life = LifeLeft(*credentials, scheduler_.WallNow());
   entry.failure.reset();
   entry.backoff.Reset();
-  FetchAfter(entry,
-             std::max(control::RandomShare(life, kRenewFromPercent, kRenewByPercent, random_),
-                      kShortestWait));
+  FetchAfter(entry, std::max(RandomShare(life, kRenewFromPercent, kRenewByPercent, random_),
+                             kShortestWait));
   if (HasValidCertificate(entry) &&
       !credentials->anchors()->HoldsAllOf(*entry.credentials->anchors())) {
     return GiveNotice(entry, std::move(credentials));
@@ -244,7 +243,7 @@ void Manager::RecordFailure(Entry& entry, Error error) {
             entry.identity.uri(), error.message);
   entry.failure = std::move(error);
   entry.failed_at = scheduler_.Now();
-  const Duration wait = entry.backoff.Next(random_);
+  const Duration wait = entry.backoff.NextWithJitter(random_);
   if (!is_renewal) {
     FetchAfter(entry, wait);
     return Notify(entry, std::unexpected(*entry.failure));
@@ -252,8 +251,7 @@ void Manager::RecordFailure(Entry& entry, Error error) {
   ++stats_.renewals_failed;
   // Retries close up towards the expiry, to catch an issuer that returns at the last moment.
   const Duration left = LifeLeft(*entry.credentials, scheduler_.WallNow());
-  FetchAfter(entry,
-             std::max(std::min(wait, control::RandomShare(left, 20, 30, random_)), kShortestWait));
+  FetchAfter(entry, std::max(std::min(wait, RandomShare(left, 20, 30, random_)), kShortestWait));
 }
 
 void Manager::FetchAfter(Entry& entry, Duration delay) {

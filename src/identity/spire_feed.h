@@ -8,10 +8,10 @@
 #include <string>
 #include <string_view>
 
+#include "base/backoff.h"
 #include "base/error.h"
 #include "base/pinned.h"
 #include "base/random.h"
-#include "control/backoff.h"
 #include "control/channel.h"
 #include "control/scheduler.h"
 
@@ -44,7 +44,7 @@ class SpireFeed : Pinned {
   control::Channel& channel_;
   Random& random_;
   Topic topic_;
-  control::Backoff backoff_;
+  Backoff backoff_;
   std::optional<Error> failure_;
   std::unique_ptr<control::Call> call_;
   std::unique_ptr<control::Pending> timer_;  // The first update's deadline, or the next attempt.

@@ -12,10 +12,11 @@
 namespace culvert::mesh {
 namespace {
 
-// A connection, with its identity taken apart once. Without one, the parts are empty.
-class Subject {
+// Matches one connection against policies, and splits its identity only once. The parts are empty
+// for a connection without an identity.
+class ConnectionMatcher {
  public:
-  explicit Subject(const ConnectionFacts& connection) : connection_(&connection) {
+  explicit ConnectionMatcher(const ConnectionFacts& connection) : connection_(&connection) {
     if (const SpiffeId* identity = connection.source_identity) {
       principal_ = identity->principal();
       ns_ = identity->ns();
@@ -23,7 +24,7 @@ class Subject {
     }
   }
 
-  // The index of the policy's first rule that matches.
+  // Returns the index of the policy's first rule that matches.
   [[nodiscard]] std::optional<std::size_t> MatchingRule(const Policy& policy) const {
     const auto clause_matches = [&](const Clause& clause) {
       return clause.empty() ||
@@ -87,17 +88,17 @@ std::pair<std::string_view, std::string_view> PolicyOrder(const Policy* policy) 
   return {policy->ns, policy->name};
 }
 
-// The policies of one action. Of several that match it names the first by key, so that the reason
-// given does not depend on the order in which they arrived.
-struct Tally {
+// Collects the result of the policies that have one action. If several match, it keeps the first by
+// key, so that the reason given does not depend on the order in which they arrived.
+struct ActionResult {
   bool any = false;
   const Policy* matched = nullptr;
   std::size_t rule = 0;
 
-  void Count(const Policy& policy, const Subject& subject) {
+  void Add(const Policy& policy, const ConnectionMatcher& matcher) {
     any = true;
     if (matched != nullptr && PolicyOrder(matched) < PolicyOrder(&policy)) return;
-    if (const std::optional<std::size_t> index = subject.MatchingRule(policy)) {
+    if (const std::optional<std::size_t> index = matcher.MatchingRule(policy)) {
       matched = &policy;
       rule = *index;
     }
@@ -126,19 +127,11 @@ void ForEachApplicable(const Indexes& indexes, const Workload& local, const OnPo
   }
 }
 
-// Istio gives these names to what it makes of a PeerAuthentication. No user's policy can have one,
-// since Kubernetes allows no underscore in a name.
-bool OnlyDeniesPlaintext(std::string_view key) {
-  const std::string_view name = key.substr(key.find('/') + 1);
-  return name.starts_with("converted_peer_authentication_") ||
-         name == "istio_converted_static_strict";
-}
-
 std::string_view AwaitedPolicy(const Verdict& verdict, const ConnectionFacts& connection) {
   if (verdict.reason == Verdict::Reason::kDenyMatched) return {};
   const bool admits_plaintext = verdict.allowed() && connection.source_identity == nullptr;
   for (const std::string_view key : verdict.missing_policies) {
-    if (admits_plaintext || !OnlyDeniesPlaintext(key)) return key;
+    if (admits_plaintext || !IsPeerAuthentication(key.substr(key.find('/') + 1))) return key;
   }
   return {};
 }
@@ -169,25 +162,25 @@ std::string Verdict::RefusalText() const {
 }
 
 Verdict Authorize(const Snapshot& mesh, const Workload& local, const ConnectionFacts& connection) {
-  const Subject subject(connection);
+  const ConnectionMatcher matcher(connection);
   Verdict verdict;
-  Tally allows;
-  Tally denies;
+  ActionResult allows;
+  ActionResult denies;
   bool any_dry_allow = false;
   bool dry_allow_matched = false;
-  const auto judge = [&](const Policy& policy) {
+  const auto evaluate = [&](const Policy& policy) {
     const bool is_allow = policy.action == Policy::Action::kAllow;
-    if (!policy.dry_run) return (is_allow ? allows : denies).Count(policy, subject);
+    if (!policy.dry_run) return (is_allow ? allows : denies).Add(policy, matcher);
     any_dry_allow = any_dry_allow || is_allow;
-    if (!subject.MatchingRule(policy)) return;
+    if (!matcher.MatchingRule(policy)) return;
     dry_allow_matched = dry_allow_matched || is_allow;
     verdict.dry_runs.push_back(
         {is_allow ? DryRun::Outcome::kAllowMatched : DryRun::Outcome::kDenyMatched, &policy});
   };
-  ForEachApplicable(mesh.indexes(), local, judge,
+  ForEachApplicable(mesh.indexes(), local, evaluate,
                     [&](const Name& key) { verdict.missing_policies.push_back(key); });
 
-  const Tally& decisive = denies.matched != nullptr ? denies : allows;
+  const ActionResult& decisive = denies.matched != nullptr ? denies : allows;
   verdict.policy = decisive.matched;
   verdict.rule = decisive.rule;
   if (denies.matched != nullptr) {
@@ -224,7 +217,7 @@ std::vector<const Policy*> ApplicablePolicies(const Snapshot& mesh, const Worklo
 }
 
 std::optional<std::size_t> MatchingRule(const Policy& policy, const ConnectionFacts& connection) {
-  return Subject(connection).MatchingRule(policy);
+  return ConnectionMatcher(connection).MatchingRule(policy);
 }
 
 }  // namespace culvert::mesh

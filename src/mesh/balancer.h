@@ -17,16 +17,16 @@ namespace culvert::mesh {
 // A workload to send a connection to.
 struct Hop {
   const Workload* workload = nullptr;
-  const Service* service = nullptr;  // The one it was chosen from, if any.
-  std::optional<IpAddress> ip;       // Unset if it has none to use; it may have a hostname.
+  const Service* service = nullptr;  // The service that it was chosen from, if any.
+  std::optional<IpAddress> ip;       // Unset if it has no usable IP. It may still have a hostname.
   std::uint16_t port = 0;
 
   [[nodiscard]] bool dialable() const { return ip || !workload->hostname.empty(); }
   [[nodiscard]] EndpointKey Key() const;
 };
 
-// What a hop is wanted for.
-struct Need {
+// Describes what the caller needs a hop for.
+struct HopRequest {
   enum class Role : std::uint8_t {
     kEndpoint,
     kServiceWaypoint,
@@ -35,46 +35,50 @@ struct Need {
   };
 
   Role role = Role::kEndpoint;
-  SocketAddress address;  // As dialled: its family is preferred, and its port is the service's.
+  // The dialled address. Its family is preferred, and its port is the service's.
+  SocketAddress address;
 
-  // Whether a hop on another network is reached through that network's gateway.
+  // Returns whether a hop on another network is reached through that network's gateway.
   [[nodiscard]] bool crosses_networks() const {
     return role == Role::kEndpoint || role == Role::kServiceWaypoint;
   }
 };
 
-// Lives for one routing decision.
+// A Balancer lives for one routing decision.
 class Balancer {
  public:
   Balancer(const Snapshot& mesh, const Workload& client, const Avoid& avoid, Random& random)
       : mesh_(&mesh), client_(&client), avoid_(&avoid), random_(&random) {}
 
-  // An endpoint of the best tier that has a usable one, by capacity. If none is usable it may give
-  // one that cannot be reached, so that the caller can say what is wrong with it.
-  [[nodiscard]] std::optional<Hop> Choose(const Service& service, const Need& need,
+  // Picks an endpoint, weighted by capacity, from the best tier that has a usable one. If none is
+  // usable, it may return one that cannot be reached, so that the caller can say what is wrong with
+  // it.
+  [[nodiscard]] std::optional<Hop> Choose(const Service& service, const HopRequest& request,
                                           std::vector<Candidate>* candidates);
-  // The same for what a reference names, preferring the family of `target`.
-  [[nodiscard]] std::optional<Hop> Follow(const Gateway& gateway, Need::Role role,
+  // Does the same for the service or workload that `gateway` refers to, preferring the family of
+  // `target`.
+  [[nodiscard]] std::optional<Hop> Follow(const Gateway& gateway, HopRequest::Role role,
                                           const IpAddress& target,
                                           std::vector<Candidate>* candidates);
 
  private:
-  // What an endpoint must be, from the most demanding down. None admits one already tried.
-  enum class Bar : std::uint8_t { kNoRecentFailure, kReachable, kListed };
+  // These are the conditions on an endpoint, strictest first. Each excludes the endpoints that were
+  // already tried.
+  enum class Requirement : std::uint8_t { kNoRecentFailure, kReachable, kListed };
 
   struct Search {
     const Service* service = nullptr;
-    Need need;
-    Bar bar = Bar::kNoRecentFailure;
+    HopRequest request;
+    Requirement requirement = Requirement::kNoRecentFailure;
     std::vector<Candidate>* candidates = nullptr;
   };
 
-  [[nodiscard]] std::optional<Hop> Lowering(const Gateway* gateway, Search search);
+  [[nodiscard]] std::optional<Hop> SearchRelaxing(const Gateway* gateway, Search search);
   [[nodiscard]] std::optional<Hop> FollowAt(const Gateway& gateway, Search search);
   [[nodiscard]] std::optional<Hop> ChooseAt(const Search& search);
   [[nodiscard]] std::optional<Hop> ChooseIn(const Pool& pool, Tier tier, const Search& search);
   [[nodiscard]] std::optional<Hop> Consider(const Member& member, Tier tier, const Search& search);
-  [[nodiscard]] bool Clears(const Hop& hop, const Search& search);
+  [[nodiscard]] bool MeetsRequirement(const Hop& hop, const Search& search);
 
   const Snapshot* mesh_;
   const Workload* client_;

@@ -18,7 +18,7 @@ class BestService {
 
   // Kubernetes gave a Service its address, so no entry can have it, in any namespace.
   void OfferForAddress(const Service& service) { Keep(service, mesh_->IsKubernetes(service), 0); }
-  // For a name or a prefix.
+  // Offers a service that matched by name or by prefix.
   void Offer(const Service& service, unsigned prefix_length = 0) {
     Keep(service, /*assigned=*/false, prefix_length);
   }

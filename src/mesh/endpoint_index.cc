@@ -56,7 +56,7 @@ void ForEachPoolOf(const Endpoint& endpoint, const LoadBalancing& balancing, con
 }  // namespace
 
 Tiers::Tiers(const LoadBalancing& balancing) {
-  // Each longer run of leading preferences, shortest first. A repeated scope adds nothing.
+  // `runs` holds each prefix of the preferences, shortest first. A repeated scope adds nothing.
   std::array<Tier, 6> runs{};
   std::size_t run_count = 0;
   Tier all = kAnywhere;

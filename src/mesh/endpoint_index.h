@@ -10,12 +10,13 @@
 
 namespace culvert::mesh {
 
-// The scopes in which an endpoint must equal the client: one bit for each LoadBalancing::Scope.
+// A tier is the set of scopes in which an endpoint must equal the client. It has one bit for each
+// LoadBalancing::Scope.
 using Tier = std::uint8_t;
 inline constexpr Tier kAnywhere = 0;
 
-// The tiers that a service tries, best first. Each is looked at only if those before it had nothing
-// to offer, so it does no harm that it includes their endpoints.
+// Lists the tiers that a service tries, best first. Each is looked at only if those before it had
+// nothing to offer, so it does no harm that it includes their endpoints.
 class Tiers {
  public:
   explicit Tiers(const LoadBalancing& balancing);
@@ -31,7 +32,7 @@ class Tiers {
 
 struct Member {
   Endpoint endpoint;
-  std::uint32_t weight = 0;  // Its capacity, or 0 if the health policy excludes it.
+  std::uint32_t weight = 0;  // The workload's capacity, or 0 if the health policy excludes it.
 
   // A pool is found by a hash, so check this of whatever it yields.
   [[nodiscard]] bool IsIn(const Service& service, Tier tier, const Workload& client) const;
@@ -46,13 +47,13 @@ using Pool = HashTrie<Member>;
 // for each place in each of its tiers. Workloads must outlive their entries.
 class EndpointIndex {
  public:
-  // `balancing` is the service's at present, or the default if it has no record.
+  // `balancing` is the service's current setting, or the default if it has no record.
   void Add(const Endpoint& endpoint, const LoadBalancing& balancing);
   void Remove(const Endpoint& endpoint, const LoadBalancing& balancing);
   void Regroup(const NamespacedHostname& service, const LoadBalancing& from,
                const LoadBalancing& to);
 
-  // The members that share `tier` with `client`; null if there are none.
+  // Returns the members that share `tier` with `client`, or null if there are none.
   [[nodiscard]] const Pool* Find(const Service& service, Tier tier, const Workload& client) const;
   [[nodiscard]] const Pool* FindAll(const Service& service) const;
 

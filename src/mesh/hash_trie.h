@@ -35,7 +35,7 @@ class HashTrie {
     EraseAt(root_, 0, hash, matches);
   }
 
-  // The first value under `hash` that `matches`, or null.
+  // Returns the first value under `hash` that `matches`, or null.
   template <typename Predicate>
   [[nodiscard]] const Value* Find(std::uint64_t hash, const Predicate& matches) const {
     for (const Entry& entry : LeafOf(hash)) {
@@ -47,7 +47,8 @@ class HashTrie {
     return Find(hash, [](const Value&) { return true; });
   }
 
-  // The first value under `hash`, which must exist, to be changed in anything but its weight.
+  // Returns the first value under `hash`, which must exist. The caller may change anything but its
+  // weight.
   [[nodiscard]] Value& Edit(std::uint64_t hash) {
     Node* node = &Unshare(root_);
     for (unsigned depth = 0; !node->children.empty(); ++depth) {
@@ -70,8 +71,8 @@ class HashTrie {
     Walk(root_, [&](const Entry& entry) { visit(entry.value); });
   }
 
-  // With the values laid end to end, each as long as its weight: the one that covers `offset`,
-  // which must be under total_weight().
+  // Imagines the values laid end to end, each as long as its weight, and returns the one that
+  // covers `offset`. The offset must be less than total_weight().
   [[nodiscard]] const Value& AtWeight(std::uint64_t offset) const {
     const Node* node = root_.node.get();
     while (!node->children.empty()) {
@@ -97,13 +98,13 @@ class HashTrie {
     Value value;
   };
   struct Node;
-  struct Link {
+  struct Edge {
     std::shared_ptr<Node> node;  // Null if nothing is below.
     std::uint64_t weight = 0;
   };
   // A leaf has entries; a branch has kFanOut children.
   struct Node {
-    std::vector<Link> children;
+    std::vector<Edge> children;
     std::vector<Entry> entries;
     std::size_t size = 0;
   };
@@ -120,13 +121,13 @@ class HashTrie {
     }
   }
 
-  static Node& Unshare(Link& link) {
-    if (!link.node) {
-      link.node = std::make_shared<Node>();
-    } else if (link.node.use_count() > 1) {
-      link.node = std::make_shared<Node>(*link.node);
+  static Node& Unshare(Edge& edge) {
+    if (!edge.node) {
+      edge.node = std::make_shared<Node>();
+    } else if (edge.node.use_count() > 1) {
+      edge.node = std::make_shared<Node>(*edge.node);
     }
-    return *link.node;
+    return *edge.node;
   }
 
   [[nodiscard]] std::span<const Entry> LeafOf(std::uint64_t hash) const {
@@ -137,17 +138,17 @@ class HashTrie {
     return node != nullptr ? node->entries : std::span<const Entry>();
   }
 
-  // These recurse, but hashes that differ part within 16 levels.
+  // The functions below recurse, but different hashes diverge within 16 levels.
   template <typename Visitor>
-  static void Walk(const Link& link, const Visitor& visit) {
-    if (!link.node) return;
-    for (const Entry& entry : link.node->entries) visit(entry);
-    for (const Link& child : link.node->children) Walk(child, visit);
+  static void Walk(const Edge& edge, const Visitor& visit) {
+    if (!edge.node) return;
+    for (const Entry& entry : edge.node->entries) visit(entry);
+    for (const Edge& child : edge.node->children) Walk(child, visit);
   }
 
-  static void InsertAt(Link& link, unsigned depth, Entry entry) {
-    Node& node = Unshare(link);
-    link.weight += WeightOf(entry.value);
+  static void InsertAt(Edge& edge, unsigned depth, Entry entry) {
+    Node& node = Unshare(edge);
+    edge.weight += WeightOf(entry.value);
     ++node.size;
     const auto differs = [&](const Entry& other) { return other.hash != entry.hash; };
     if (node.entries.size() >= kLeafEntries && std::ranges::any_of(node.entries, differs)) {
@@ -162,15 +163,15 @@ class HashTrie {
   }
 
   static void InsertBelow(Node& branch, unsigned depth, Entry& entry) {
-    Link& child = branch.children[Slot(entry.hash, depth)];
+    Edge& child = branch.children[Slot(entry.hash, depth)];
     InsertAt(child, depth + 1, std::move(entry));
   }
 
   // Returns the weight removed.
   template <typename Predicate>
-  static std::uint64_t EraseAt(Link& link, unsigned depth, std::uint64_t hash,
+  static std::uint64_t EraseAt(Edge& edge, unsigned depth, std::uint64_t hash,
                                const Predicate& matches) {
-    Node& node = Unshare(link);
+    Node& node = Unshare(edge);
     std::uint64_t weight = 0;
     if (node.children.empty()) {
       const auto found = std::ranges::find_if(node.entries, [&](const Entry& entry) {
@@ -182,18 +183,18 @@ class HashTrie {
     } else {
       weight = EraseAt(node.children[Slot(hash, depth)], depth + 1, hash, matches);
     }
-    link.weight -= weight;
+    edge.weight -= weight;
     if (--node.size == 0) {
-      link.node.reset();
+      edge.node.reset();
     } else if (!node.children.empty() && node.size <= kLeafEntries / 2) {
-      for (const Link& child : std::exchange(node.children, {})) {
+      for (const Edge& child : std::exchange(node.children, {})) {
         Walk(child, [&](const Entry& entry) { node.entries.push_back(entry); });
       }
     }
     return weight;
   }
 
-  Link root_;
+  Edge root_;
 };
 
 }  // namespace culvert::mesh

@@ -20,15 +20,15 @@ std::unexpected<Refusal> Refuse(std::uint16_t status, fmt::format_string<Args...
   return std::unexpected(Refusal{status, fmt::format(format, std::forward<Args>(args)...)});
 }
 
-// What an authority asks for.
-struct Asked {
-  std::uint16_t port = 0;            // On the local workload.
+// The destination that a CONNECT authority names.
+struct RequestedTarget {
+  std::uint16_t port = 0;            // The port on the local workload.
   SocketAddress address;             // What the client dialled, as far as we can tell.
-  const Service* service = nullptr;  // If it named one.
+  const Service* service = nullptr;  // Set if the authority named a service.
 };
 
-// Whether `local` is a waypoint of whatever has the address. A client's view of shared addresses
-// depends on its namespace, so every service that claims this one counts.
+// Returns whether `local` is a waypoint of whatever has the address. A client's view of shared
+// addresses depends on its namespace, so every service that claims this one counts.
 bool IsWaypointFor(const Snapshot& mesh, const Workload& local, std::string_view network,
                    const IpAddress& ip) {
   const Workload* workload = mesh.FindWorkloadByIp(network, ip);
@@ -43,18 +43,20 @@ bool IsWaypointFor(const Snapshot& mesh, const Workload& local, std::string_view
   return found;
 }
 
-std::expected<Asked, Refusal> AskByAddress(const Snapshot& mesh, const Settings& settings,
-                                           const Workload& local, const IpAddress& local_ip,
-                                           const SocketAddress& address) {
+std::expected<RequestedTarget, Refusal> ResolveByAddress(const Snapshot& mesh,
+                                                         const Settings& settings,
+                                                         const Workload& local,
+                                                         const IpAddress& local_ip,
+                                                         const SocketAddress& address) {
   if (address.ip != local_ip && !local.application_tunnel &&
       !IsWaypointFor(mesh, local, local.network, address.ip) &&
       !IsWaypointFor(mesh, local, settings.network, address.ip)) {
     return Refuse(kBadRequest, "ip mismatch: {} != {}", local_ip, address.ip);
   }
-  return Asked{.port = address.port, .address = address};
+  return RequestedTarget{.port = address.port, .address = address};
 }
 
-// IPv4 on our network, else IPv6 there, else any.
+// Prefers an IPv4 address on our network, then an IPv6 address there, then any.
 IpAddress PreferredVip(const Service& service, const Name& network) {
   return std::ranges::min_element(service.vips, {},
                                   [&](const NetworkAddress& vip) {
@@ -64,8 +66,9 @@ IpAddress PreferredVip(const Service& service, const Name& network) {
       ->ip;
 }
 
-std::expected<Asked, Refusal> AskByHostname(const Snapshot& mesh, const Workload& local,
-                                            std::string_view authority) {
+std::expected<RequestedTarget, Refusal> ResolveByHostname(const Snapshot& mesh,
+                                                          const Workload& local,
+                                                          std::string_view authority) {
   const std::size_t colon = authority.find_first_of(":[]@/");
   const bool has_host = colon != 0 && colon != std::string_view::npos && authority[colon] == ':';
   const auto port = has_host ? ParsePort(authority.substr(colon + 1)) : std::nullopt;
@@ -85,17 +88,18 @@ std::expected<Asked, Refusal> AskByHostname(const Snapshot& mesh, const Workload
   if (!target_port) {
     return Refuse(kUnavailable, "requested service {} found, but cannot resolve port", authority);
   }
-  Asked asked{.port = *target_port, .address = {.port = *port}, .service = service};
+  RequestedTarget requested{.port = *target_port, .address = {.port = *port}, .service = service};
   if (local.application_tunnel) {
     if (service->vips.empty()) {
       return Refuse(kUnavailable, "requested service {} found, but has no IP addresses", hostname);
     }
-    asked.address.ip = PreferredVip(*service, local.network);
+    requested.address.ip = PreferredVip(*service, local.network);
   }
-  return asked;
+  return requested;
 }
 
-// The workload's service that the client says it dialled, else its first that targets the port.
+// Returns the workload's service that the client says it dialled, else its first that targets the
+// port.
 const Service* GuessService(const Snapshot& mesh, const Workload& local,
                             std::string_view forwarded_host, std::uint16_t port) {
   const Service* by_port = nullptr;
@@ -119,22 +123,24 @@ std::expected<InboundTarget, Refusal> RouteInbound(const Snapshot& mesh, const S
                                                    const Workload& local,
                                                    const InboundRequest& request) {
   const std::optional<SocketAddress> address = SocketAddress::Parse(request.authority);
-  const std::expected<Asked, Refusal> asked =
-      address ? AskByAddress(mesh, settings, local, request.local_ip, *address)
-              : AskByHostname(mesh, local, request.authority);
-  if (!asked) return std::unexpected(asked.error());
+  const std::expected<RequestedTarget, Refusal> requested =
+      address ? ResolveByAddress(mesh, settings, local, request.local_ip, *address)
+              : ResolveByHostname(mesh, local, request.authority);
+  if (!requested) return std::unexpected(requested.error());
 
   const ApplicationTunnel tunnel = local.application_tunnel.value_or(ApplicationTunnel());
-  const std::uint16_t port = tunnel.port != 0 ? tunnel.port : asked->port;
-  if (settings.IsProxyPort(asked->port) || settings.IsProxyPort(port)) {
+  const std::uint16_t port = tunnel.port != 0 ? tunnel.port : requested->port;
+  if (settings.IsProxyPort(requested->port) || settings.IsProxyPort(port)) {
     return Refuse(kUnavailable, "{}", kRecursiveCall);
   }
-  // Always the address that the tunnel reached, so that no authority can make us dial elsewhere.
+  // The destination is always the address that the tunnel reached, so that no authority can make us
+  // dial elsewhere.
   const SocketAddress destination{.ip = request.local_ip, .port = port};
-  InboundTarget target{.destination = destination, .dial = destination, .service = asked->service};
+  InboundTarget target{
+      .destination = destination, .dial = destination, .service = requested->service};
   if (tunnel.protocol == ApplicationTunnel::Protocol::kProxy) {
-    const Service* named = asked->service;
-    target.proxy_header = {asked->address, named != nullptr ? named->hostname.view() : ""};
+    const Service* named = requested->service;
+    target.proxy_header = {requested->address, named != nullptr ? named->hostname.view() : ""};
     if (settings.localhost_app_tunnel) {
       target.dial.ip = IpAddress::Loopback(request.local_ip.family());
       target.keep_source = false;

@@ -1,4 +1,4 @@
-// Where a connection that arrives for a local workload goes. Authorize it afterwards.
+// Routes a connection that arrives for a local workload. Authorize it afterwards.
 #pragma once
 
 #include <cstdint>
@@ -17,39 +17,39 @@
 namespace culvert::mesh {
 
 struct InboundRequest {
-  IpAddress local_ip;               // What the tunnel connected to.
-  std::string_view authority;       // As the peer sent it.
+  IpAddress local_ip;               // The address that the tunnel connected to.
+  std::string_view authority;       // The unvalidated text from the peer.
   std::string_view forwarded_host;  // The `host` of the `forwarded` header, or empty.
 };
 
-// What a PROXY v2 header says of the destination. Its source is the tunnel's TCP peer. If their
-// families differ, write both as IPv6, the IPv4 one in mapped form.
+// Holds the destination fields of a PROXY v2 header. The header's source is the tunnel's TCP peer.
+// If their families differ, write both as IPv6, the IPv4 one in mapped form.
 struct ProxyHeader {
   SocketAddress destination;
-  std::string_view service_hostname;  // For TLV 0xD1; empty unless the authority named a service.
+  std::string_view service_hostname;  // TLV 0xD1. It is empty unless the authority named a service.
 };
 
-// Points into the snapshot: copy what must outlive it.
+// A target points into the snapshot, so copy what must outlive it.
 struct InboundTarget {
-  SocketAddress destination;  // What policies see.
+  SocketAddress destination;  // The address that policies see.
   SocketAddress dial;
   bool keep_source = true;                  // Dial from the peer's IP, where that is enabled.
-  std::optional<ProxyHeader> proxy_header;  // To be written before the payload.
-  const Service* service = nullptr;         // For telemetry; may be null.
+  std::optional<ProxyHeader> proxy_header;  // It is written before the payload.
+  const Service* service = nullptr;         // Only telemetry uses it. It may be null.
 };
 
 struct Refusal {
   std::uint16_t status = 0;  // 400 or 503.
-  std::string reason;        // May quote the peer's text.
+  std::string reason;        // It may quote the peer's text.
 };
 
-// Decides one CONNECT request to the workload `local`.
+// Routes one CONNECT request to the workload `local`.
 [[nodiscard]] std::expected<InboundTarget, Refusal> RouteInbound(const Snapshot& mesh,
                                                                  const Settings& settings,
                                                                  const Workload& local,
                                                                  const InboundRequest& request);
 
-// Decides a plaintext connection, given its original destination. That must be the pod's, or the
+// Routes a plaintext connection, given its original destination. That must be the pod's, or the
 // proxy would relay for anyone who routes packets through the pod. A record can lag and never lists
 // secondary interfaces, so for an address that it lacks `pod_has_address` is asked whether the
 // pod's network namespace has it.

@@ -16,7 +16,7 @@
 namespace culvert::mesh {
 
 struct KeyedPolicy {
-  Name key;  // As workloads name it.
+  Name key;  // "namespace/name", as workloads refer to it.
   std::shared_ptr<const Policy> policy;
 };
 

@@ -60,7 +60,8 @@ struct Probe {
 
 }  // namespace
 
-// Open addressing: loading a mesh is mostly lookups here, and their cost is cache misses.
+// The table uses open addressing, because loading a mesh is mostly lookups here, and their cost is
+// cache misses.
 template <typename T>
 struct Interned<T>::Table {
   struct Traits {
@@ -79,13 +80,14 @@ struct Interned<T>::Table {
   };
   struct Equal : Traits {};  // The set derives from both of its functions' types.
 
-  // Never destroyed: values with static lifetime may be released after it would be.
+  // The table is never destroyed, because values with static lifetime may be released after it
+  // would be.
   static Table& Get() {
     static auto* const table = new Table;
     return *table;
   }
 
-  // Adds a holder to the node that it finds. Needs the lock.
+  // Adds a holder to the node that it finds. The caller must hold the lock.
   template <typename Key>
   Node* Hold(const Probe<Key>& probe) {
     const auto found = nodes.find(probe);
@@ -95,7 +97,7 @@ struct Interned<T>::Table {
   }
 
   std::mutex mutex;
-  boost::unordered_flat_set<Node*, Traits, Equal> nodes;  // Their holders own them.
+  boost::unordered_flat_set<Node*, Traits, Equal> nodes;  // The nodes are owned by their holders.
 };
 
 template <typename T>

@@ -15,9 +15,9 @@
 
 namespace culvert::mesh {
 
-// One pointer wide, and empty by default. Equal values have equal addresses. Safe from any thread:
-// reading is free, a copy is one atomic step, and making or freeing a value takes a lock.
-// The types that T may be are listed in interned.cc.
+// An Interned is one pointer wide, and empty by default. Equal values have equal addresses. Any
+// thread may use it: reading is free, a copy is one atomic step, and making or freeing a value
+// takes a lock. The types that T may be are listed in interned.cc.
 template <typename T>
 class Interned {
  public:
@@ -39,13 +39,13 @@ class Interned {
     if (node_ != nullptr) Release(node_);
   }
 
-  // The stored value that `key` describes, or none. It saves building a T that is probably there.
-  // The types that Key may be are listed in interned.cc.
+  // Returns the stored value that `key` describes, or none. It saves building a T that is probably
+  // there. The types that Key may be are listed in interned.cc.
   template <typename Key>
   [[nodiscard]] static Interned Find(const Key& key);
 
   [[nodiscard]] const T* get() const { return node_ != nullptr ? &node_->value : nullptr; }
-  // Of the value; 0 if there is none.
+  // Returns the value's hash, or 0 if there is no value.
   [[nodiscard]] std::size_t hash() const { return node_ != nullptr ? node_->hash : 0; }
   explicit operator bool() const { return node_ != nullptr; }
   const T& operator*() const { return node_->value; }
@@ -85,7 +85,7 @@ class Name {
   [[nodiscard]] std::string_view view() const { return text_ ? *text_ : std::string_view(); }
   [[nodiscard]] bool empty() const { return !text_; }
   [[nodiscard]] std::size_t hash() const { return text_.hash(); }
-  // The same for equal names, for as long as one of them lives.
+  // Returns the same pointer for equal names, for as long as one of them lives.
   [[nodiscard]] const void* address() const { return text_.get(); }
 
   bool operator==(const Name&) const = default;

@@ -12,8 +12,8 @@
 
 namespace culvert::mesh {
 
-// Which identities need a certificate. Only the net change between two reports counts, so replacing
-// a record, or a pod by its successor, drops no certificate.
+// Tracks which identities need a certificate. Only the net change between two reports counts, so
+// replacing a record, or a pod by another, drops no certificate.
 class LocalIdentities {
  public:
   void Add(const Workload& workload);
@@ -34,7 +34,7 @@ class LocalIdentities {
   Uses& Touch(const SpiffeId& identity);
 
   std::unordered_map<SpiffeId, Uses> uses_;
-  std::map<SpiffeId, Uses> at_last_report_;  // Only those touched since.
+  std::map<SpiffeId, Uses> at_last_report_;  // It holds only the identities changed since then.
 };
 
 // Keeps Indexes::missing_policies up to date.
@@ -44,7 +44,7 @@ class NamedPolicies {
 
   void Add(const Workload& workload);
   void Remove(const Workload& workload);
-  // Call when a policy has come or gone.
+  // Call this when a policy has been added or removed.
   void Refresh(const Name& key);
 
  private:

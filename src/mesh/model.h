@@ -20,7 +20,7 @@ struct NetworkAddress {
   Name network;  // Empty for the default network.
   IpAddress ip;
 
-  // "network/ip".
+  // Returns "network/ip".
   [[nodiscard]] std::string ToString() const;
   bool operator==(const NetworkAddress&) const = default;
 };
@@ -32,12 +32,12 @@ struct NetworkCidr {
   bool operator==(const NetworkCidr&) const = default;
 };
 
-// The key of a service; also names a workload by its hostname.
+// This is the key of a service. It also names a workload by its hostname.
 struct NamespacedHostname {
   Name ns;
   Name hostname;
 
-  // From "namespace/hostname", split at the first slash. Fails without one.
+  // Parses "namespace/hostname", split at the first slash. Fails without one.
   [[nodiscard]] static std::optional<NamespacedHostname> Parse(std::string_view text);
   [[nodiscard]] std::string ToString() const;
   bool operator==(const NamespacedHostname&) const = default;
@@ -48,7 +48,7 @@ struct Gateway {
   std::variant<NetworkAddress, NamespacedHostname> destination;
   std::uint16_t hbone_port = 0;
 
-  // The destination alone.
+  // Returns the destination without the port.
   [[nodiscard]] std::string ToString() const;
   bool operator==(const Gateway&) const = default;
 };
@@ -60,11 +60,12 @@ struct Port {
   bool operator==(const Port&) const = default;
 };
 
-// The target port of `service_port`, if it is listed. Of two entries for one port the last counts.
+// Returns the target port of `service_port`, if it is listed. Of two entries for one port the last
+// counts.
 [[nodiscard]] std::optional<std::uint16_t> FindTargetPort(std::span<const Port> ports,
                                                           std::uint16_t service_port);
 
-// A workload's place in a service.
+// A workload's membership of one service.
 struct Membership {
   NamespacedHostname service;
   std::vector<Port> ports;
@@ -80,12 +81,13 @@ struct Locality {
   bool operator==(const Locality&) const = default;
 };
 
-// Makes a workload a sandwiched waypoint: we end its tunnels and hand it the bytes.
+// Makes a workload a sandwiched waypoint: the proxy terminates its tunnels and passes it the
+// plaintext.
 struct ApplicationTunnel {
   enum class Protocol : std::uint8_t { kNone, kProxy };
 
   Protocol protocol = Protocol::kNone;
-  std::uint16_t port = 0;  // 0: the port that the client asked for.
+  std::uint16_t port = 0;  // 0 means the port that the client asked for.
 
   bool operator==(const ApplicationTunnel&) const = default;
 };
@@ -93,20 +95,20 @@ struct ApplicationTunnel {
 enum class TunnelProtocol : std::uint8_t { kTcp, kHbone };
 enum class WorkloadType : std::uint8_t { kDeployment, kCronJob, kPod, kJob };
 
-// "deployment", "cronjob", "pod" or "job".
+// Returns "deployment", "cronjob", "pod" or "job".
 [[nodiscard]] std::string_view ToString(WorkloadType type);
 
-// What istiod made a workload from. Kubernetes assigns a pod's address, while anyone who may write
-// an entry can give it any address.
+// Says what istiod made a workload from. Kubernetes assigns a pod's address, while anyone who may
+// write an entry can give it any address.
 enum class WorkloadOrigin : std::uint8_t { kServiceEntry, kWorkloadEntry, kOther, kPod };
 
 struct Workload {
   std::string uid;  // The key.
   std::string name;
   Name ns;
-  Name service_account;  // The Store turns an empty one into "default",
-  Name trust_domain;     // ... into "cluster.local",
-  Name cluster_id;       // ... and into "Kubernetes".
+  Name service_account;  // If it is empty, the Store sets "default".
+  Name trust_domain;     // If it is empty, the Store sets "cluster.local".
+  Name cluster_id;       // If it is empty, the Store sets "Kubernetes".
   Name network;
   Name node;
   Name hostname;
@@ -116,7 +118,7 @@ struct Workload {
   Locality locality;
   std::vector<IpAddress> ips;
   List<Membership> services;          // The Store sorts them.
-  List<Name> authorization_policies;  // Each "namespace/name".
+  List<Name> authorization_policies;  // Each is "namespace/name".
   Interned<Gateway> waypoint;
   Interned<Gateway> network_gateway;
   std::uint32_t capacity = 1;
@@ -127,7 +129,7 @@ struct Workload {
   bool host_network = false;
   bool native_tunnel = false;
 
-  // Set by the Store, which ignores what it is given here.
+  // The Store computes these fields, and ignores the values that it is given.
   struct Derived {
     Interned<SpiffeId> identity;
     std::uint64_t uid_hash = 0;
@@ -137,16 +139,16 @@ struct Workload {
     bool operator==(const Derived&) const = default;
   } derived;
 
-  // Null if the parts cannot form one. No tunnel is then routed to the workload, and it must be
-  // given no certificate.
+  // Returns null if the fields do not form a valid identity. No tunnel is then routed to the
+  // workload, and it must be given no certificate.
   [[nodiscard]] const SpiffeId* identity() const { return derived.identity.get(); }
-  // Never 0, never reused within a Store, and changed only when the record's content changes. Keep
-  // it to tell whether a later snapshot has a different record.
+  // A revision is never 0, is never reused within a Store, and changes only when the record's
+  // content changes. Keep it to tell whether a later snapshot has a different record.
   [[nodiscard]] std::uint64_t revision() const { return derived.revision; }
-  // As its uid tells.
+  // Derives the origin from the uid.
   [[nodiscard]] WorkloadOrigin origin() const;
   [[nodiscard]] bool HasIp(const IpAddress& ip) const;
-  // Null unless the workload belongs to that service.
+  // Returns null unless the workload belongs to that service.
   [[nodiscard]] const Membership* FindMembership(const Name& service_ns,
                                                  const Name& service_hostname) const;
 
@@ -176,7 +178,7 @@ enum class Visibility : std::uint8_t { kPublic, kNamespace };
 
 struct Service {
   Name name;
-  Name ns;  // With the hostname, the key.
+  Name ns;  // The namespace and the hostname form the key.
   Name hostname;
   std::vector<NetworkAddress> vips;
   std::vector<NetworkCidr> cidr_vips;  // The Store moves those of full length to `vips`.
@@ -189,7 +191,7 @@ struct Service {
   Visibility visibility = Visibility::kPublic;
   bool canonical = false;
 
-  // Set by the Store, which ignores what it is given here.
+  // The Store computes these fields, and ignores the values that it is given.
   struct Derived {
     std::vector<SpiffeId> identities;  // The subject_alt_names that are identities.
     std::uint64_t arrival = 0;         // Orders services by when they were first stored.
@@ -199,7 +201,7 @@ struct Service {
     bool operator==(const Derived&) const = default;
   } derived;
 
-  // An entry can have a Service's name, but istiod never states its IP families.
+  // A ServiceEntry can have a Service's name, but istiod never states an entry's IP families.
   [[nodiscard]] bool IsSurelyKubernetes() const {
     return derived.kubernetes_name && ip_families != IpFamilies::kAutomatic;
   }
@@ -216,13 +218,13 @@ struct Service {
   [[nodiscard]] bool VisibleFrom(std::string_view client_ns) const {
     return visibility == Visibility::kPublic || ns == client_ns;
   }
-  // Whether it is an exact address of the service.
+  // Returns whether `ip` is an exact address of the service, and not merely in one of its prefixes.
   [[nodiscard]] bool HasVip(std::string_view network, const IpAddress& ip) const;
-  // Where a member serves `service_port`: by its own mapping, else by the service's. Without a
-  // membership, only the service's counts.
+  // Returns the port on which a member serves `service_port`: by its own mapping, else by the
+  // service's. Without a membership, only the service's counts.
   [[nodiscard]] std::optional<std::uint16_t> TargetPort(const Membership* membership,
                                                         std::uint16_t service_port) const;
-  // Whether the health policy lets the workload be an endpoint.
+  // Returns whether the health policy lets the workload be an endpoint.
   [[nodiscard]] bool Admits(const Workload& workload) const {
     return workload.healthy || load_balancing.allow_unhealthy;
   }
@@ -232,7 +234,7 @@ struct Service {
 
 struct Endpoint {
   const Workload* workload = nullptr;
-  const Membership* membership = nullptr;  // The workload's, in this service.
+  const Membership* membership = nullptr;  // The workload's membership of this service.
 };
 
 }  // namespace culvert::mesh

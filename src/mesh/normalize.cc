@@ -14,7 +14,7 @@ namespace {
 
 // Keeps the first item of each key, in order.
 template <typename T, typename KeyOf>
-void DropRepeats(std::vector<T>& items, const KeyOf& key_of) {
+void RemoveDuplicates(std::vector<T>& items, const KeyOf& key_of) {
   if (items.size() < 2) return;
   std::set<decltype(key_of(items.front()))> seen;
   std::vector<T> kept;
@@ -29,16 +29,16 @@ std::pair<std::string_view, std::string_view> ServiceKeyOf(const Membership& mem
 }
 
 void NormalizeLists(Workload& workload) {
-  DropRepeats(workload.ips, [](const IpAddress& ip) { return ip; });
+  RemoveDuplicates(workload.ips, [](const IpAddress& ip) { return ip; });
   if (workload.services.size() > 1) {
     std::vector<Membership> services(workload.services.begin(), workload.services.end());
-    DropRepeats(services, ServiceKeyOf);
+    RemoveDuplicates(services, ServiceKeyOf);
     std::ranges::sort(services, {}, ServiceKeyOf);
     workload.services = std::move(services);
   }
   if (List<Name>& policies = workload.authorization_policies; policies.size() > 1) {
     std::vector<Name> names(policies.begin(), policies.end());
-    DropRepeats(names, [](const Name& name) { return name.view(); });
+    RemoveDuplicates(names, [](const Name& name) { return name.view(); });
     policies = std::move(names);
   }
 }
@@ -71,10 +71,10 @@ void Normalize(Service& service) {
     if (is_one_host(vip)) service.vips.push_back({vip.network, vip.cidr.network()});
   }
   std::erase_if(service.cidr_vips, is_one_host);
-  DropRepeats(service.vips,
-              [](const NetworkAddress& vip) { return std::pair(vip.network.view(), vip.ip); });
-  DropRepeats(service.cidr_vips,
-              [](const NetworkCidr& vip) { return std::pair(vip.network.view(), vip.cidr); });
+  RemoveDuplicates(service.vips,
+                   [](const NetworkAddress& vip) { return std::pair(vip.network.view(), vip.ip); });
+  RemoveDuplicates(service.cidr_vips,
+                   [](const NetworkCidr& vip) { return std::pair(vip.network.view(), vip.cidr); });
   const std::string own_name = fmt::format("{}.{}.svc.", service.name, service.ns);
   service.derived = {.dns_name = CanonicalHostname(service.hostname),
                      .kubernetes_name = service.hostname.view().starts_with(own_name)};

@@ -12,8 +12,8 @@ namespace {
 class MissingResourceSearch {
  public:
   MissingResourceSearch(const Snapshot& mesh, const Workload& source,
-                        std::span<const std::string> asked)
-      : mesh_(mesh), source_(source), asked_(asked) {}
+                        std::span<const std::string> requested)
+      : mesh_(mesh), source_(source), requested_(requested) {}
 
   void ConsiderTarget(const SocketAddress& target) {
     const Owner owner = FindOwner(mesh_, source_.network, target, source_.ns);
@@ -64,12 +64,13 @@ class MissingResourceSearch {
   }
 
   void Offer(std::string name) {
-    if (!found_ && std::ranges::find(asked_, name) == asked_.end()) found_ = std::move(name);
+    if (!found_ && std::ranges::find(requested_, name) == requested_.end())
+      found_ = std::move(name);
   }
 
   const Snapshot& mesh_;
   const Workload& source_;
-  std::span<const std::string> asked_;
+  std::span<const std::string> requested_;
   std::optional<std::string> found_;
 };
 
@@ -77,8 +78,8 @@ class MissingResourceSearch {
 
 std::optional<std::string> NextMissingResource(const Snapshot& mesh, const Workload& source,
                                                const SocketAddress& target,
-                                               std::span<const std::string> asked) {
-  MissingResourceSearch search(mesh, source, asked);
+                                               std::span<const std::string> requested) {
+  MissingResourceSearch search(mesh, source, requested);
   search.ConsiderTarget(target);
   return search.Take();
 }

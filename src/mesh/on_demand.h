@@ -11,11 +11,10 @@
 
 namespace culvert::mesh {
 
-// The name of a resource to ask for that is not among `asked`: the target, then its waypoints, then
-// the gateways of a service's endpoints on other networks.
-[[nodiscard]] std::optional<std::string> NextMissingResource(const Snapshot& mesh,
-                                                             const Workload& source,
-                                                             const SocketAddress& target,
-                                                             std::span<const std::string> asked);
+// Returns the name of a resource to ask for that is not among `requested`: the target, then its
+// waypoints, then the gateways of a service's endpoints on other networks.
+[[nodiscard]] std::optional<std::string> NextMissingResource(
+    const Snapshot& mesh, const Workload& source, const SocketAddress& target,
+    std::span<const std::string> requested);
 
 }  // namespace culvert::mesh

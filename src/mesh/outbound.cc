@@ -22,7 +22,7 @@ std::span<const SpiffeId> IdentitiesOf(const Service* service) {
   return service != nullptr ? service->derived.identities : std::span<const SpiffeId>();
 }
 
-// One routing decision. It fills in `route_` step by step.
+// Makes one routing decision, and fills in `route_` step by step.
 class Router {
  public:
   Router(const Snapshot& mesh, const Settings& settings, const Workload& source,
@@ -70,7 +70,7 @@ class Router {
     if (const Gateway* waypoint = SampleWaypoint(service, *random_)) {
       route_.reason = Route::Reason::kServiceWaypoint;
       route_.service = &service;
-      return ToWaypoint(*waypoint, Need::Role::kServiceWaypoint);
+      return ToWaypoint(*waypoint, HopRequest::Role::kServiceWaypoint);
     }
     if (service.IsPassthrough()) {
       route_.reason = Route::Reason::kPassthroughService;
@@ -87,7 +87,7 @@ class Router {
   Result<Route> ToWorkload(const Workload& workload) {
     if (workload.waypoint && !SourceIs(*workload.waypoint)) {
       route_.reason = Route::Reason::kWorkloadWaypoint;
-      return ToWaypoint(*workload.waypoint, Need::Role::kWorkloadWaypoint);
+      return ToWaypoint(*workload.waypoint, HopRequest::Role::kWorkloadWaypoint);
     }
     route_.reason = Route::Reason::kWorkloadAddress;
     Hop hop{.workload = &workload, .ip = target_.ip, .port = target_.port};
@@ -122,14 +122,14 @@ class Router {
     return hop.workload->network != source_->network;
   }
 
-  Result<Route> ToWaypoint(const Gateway& waypoint, Need::Role role) {
+  Result<Route> ToWaypoint(const Gateway& waypoint, HopRequest::Role role) {
     const std::optional<Hop> hop = balancer_.Follow(waypoint, role, target_.ip, candidates_);
     if (!hop) {
       return Fail("unknown waypoint: {} is not known, or has no endpoint for port {}",
                   waypoint.ToString(), waypoint.hbone_port);
     }
     route_.retryable = hop->service != nullptr;
-    if (role == Need::Role::kServiceWaypoint && IsRemote(*hop)) return ThroughGateway(*hop);
+    if (role == HopRequest::Role::kServiceWaypoint && IsRemote(*hop)) return ThroughGateway(*hop);
     return Dial(*hop, Route::Kind::kHbone, hop->port);
   }
 
@@ -148,7 +148,7 @@ class Router {
       return NoValidDestination(*remote.workload, "it is on another network, with no gateway");
     }
     const std::optional<Hop> hop =
-        balancer_.Follow(*gateway, Need::Role::kNetworkGateway, target_.ip, nullptr);
+        balancer_.Follow(*gateway, HopRequest::Role::kNetworkGateway, target_.ip, nullptr);
     if (!hop) {
       return Fail("unknown network gateway: {} is not known, or has no endpoint for port {}",
                   gateway->ToString(), gateway->hbone_port);
@@ -189,11 +189,12 @@ class Router {
   Random* random_;
   std::vector<Candidate>* candidates_;
   Balancer balancer_;
-  SocketAddress target_;  // As its owner knows it.
+  SocketAddress target_;  // The target, under the address by which its owner is known.
   Route route_;
 };
 
-// Whether a plain dial would arrive at our own outbound listener, and so be made again for ever.
+// Returns whether a plain dial would arrive at our own outbound listener, and so be made again for
+// ever.
 bool WouldLoop(const Route& route, const Workload& source, const OutboundRequest& request) {
   if (route.next_hop.port != kOutboundPort || !route.next_hop_hostname.empty()) return false;
   const IpAddress& ip = route.next_hop.ip;

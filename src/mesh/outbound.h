@@ -1,4 +1,4 @@
-// Where a pod's outgoing connection goes.
+// Routes a pod's outgoing connection.
 #pragma once
 
 #include <cstddef>
@@ -22,16 +22,17 @@ namespace culvert::mesh {
 // Names one port of one address of one workload, across snapshots.
 struct EndpointKey {
   std::uint64_t host = 0;  // A hash of the workload's uid and the address.
-  std::uint16_t port = 0;  // The application's, not the tunnel's.
+  std::uint16_t port = 0;  // The application's port, not the tunnel's.
 
   bool operator==(const EndpointKey&) const = default;
 };
 
-// What to steer around when choosing among a service's endpoints.
+// Lists the endpoints to avoid when choosing among a service's endpoints.
 struct Avoid {
-  // Already tried for this connection: never chosen.
+  // These were already tried for this connection, and are never chosen.
   std::span<const EndpointKey> tried;
-  // Chosen only if no other is left, in any tier of a failover. May be unset.
+  // An endpoint that failed recently is chosen only if no other is left in any failover tier. The
+  // function may be unset.
   std::function<bool(const EndpointKey&)> failed_recently;
 };
 
@@ -45,11 +46,11 @@ struct AcceptedIdentities {
   std::span<const SpiffeId> of_service;
   const SpiffeId* of_workload = nullptr;
 
-  // In a stable order, without repeats.
+  // Returns the identities in a stable order, without repeats.
   [[nodiscard]] std::vector<SpiffeId> ToVector() const;
 };
 
-// Points into the snapshot: copy what must outlive it.
+// A route points into the snapshot, so copy what must outlive it.
 struct Route {
   enum class Kind : std::uint8_t {
     kPassthrough,  // Plain TCP to the target, which the mesh does not route.
@@ -69,34 +70,36 @@ struct Route {
   Kind kind = Kind::kPassthrough;
   Reason reason = Reason::kUnknownAddress;
 
-  // What to dial. If `next_hop_hostname` is set, only the port counts: resolve the name, and take
-  // an address of `preferred_family` if it has one.
+  // This is the address to dial. If `next_hop_hostname` is set, only the port counts: resolve the
+  // name, and take an address of `preferred_family` if it has one.
   SocketAddress next_hop;
   std::string_view next_hop_hostname;
   Family preferred_family = Family::kV4;
 
   // The parts of the CONNECT authority; see Authority().
   SocketAddress authority;
-  std::string_view authority_hostname;  // If set, stands in for the IP.
-  bool authority_is_next_hop = false;   // If set, the next hop's IP, once resolved, does.
+  std::string_view authority_hostname;  // If set, it replaces the IP.
+  bool authority_is_next_hop = false;   // If set, the next hop's resolved IP replaces the IP.
 
-  AcceptedIdentities identities;        // Of the next hop. Never empty for a tunnel.
-  AcceptedIdentities inner_identities;  // Of the far end. Never empty for double HBONE.
+  AcceptedIdentities identities;        // The next hop's. A tunnel always has some.
+  AcceptedIdentities inner_identities;  // The far end's. Double HBONE always has some.
 
-  // The service dialled, if it or its waypoint was chosen: for telemetry and `forwarded`.
+  // This is the dialled service, if it or its waypoint was chosen. Telemetry and the `forwarded`
+  // header use it.
   const Service* service = nullptr;
-  // The next hop: endpoint, waypoint or gateway. Null for a passthrough.
+  // The next hop is an endpoint, a waypoint or a gateway. It is null for a passthrough.
   const Workload* workload = nullptr;
-  // For double HBONE, the endpoint or waypoint that made us choose that network.
+  // For double HBONE, this is the endpoint or waypoint that made us choose that network.
   const Workload* remote_workload = nullptr;
 
-  EndpointKey endpoint;    // Of the next hop. Unset for a passthrough.
-  bool retryable = false;  // Chosen among a service's endpoints, so another may be left.
+  EndpointKey endpoint;    // The next hop's key. It is unset for a passthrough.
+  bool retryable = false;  // The hop is one of a service's endpoints, so another may be left.
 
   [[nodiscard]] bool via_waypoint() const {
     return reason == Reason::kServiceWaypoint || reason == Reason::kWorkloadWaypoint;
   }
-  // The CONNECT authority, of both tunnels if there are two, given the IP that is being dialled.
+  // Returns the CONNECT authority, of both tunnels if there are two, given the IP that is being
+  // dialled.
   [[nodiscard]] std::string Authority(const IpAddress& next_hop_ip) const;
 };
 

@@ -24,7 +24,7 @@ bool TakesPort(const Service& service, std::uint16_t port) {
   return service.Lists(port) || service.HasWaypoint() || service.IsPassthrough();
 }
 
-// The service's own address on the network, in the family of `dialled` if it has one.
+// Returns the service's own address on the network, in the family of `dialled` if it has one.
 IpAddress AddressOf(const Service& service, std::string_view network, const IpAddress& dialled) {
   if (service.HasVip(network, dialled)) return dialled;
   const NetworkAddress* best = nullptr;
@@ -36,11 +36,11 @@ IpAddress AddressOf(const Service& service, std::string_view network, const IpAd
   return best != nullptr ? best->ip : dialled;
 }
 
-// One question about one address.
-class Contest {
+// Decides which record owns one dialled address.
+class OwnerResolver {
  public:
-  Contest(const Snapshot& mesh, std::string_view network, const SocketAddress& dialled,
-          std::string_view client_ns)
+  OwnerResolver(const Snapshot& mesh, std::string_view network, const SocketAddress& dialled,
+                std::string_view client_ns)
       : mesh_(&mesh), network_(network), dialled_(dialled), client_ns_(client_ns) {}
 
   [[nodiscard]] Owner Decide() const {
@@ -58,7 +58,7 @@ class Contest {
     }
 
     const Owner by_entry = EntryForPort(*service, exact);
-    return workload == nullptr || Prevails(*by_entry.service, *workload) ? by_entry : by_workload;
+    return workload == nullptr || Outranks(*by_entry.service, *workload) ? by_entry : by_workload;
   }
 
  private:
@@ -73,7 +73,7 @@ class Contest {
       if (mesh_->IsKubernetes(other) || !other.VisibleFrom(client_ns_)) return;
       const bool lists = other.Lists(dialled_.port);
       listed = listed || lists;
-      // One that ranks higher and has a waypoint is not passed over for lack of the port.
+      // An entry that ranks higher and has a waypoint is not passed over for lack of the port.
       if (lists || other.HasWaypoint()) best.Offer(other, prefix_length);
     };
     const Indexes& indexes = mesh_->indexes();
@@ -89,16 +89,17 @@ class Contest {
     return {.service = &chosen, .address = {ip, dialled_.port}};
   }
 
-  [[nodiscard]] bool Prevails(const Service& entry, const Workload& workload) const {
-    if (entry.ns != workload.ns) return PrevailsOverStranger(entry, workload);
+  [[nodiscard]] bool Outranks(const Service& entry, const Workload& workload) const {
+    if (entry.ns != workload.ns) return OutranksAcrossNamespaces(entry, workload);
     if (entry.HasWaypoint()) return true;
     if (!entry.Lists(dialled_.port) || entry.IsPassthrough() || workload.waypoint) return false;
     return workload.FindMembership(entry.ns, entry.hostname) != nullptr || !IsMeshed(workload) ||
            AlwaysTunnels(entry);
   }
 
-  // Neither record can prove that the address is its own.
-  [[nodiscard]] bool PrevailsOverStranger(const Service& entry, const Workload& workload) const {
+  // The records are in different namespaces, and neither can prove that the address is its own.
+  [[nodiscard]] bool OutranksAcrossNamespaces(const Service& entry,
+                                              const Workload& workload) const {
     if (IsVirtual(dialled_.ip)) return true;
     if (!TakesPort(entry, dialled_.port)) return false;
     if (!IsMeshed(workload) || entry.ns == client_ns_) return true;
@@ -139,7 +140,7 @@ class Contest {
 
 Owner FindOwner(const Snapshot& mesh, std::string_view network, const SocketAddress& dialled,
                 std::string_view client_ns) {
-  return Contest(mesh, network, dialled, client_ns).Decide();
+  return OwnerResolver(mesh, network, dialled, client_ns).Decide();
 }
 
 }  // namespace culvert::mesh

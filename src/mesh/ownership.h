@@ -1,4 +1,4 @@
-// Whose traffic a connection to an address is, when several records claim that address.
+// Decides which record owns an address that several records claim.
 #pragma once
 
 #include <string_view>
@@ -13,10 +13,10 @@ namespace culvert::mesh {
 struct Owner {
   const Workload* workload = nullptr;
   const Service* service = nullptr;
-  // The address by which the owner is known. It differs from the one dialled only if that belongs
-  // to an entry that lacks the port, and another entry for the same host has it.
+  // The owner is known by this address. It differs from the one dialled only if that belongs to an
+  // entry that lacks the port, and another entry for the same host has it.
   SocketAddress address;
-  bool assigned = false;  // Whether Kubernetes gave it the address.
+  bool assigned = false;  // Kubernetes assigned the address to the owner.
 };
 
 // Kubernetes assigns the addresses of pods and Services, so no entry can take those. Anyone can

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/address.h"
@@ -28,9 +29,9 @@ struct ServiceAccountMatch {
   bool operator==(const ServiceAccountMatch&) const = default;
 };
 
-// Matches when every field passes, and never if all are empty. A field passes when its list is
-// empty or has a hit, and its `not_` twin has none. Dropping an entry can therefore widen a match:
-// a source must reject a policy that it cannot convert whole.
+// A Match matches when every field passes, and never if all are empty. A field passes when its list
+// is empty or has a hit, and its `not_` twin has none. Dropping an entry can therefore widen a
+// match: a source must reject a policy that it cannot convert whole.
 struct Match {
   std::vector<StringMatch> namespaces;
   std::vector<StringMatch> not_namespaces;
@@ -48,8 +49,8 @@ struct Match {
   bool operator==(const Match&) const = default;
 };
 
-using Clause = std::vector<Match>;  // Matches when any does, or when empty.
-using Rule = std::vector<Clause>;   // Matches when all do.
+using Clause = std::vector<Match>;  // A clause matches if it is empty or any Match does.
+using Rule = std::vector<Clause>;   // A rule matches if all of its clauses do.
 
 struct Policy {
   enum class Scope : std::uint8_t { kGlobal, kNamespace, kWorkloadSelector };
@@ -60,11 +61,19 @@ struct Policy {
   Scope scope = Scope::kGlobal;
   Action action = Action::kAllow;
   bool dry_run = false;
-  std::vector<Rule> rules;  // The policy matches when any does.
+  std::vector<Rule> rules;  // The policy matches if any rule does.
 
-  // "namespace/name".
+  // Returns "namespace/name".
   [[nodiscard]] std::string Key() const { return fmt::format("{}/{}", ns, name); }
   bool operator==(const Policy&) const = default;
 };
+
+// Returns whether `policy_name`, without its namespace, is one that Istio gives to a policy that it
+// makes from a PeerAuthentication. Such a policy only denies plaintext. No user's policy can have
+// one of these names, since Kubernetes allows no underscore in a name.
+[[nodiscard]] inline bool IsPeerAuthentication(std::string_view policy_name) {
+  return policy_name.starts_with("converted_peer_authentication_") ||
+         policy_name == "istio_converted_static_strict";
+}
 
 }  // namespace culvert::mesh

@@ -5,7 +5,7 @@
 
 namespace culvert::mesh {
 
-// Some of a Store's records, by the keys that remove them.
+// Lists some of a Store's records by the keys that remove them.
 struct RecordKeys {
   std::set<std::string> workloads;
   std::set<std::string> services;

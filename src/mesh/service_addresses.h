@@ -50,7 +50,7 @@ class ServiceAddresses {
 
   HashTrie<const Service*> exact_;
   HashTrie<Prefix> prefixes_;
-  std::map<std::pair<Family, unsigned>, std::size_t> prefix_lengths_;  // How many have each.
+  std::map<std::pair<Family, unsigned>, std::size_t> prefix_lengths_;  // Prefixes per length.
 };
 
 }  // namespace culvert::mesh

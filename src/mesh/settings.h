@@ -7,7 +7,7 @@
 
 namespace culvert::mesh {
 
-// Fixed by Istio's redirection rules.
+// Istio's redirection rules fix these ports.
 inline constexpr std::uint16_t kOutboundPort = 15001;
 inline constexpr std::uint16_t kInboundPlaintextPort = 15006;
 inline constexpr std::uint16_t kHbonePort = 15008;
@@ -21,7 +21,7 @@ struct Settings {
   bool socks5_enabled = false;       // UNSTABLE_ENABLE_SOCKS5
   bool localhost_app_tunnel = true;  // LOCALHOST_APP_TUNNEL
 
-  // Whether dialling this port in a pod would reach the proxy itself.
+  // Returns whether dialling this port in a pod would reach the proxy itself.
   [[nodiscard]] bool IsProxyPort(std::uint16_t port) const {
     return port == kOutboundPort || port == kInboundPlaintextPort || port == kHbonePort ||
            (socks5_enabled && port == kSocks5Port);

@@ -13,7 +13,7 @@ namespace {
 
 // Health comes before age so that a late update to a terminating pod cannot take its address back
 // from the pod that has it now.
-auto ClaimOf(const Workload& workload) {
+auto RankOf(const Workload& workload) {
   const WorkloadOrigin origin = workload.origin();
   const bool is_pod = origin == WorkloadOrigin::kPod;
   return std::tuple(is_pod, is_pod && workload.healthy, origin == WorkloadOrigin::kOther,
@@ -26,7 +26,7 @@ const Workload* BestWorkload(const HashTrie<const Workload*>& index, std::uint64
                              const Predicate& matches) {
   const Workload* best = nullptr;
   index.ForEachUnder(hash, [&](const Workload* workload) {
-    if (matches(*workload) && (best == nullptr || ClaimOf(*workload) > ClaimOf(*best))) {
+    if (matches(*workload) && (best == nullptr || RankOf(*workload) > RankOf(*best))) {
       best = workload;
     }
   });

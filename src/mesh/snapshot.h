@@ -17,58 +17,60 @@ namespace culvert::mesh {
 
 struct Indexes;
 
-// Made by the Store. Pointers that it returns live as long as it does, and null means "none". No
-// lookup touches a reference count.
+// The Store makes snapshots. The pointers that one returns live as long as it does, and null means
+// "none". No lookup touches a reference count.
 class Snapshot : Pinned {
  public:
   Snapshot();  // An empty mesh.
   explicit Snapshot(const Indexes& indexes);
   ~Snapshot();
 
-  // Equal in two snapshots of one Store only if their policies are the same. A verdict holds for
-  // as long as this and the local workload's revision() stay the same.
+  // The revision is equal in two snapshots of one Store only if their policies are the same. A
+  // verdict holds for as long as this and the local workload's revision() stay the same.
   [[nodiscard]] std::uint64_t policy_revision() const;
-  // Likewise for the records of all workloads on this node.
+  // This revision covers the records of all workloads on this node.
   [[nodiscard]] std::uint64_t local_revision() const;
 
   [[nodiscard]] const Workload* FindWorkload(std::string_view uid) const;
-  // The record of a pod on this node.
+  // Returns the record of a pod on this node.
   [[nodiscard]] const Workload* FindLocalWorkload(std::string_view name, std::string_view ns,
                                                   std::string_view service_account) const;
-  // Never a host-network workload. Among several: a pod, a healthy pod, one that is no entry, one
-  // with HBONE, with a waypoint, a healthy one, the last to get the address. See FindOwner().
+  // Never returns a host-network workload. Among several it prefers, in order: a pod, a healthy
+  // pod, one that is no entry, one with HBONE, with a waypoint, a healthy one, the last to get the
+  // address. See FindOwner().
   [[nodiscard]] const Workload* FindWorkloadByIp(std::string_view network,
                                                  const IpAddress& ip) const;
   [[nodiscard]] const Workload* FindWorkloadByHostname(std::string_view ns,
                                                        std::string_view hostname) const;
 
-  // Whether it is a Kubernetes Service, and no entry. Its name alone decides only in a mesh whose
-  // source states the IP families of no Service. istiod always has one: the API server's.
+  // Returns whether the service is a Kubernetes Service and not a ServiceEntry. Its name alone
+  // decides only in a mesh whose source states the IP families of no Service. istiod always has
+  // one: the API server's.
   [[nodiscard]] bool IsKubernetes(const Service& service) const;
-  // By key, whatever its visibility.
+  // Finds a service by key, whatever its visibility.
   [[nodiscard]] const Service* FindService(std::string_view ns, std::string_view hostname) const;
-  // Among those visible from `client_ns`. Exact addresses come first: a Kubernetes Service, the
-  // client's namespace, a canonical service, the earliest. Then prefixes: the client's namespace,
-  // the longest, a canonical service, the earliest.
+  // Searches the services that are visible from `client_ns`. Exact addresses come first: a
+  // Kubernetes Service, the client's namespace, a canonical service, the earliest. Then prefixes:
+  // the client's namespace, the longest, a canonical service, the earliest.
   [[nodiscard]] const Service* FindServiceByIp(std::string_view network, const IpAddress& ip,
                                                std::string_view client_ns) const;
   // The client's namespace comes before a Kubernetes Service, since a namespace may override a name
   // for itself.
   [[nodiscard]] const Service* FindServiceByHostname(std::string_view hostname,
                                                      std::string_view client_ns) const;
-  // Those of all namespaces, visible or not, in order of arrival. `hostname` is in lower case,
-  // without a trailing dot, and a wildcard is plain text here.
+  // Returns the services of all namespaces, visible or not, in order of arrival. `hostname` is in
+  // lower case, without a trailing dot, and a wildcard is plain text here.
   [[nodiscard]] std::vector<const Service*> ServicesByHostname(std::string_view hostname) const;
-  // The members that the service's health policy admits, in no particular order.
+  // Visits the members that the service's health policy admits, in no particular order.
   void ForEachEndpoint(const Service& service,
                        const std::function<void(const Endpoint&)>& visit) const;
 
-  // By "namespace/name".
+  // Finds a policy by "namespace/name".
   [[nodiscard]] const Policy* FindPolicy(std::string_view key) const;
-  // The keys, sorted, of the policies that local workloads name and that have not arrived.
+  // Returns the keys, sorted, of the policies that local workloads name and that have not arrived.
   [[nodiscard]] std::vector<std::string_view> MissingPolicies() const;
 
-  // In no particular order.
+  // These visit the records in no particular order.
   void ForEachWorkload(const std::function<void(const Workload&)>& visit) const;
   void ForEachService(const std::function<void(const Service&)>& visit) const;
   void ForEachPolicy(const std::function<void(const Policy&)>& visit) const;
@@ -76,7 +78,7 @@ class Snapshot : Pinned {
   [[nodiscard]] std::size_t service_count() const;
   [[nodiscard]] std::size_t policy_count() const;
 
-  // For this folder's own use.
+  // Only code in this folder may use the indexes.
   [[nodiscard]] const Indexes& indexes() const { return *indexes_; }
 
  private:

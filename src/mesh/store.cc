@@ -77,20 +77,20 @@ void Store::Upsert(Workload workload) {
     }
     workload.derived.revision = old->revision();
     if (workload == *old) return;
-    Unlink(*old);
+    RemoveFromIndexes(*old);
   }
   workload.derived.revision = ++last_revision_;
-  Link(std::make_shared<const Workload>(std::move(workload)));
+  AddToIndexes(std::make_shared<const Workload>(std::move(workload)));
 }
 
 bool Store::RemoveWorkload(std::string_view uid) {
   const Workload* old = draft_->FindWorkload(uid);
   if (old == nullptr) return false;
-  Unlink(*old);
+  RemoveFromIndexes(*old);
   return true;
 }
 
-void Store::Link(std::shared_ptr<const Workload> record) {
+void Store::AddToIndexes(std::shared_ptr<const Workload> record) {
   const Workload& workload = *record;
   draft_->workloads.Insert(workload.derived.uid_hash, std::move(record));
   ForEachListing(*draft_, workload, IsLocal(workload),
@@ -105,7 +105,7 @@ void Store::Link(std::shared_ptr<const Workload> record) {
   }
 }
 
-void Store::Unlink(const Workload& workload) {
+void Store::RemoveFromIndexes(const Workload& workload) {
   ++last_revision_;
   if (IsLocal(workload)) {
     identities_->Remove(workload);
@@ -117,7 +117,7 @@ void Store::Unlink(const Workload& workload) {
   }
   ForEachListing(*draft_, workload, IsLocal(workload),
                  [&](auto& index, std::uint64_t hash) { index.Erase(hash, PointsTo(workload)); });
-  draft_->workloads.Erase(workload.derived.uid_hash, PointsTo(workload));  // May free it.
+  draft_->workloads.Erase(workload.derived.uid_hash, PointsTo(workload));  // This may free it.
 }
 
 void Store::Upsert(Service service) {
@@ -128,8 +128,8 @@ void Store::Upsert(Service service) {
   ++last_revision_;
   draft_->endpoints.Regroup({service.ns, service.hostname}, BalancingOf(old),
                             service.load_balancing);
-  if (old != nullptr) Unlink(*old);
-  Link(std::make_shared<const Service>(std::move(service)));
+  if (old != nullptr) RemoveFromIndexes(*old);
+  AddToIndexes(std::make_shared<const Service>(std::move(service)));
 }
 
 bool Store::RemoveService(std::string_view key) {
@@ -138,11 +138,11 @@ bool Store::RemoveService(std::string_view key) {
   if (!host || old == nullptr) return false;
   ++last_revision_;
   draft_->endpoints.Regroup(*host, old->load_balancing, BalancingOf(nullptr));
-  Unlink(*old);
+  RemoveFromIndexes(*old);
   return true;
 }
 
-void Store::Link(std::shared_ptr<const Service> record) {
+void Store::AddToIndexes(std::shared_ptr<const Service> record) {
   const Service& service = *record;
   draft_->services.Insert(Hash(service.ns, service.hostname), std::move(record));
   draft_->services_by_hostname.Insert(Hash(service.derived.dns_name), &service);
@@ -150,11 +150,12 @@ void Store::Link(std::shared_ptr<const Service> record) {
   if (service.IsSurelyKubernetes()) ++draft_->sure_kubernetes_services;
 }
 
-void Store::Unlink(const Service& service) {
+void Store::RemoveFromIndexes(const Service& service) {
   if (service.IsSurelyKubernetes()) --draft_->sure_kubernetes_services;
   draft_->service_addresses.Remove(service);
   draft_->services_by_hostname.Erase(Hash(service.derived.dns_name), PointsTo(service));
-  draft_->services.Erase(Hash(service.ns, service.hostname), PointsTo(service));  // May free it.
+  // This may free it.
+  draft_->services.Erase(Hash(service.ns, service.hostname), PointsTo(service));
 }
 
 void Store::Upsert(Policy policy) {
@@ -200,7 +201,7 @@ void Store::FreeRetired() {
   std::erase_if(retired_, [](const auto& snapshot) { return snapshot.use_count() == 1; });
 }
 
-std::shared_ptr<const void> Store::HoldBack() {
+std::shared_ptr<const void> Store::DeferPublishing() {
   std::shared_ptr<const void> hold = hold_.lock();
   if (!hold) hold_ = hold = std::make_shared<bool>();
   return hold;

@@ -21,16 +21,16 @@ class NamedPolicies;
 // What one Publish() changed.
 struct Update {
   std::shared_ptr<const Snapshot> snapshot;
-  // Identities that have just got their first workload on this node that speaks HBONE or has a
-  // native tunnel. Always empty if the Store has no node name.
+  // These identities have just got their first workload on this node that speaks HBONE or has a
+  // native tunnel. The list is empty if the Store has no node name.
   std::vector<SpiffeId> identities_to_prefetch;
-  // Identities whose last workload on this node has gone.
+  // These identities have lost their last workload on this node.
   std::vector<SpiffeId> identities_to_forget;
 };
 
-// Belongs to the control thread. Changes gather unseen until Publish() shows them all at once. Each
-// costs what it changes, not the size of the mesh, and writing an identical record changes nothing.
-// Records may come in any order.
+// Only the control thread uses the Store. Changes stay invisible until Publish() shows them all at
+// once. Each costs what it changes, not the size of the mesh, and writing an identical record
+// changes nothing. Records may come in any order.
 class Store : Pinned {
  public:
   using Listener = std::function<void(const Update&)>;
@@ -58,19 +58,20 @@ class Store : Pinned {
   // Frees earlier snapshots that readers have let go of, so that no worker pays for that.
   void FreeRetired();
 
-  // For a change that takes several turns of the control thread. While the result lives, Publish()
-  // shows nothing new, so another source cannot expose half of it. Let go, then publish.
-  [[nodiscard]] std::shared_ptr<const void> HoldBack();
+  // Defers publishing during a change that takes several turns of the control thread. While the
+  // result lives, Publish() shows nothing new, so another source cannot expose half of the change.
+  // Release the result, then publish.
+  [[nodiscard]] std::shared_ptr<const void> DeferPublishing();
 
-  // The last one published; an empty mesh at first.
+  // Returns the last snapshot published, which is an empty mesh at first.
   [[nodiscard]] const std::shared_ptr<const Snapshot>& snapshot() const { return published_; }
 
  private:
   [[nodiscard]] bool IsLocal(const Workload& workload) const;
-  void Link(std::shared_ptr<const Workload> record);
-  void Unlink(const Workload& workload);
-  void Link(std::shared_ptr<const Service> record);
-  void Unlink(const Service& service);
+  void AddToIndexes(std::shared_ptr<const Workload> record);
+  void RemoveFromIndexes(const Workload& workload);
+  void AddToIndexes(std::shared_ptr<const Service> record);
+  void RemoveFromIndexes(const Service& service);
 
   Name node_name_;
   std::unique_ptr<Indexes> draft_;

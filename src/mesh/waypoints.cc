@@ -9,7 +9,8 @@
 
 namespace culvert::mesh {
 
-Referent Dereference(const Snapshot& mesh, const Gateway& gateway, std::string_view client_ns) {
+ResolvedGateway ResolveGateway(const Snapshot& mesh, const Gateway& gateway,
+                               std::string_view client_ns) {
   if (const auto* host = std::get_if<NamespacedHostname>(&gateway.destination)) {
     if (const Service* service = mesh.indexes().FindService(host->ns, host->hostname)) {
       return {.service = service};
@@ -24,20 +25,20 @@ Referent Dereference(const Snapshot& mesh, const Gateway& gateway, std::string_v
 }
 
 bool ServesAs(const Snapshot& mesh, const Gateway& waypoint, const Workload& workload) {
-  const Referent referent = Dereference(mesh, waypoint, workload.ns);
-  if (referent.service != nullptr) {
-    return workload.FindMembership(referent.service->ns, referent.service->hostname) != nullptr;
+  const ResolvedGateway resolved = ResolveGateway(mesh, waypoint, workload.ns);
+  if (resolved.service != nullptr) {
+    return workload.FindMembership(resolved.service->ns, resolved.service->hostname) != nullptr;
   }
   // Two records may describe one pod, as a WorkloadEntry beside it does.
-  return referent.workload != nullptr && referent.workload->network == workload.network &&
-         (referent.workload->uid == workload.uid ||
-          (referent.workload->identity() == workload.identity() &&
-           std::ranges::any_of(referent.workload->ips,
+  return resolved.workload != nullptr && resolved.workload->network == workload.network &&
+         (resolved.workload->uid == workload.uid ||
+          (resolved.workload->identity() == workload.identity() &&
+           std::ranges::any_of(resolved.workload->ips,
                                [&](const IpAddress& ip) { return workload.HasIp(ip); })));
 }
 
 bool IsWaypointOf(const Snapshot& mesh, const Service& service, const Workload& workload) {
-  // One of weight 0 counts too: its clients may not have heard of the new weights yet.
+  // A waypoint of weight 0 counts too: its clients may not have heard of the new weights yet.
   return (service.waypoint && ServesAs(mesh, *service.waypoint, workload)) ||
          std::ranges::any_of(service.weighted_waypoints, [&](const WeightedWaypoint& weighted) {
            return ServesAs(mesh, weighted.destination, workload);

@@ -1,4 +1,4 @@
-// What a reference to a waypoint or to a network gateway stands for. Private to this folder.
+// Resolves references to waypoints and network gateways. Private to this folder.
 #pragma once
 
 #include <string_view>
@@ -9,24 +9,24 @@
 
 namespace culvert::mesh {
 
-// At most one is set.
-struct Referent {
+// A reference resolves to a service, a workload or neither.
+struct ResolvedGateway {
   const Service* service = nullptr;
   const Workload* workload = nullptr;
 };
 
-[[nodiscard]] Referent Dereference(const Snapshot& mesh, const Gateway& gateway,
-                                   std::string_view client_ns);
+[[nodiscard]] ResolvedGateway ResolveGateway(const Snapshot& mesh, const Gateway& gateway,
+                                             std::string_view client_ns);
 
-// Whether `workload` is the waypoint, or a member of its service. Health plays no part: a waypoint
-// that is shutting down still has connections to finish.
+// Returns whether `workload` is the waypoint, or a member of its service. Health plays no part: a
+// waypoint that is shutting down still has connections to finish.
 [[nodiscard]] bool ServesAs(const Snapshot& mesh, const Gateway& waypoint,
                             const Workload& workload);
-// The same, for any of a service's waypoints.
+// Does the same for any of a service's waypoints.
 [[nodiscard]] bool IsWaypointOf(const Snapshot& mesh, const Service& service,
                                 const Workload& workload);
 
-// One of the service's waypoints, by weight; null if it has none.
+// Picks one of the service's waypoints by weight. Returns null if it has none.
 [[nodiscard]] const Gateway* SampleWaypoint(const Service& service, Random& random);
 
 }  // namespace culvert::mesh

@@ -142,7 +142,8 @@ void Client::OnResponse(control::Message message) {
   }
   Feed& feed = type == kAddressType ? *addresses_ : *authorizations_;
   ++feed.stats.messages;
-  applying_ = std::make_unique<Applying>(Applying{feed, *std::move(response), store_.HoldBack()});
+  applying_ =
+      std::make_unique<Applying>(Applying{feed, *std::move(response), store_.DeferPublishing()});
   if (ApplySome()) return FinishResponse();
   call_->Pause();
   ApplyRestLater();

@@ -8,10 +8,10 @@
 #include <memory>
 #include <string>
 
+#include "base/backoff.h"
 #include "base/pinned.h"
 #include "base/random.h"
 #include "base/time.h"
-#include "control/backoff.h"
 #include "control/channel.h"
 #include "control/scheduler.h"
 #include "xds/node.h"
@@ -79,7 +79,7 @@ class Client : Pinned {
   Node node_;
   std::move_only_function<void()> on_sync_;  // Empty once called.
   Random random_;
-  control::Backoff backoff_;
+  Backoff backoff_;
   Stats stats_;
   std::unique_ptr<Feed> addresses_;
   std::unique_ptr<Feed> authorizations_;

@@ -3,11 +3,9 @@
 #include <gtest/gtest.h>
 #include <sys/stat.h>
 
-#include <set>
 #include <string>
 
 #include "base/read_file.h"
-#include "control/backoff.h"
 #include "control/file_watch.h"
 #include "control/message.h"
 #include "tests/support/event_loop.h"
@@ -110,19 +108,6 @@ TEST(SchedulerTest, ATaskThatIsAlreadyDueCanStillBeCancelled) {
   const auto third = scheduler->After(1ms, [&] { ran += "third"; });
   ASSERT_TRUE(loop.RunUntil([&] { return !ran.empty(); }));
   EXPECT_EQ(ran, "third");
-}
-
-TEST(BackoffTest, DoublesToItsCapWithJitter) {
-  Random random(1);
-  Backoff backoff(1s, 8s);
-  std::set<Duration> waits;
-  for (const Duration nominal : {1s, 2s, 4s, 8s, 8s, 8s}) {
-    const Duration wait = *waits.insert(backoff.Next(random)).first;
-    EXPECT_TRUE(wait >= nominal * 8 / 10 && wait <= nominal * 12 / 10);
-  }
-  EXPECT_EQ(waits.size(), 6);
-  backoff.Reset();
-  EXPECT_LE(backoff.Next(random), 1200ms);
 }
 
 TEST(MessageTest, DiscardingGivesBackTheFrontAndKeepsTheRest) {

@@ -108,7 +108,7 @@ TEST_F(StoreTest, FreesASnapshotItselfOnceReadersLetGo) {
 }
 
 TEST_F(StoreTest, PublishesNothingWhileAChangeIsHeldBack) {
-  auto hold = store_.HoldBack();
+  auto hold = store_.DeferPublishing();
   store_.Upsert(Pod("a", {}));
   EXPECT_EQ(store_.Publish()->workload_count(), 0);
   hold.reset();

@@ -11,6 +11,7 @@
 #include <iterator>
 #include <utility>
 
+#include "base/backoff.h"
 #include "base/log.h"
 
 namespace culvert::inpod {
@@ -75,16 +76,15 @@ class ZdsClient::Connection : public std::enable_shared_from_this<Connection> {
   void Reconnect(const std::string& cause) {
     boost::system::error_code ignored;
     static_cast<void>(socket_.close(ignored));
+    // A restart of the agent is routine, but an agent that stays away deserves a warning.
+    const bool routine = !backoff_.at_cap();
     if (std::exchange(last_failure_, cause) != cause) {
-      // An agent's restart is routine. One that stays away is not.
-      const bool routine = wait_ < kMaxReconnectWait;
       log::At(routine ? log::Level::kInfo : log::Level::kWarn, log::kInpod,
               "waiting for the node agent at {}: {}", path_, cause);
     }
-    reconnect_.expires_after(wait_);
+    reconnect_.expires_after(backoff_.Next());
     reconnect_.async_wait(Then(&Connection::Connect));
-    if (wait_ < kMaxReconnectWait && wait_ * 2 >= kMaxReconnectWait) last_failure_.clear();
-    wait_ = std::min(wait_ * 2, kMaxReconnectWait);
+    if (routine && backoff_.at_cap()) last_failure_.clear();
   }
 
   void AwaitPacket() {
@@ -102,7 +102,7 @@ class ZdsClient::Connection : public std::enable_shared_from_this<Connection> {
     if (!request) return RefuseUnreadable(request.error().message);
 
     const Result<> applied = roster_.Apply(std::move(*request));
-    if (synced()) wait_ = kFirstReconnectWait;
+    if (synced()) backoff_.Reset();
     if (!applied) ScheduleRetry();
     // The ack of a removal tells the agent that the pod's sockets are closed.
     roster_.WhenSettled([weak = weak_from_this(), error = applied ? "" : applied.error().message] {
@@ -145,7 +145,7 @@ class ZdsClient::Connection : public std::enable_shared_from_this<Connection> {
   boost::asio::posix::stream_descriptor socket_;
   boost::asio::steady_timer reconnect_;
   boost::asio::steady_timer retry_;
-  Duration wait_ = kFirstReconnectWait;
+  Backoff backoff_{kFirstReconnectWait, kMaxReconnectWait};
   std::string last_failure_;
   bool retry_scheduled_ = false;
 };

@@ -1,15 +1,16 @@
-// Waits between retries.
+// Exponential backoff and jitter for retries.
 #pragma once
 
 #include <algorithm>
 #include <cstdint>
+#include <utility>
 
 #include "base/random.h"
 #include "base/time.h"
 
-namespace culvert::control {
+namespace culvert {
 
-// A uniform choice from `low_percent` to `high_percent` of `whole`.
+// Returns a uniform choice from `low_percent` to `high_percent` of `whole`.
 [[nodiscard]] inline Duration RandomShare(Duration whole, unsigned low_percent,
                                           unsigned high_percent, Random& random) {
   constexpr std::uint64_t kStepsPerPercent = 100;
@@ -20,16 +21,17 @@ namespace culvert::control {
          static_cast<Duration::rep>(steps);
 }
 
-// Doubles up to a cap. Each wait is off by up to 20%, so that nodes do not retry in step.
+// Yields delays that double up to a cap.
 class Backoff {
  public:
   Backoff(Duration first, Duration cap) : first_(first), cap_(cap), next_(first) {}
 
-  [[nodiscard]] Duration Next(Random& random) {
-    const Duration wait = RandomShare(next_, 80, 120, random);
-    next_ = std::min(next_ * 2, cap_);
-    return wait;
+  [[nodiscard]] Duration Next() { return std::exchange(next_, std::min(next_ * 2, cap_)); }
+  // Varies the delay by up to 20%, so that nodes do not retry against one server in step.
+  [[nodiscard]] Duration NextWithJitter(Random& random) {
+    return RandomShare(Next(), 80, 120, random);
   }
+  [[nodiscard]] bool at_cap() const { return next_ >= cap_; }
   void Reset() { next_ = first_; }
 
  private:
@@ -38,4 +40,4 @@ class Backoff {
   Duration next_;
 };
 
-}  // namespace culvert::control
+}  // namespace culvert
