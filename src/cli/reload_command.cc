@@ -5,7 +5,6 @@
 #include <poll.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
-#include <sys/un.h>
 #include <sys/wait.h>
 
 #include <algorithm>
@@ -17,6 +16,7 @@
 #include <limits>
 
 #include "base/unique_fd.h"
+#include "base/unix_socket.h"
 #include "cli/arguments.h"
 #include "cli/commands.h"
 #include "config/settings.h"
@@ -93,15 +93,14 @@ Result<pid_t> ReadProgress(const UniqueFd& progress, Duration patience) {
 // sd_notify(3): one datagram, to a path or, after "@", to an abstract name.
 Result<> AnnounceMainProcess(std::optional<std::string_view> name, pid_t pid) {
   if (!name) return {};
-  sockaddr_un address{.sun_family = AF_UNIX};
-  if (name->size() >= sizeof(address.sun_path)) return Fail("NOTIFY_SOCKET is too long");
-  std::ranges::copy(*name, std::begin(address.sun_path));
-  if (name->starts_with('@')) address.sun_path[0] = '\0';
-  const auto length = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + name->size());
+  std::string path(*name);
+  if (path.starts_with('@')) path[0] = '\0';
+  const std::optional<UnixAddress> address = UnixAddress::FromPath(path);
+  if (!address) return Fail("NOTIFY_SOCKET is too long");
   const std::string message = fmt::format("MAINPID={}", pid);
   const UniqueFd fd(::socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
-  if (fd && ::sendto(fd.get(), message.data(), message.size(), 0,
-                     reinterpret_cast<const sockaddr*>(&address), length) >= 0) {
+  if (fd &&
+      ::sendto(fd.get(), message.data(), message.size(), 0, address->get(), address->length) >= 0) {
     return {};
   }
   const int cause = errno;

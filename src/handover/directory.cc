@@ -4,7 +4,6 @@
 #include <sys/random.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/un.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -12,9 +11,11 @@
 #include <cstdio>
 #include <filesystem>
 #include <functional>
-#include <iterator>
+#include <optional>
 #include <string_view>
 #include <utility>
+
+#include "base/unix_socket.h"
 
 namespace culvert::handover {
 namespace {
@@ -32,13 +33,12 @@ Result<UniqueFd> OpenDirectory(const std::string& path) {
 // Through the directory's descriptor, because its own path may be too long for a socket's address.
 Result<UniqueFd> UnixSocket(const UniqueFd& directory, const std::string& name, int flags,
                             int (*attach)(int, const sockaddr*, socklen_t)) {
-  sockaddr_un address{.sun_family = AF_UNIX};
-  const std::string path = fmt::format("/proc/self/fd/{}/{}", directory.get(), name);
-  if (path.size() >= sizeof(address.sun_path)) return FailErrno(name, ENAMETOOLONG);
-  std::ranges::copy(path, std::begin(address.sun_path));
+  const std::optional<UnixAddress> address =
+      UnixAddress::FromPath(fmt::format("/proc/self/fd/{}/{}", directory.get(), name));
+  if (!address) return FailErrno(name, ENAMETOOLONG);
   UniqueFd fd(::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | flags, 0));
   if (!fd) return FailErrno("create socket", errno);
-  if (attach(fd.get(), reinterpret_cast<const sockaddr*>(&address), sizeof(address)) < 0) {
+  if (attach(fd.get(), address->get(), address->length) < 0) {
     return FailErrno(name, errno);
   }
   return fd;

@@ -9,15 +9,13 @@
 #include <array>
 #include <cerrno>
 #include <chrono>
-#include <cstring>
+#include <iterator>
 #include <span>
+
+#include "base/unix_socket.h"
 
 namespace culvert::handover {
 namespace {
-
-struct alignas(cmsghdr) Ancillary {
-  std::array<std::uint8_t, CMSG_SPACE(Link::kMaxPacketDescriptors * sizeof(int))> bytes{};
-};
 
 void Wipe(std::vector<std::uint8_t>& bytes) {
   if (!bytes.empty()) OPENSSL_cleanse(bytes.data(), bytes.size());
@@ -33,30 +31,6 @@ void Lengthen(std::vector<std::uint8_t>& bytes, std::size_t size) {
     bytes.swap(larger);
   }
   bytes.resize(size);
-}
-
-void AttachDescriptors(msghdr& message, Ancillary& space, std::span<const UniqueFd> descriptors) {
-  if (descriptors.empty()) return;
-  std::vector<int> numbers;
-  for (const UniqueFd& fd : descriptors) numbers.push_back(fd.get());
-  const std::size_t size = numbers.size() * sizeof(int);
-  message.msg_control = space.bytes.data();
-  message.msg_controllen = CMSG_SPACE(size);
-  const cmsghdr header{
-      .cmsg_len = CMSG_LEN(size), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
-  std::memcpy(space.bytes.data(), &header, sizeof(header));
-  std::memcpy(&space.bytes[CMSG_LEN(0)], numbers.data(), size);
-}
-
-void TakeDescriptors(msghdr& message, std::vector<UniqueFd>& into) {
-  for (cmsghdr* header = CMSG_FIRSTHDR(&message); header != nullptr;
-       header = CMSG_NXTHDR(&message, header)) {
-    if (header->cmsg_level != SOL_SOCKET || header->cmsg_type != SCM_RIGHTS) continue;
-    std::vector<int> numbers((header->cmsg_len - CMSG_LEN(0)) / sizeof(int));
-    if (numbers.empty()) continue;
-    std::memcpy(numbers.data(), CMSG_DATA(header), numbers.size() * sizeof(int));
-    for (const int number : numbers) into.emplace_back(number);
-  }
 }
 
 }  // namespace
@@ -90,11 +64,10 @@ Result<> Link::Send(const Envelope& envelope) const {
     // NOLINTNEXTLINE(*-const-cast): sendmsg only reads them.
     std::array<iovec, 2> runs = {
         {{&more, 1}, {const_cast<std::uint8_t*>(data.data()), data.size()}}};
-    msghdr message{.msg_iov = runs.data(), .msg_iovlen = runs.size()};
-    Ancillary space;
-    AttachDescriptors(message, space, attached);
-    while (::sendmsg(socket_.get(), &message, MSG_NOSIGNAL | MSG_DONTWAIT) < 0) {
-      if (errno != EAGAIN && errno != EINTR) return FailErrno("send", errno);
+    for (;;) {
+      Result<> sent = SendUnixPacket(socket_.get(), runs, attached);
+      if (sent) break;
+      if (sent.error().code != EAGAIN && sent.error().code != EINTR) return sent;
       if (Result<> ready = Await(POLLOUT, answer_time_); !ready) return ready;
     }
   }
@@ -118,22 +91,18 @@ Result<bool> Link::ReceivePacket(Envelope& into) const {
   Lengthen(into.bytes, before + kMaxPacketBytes);
   std::uint8_t more = 0;
   std::array<iovec, 2> runs = {{{&more, 1}, {&into.bytes[before], kMaxPacketBytes}}};
-  Ancillary space;
-  msghdr message{.msg_iov = runs.data(),
-                 .msg_iovlen = runs.size(),
-                 .msg_control = space.bytes.data(),
-                 .msg_controllen = space.bytes.size()};
-  ssize_t size = ::recvmsg(socket_.get(), &message, MSG_CMSG_CLOEXEC | MSG_DONTWAIT);
-  // An end that left packets unread is reported once, ahead of those that it had sent.
-  if (size < 0 && errno == ECONNRESET) {
-    size = ::recvmsg(socket_.get(), &message, MSG_CMSG_CLOEXEC | MSG_DONTWAIT);
+  Result<ReceivedPacket> packet = ReceiveUnixPacket(socket_.get(), runs, kMaxPacketDescriptors);
+  // If the peer closed with packets unread, the kernel reports that once, ahead of the packets that
+  // the peer had sent.
+  if (!packet && packet.error().code == ECONNRESET) {
+    packet = ReceiveUnixPacket(socket_.get(), runs, kMaxPacketDescriptors);
   }
-  if (size < 0) return FailErrno("receive", errno);
-  TakeDescriptors(message, into.descriptors);
-  if (size == 0) return std::unexpected(Error{"the other process has gone", ECONNRESET});
-  if ((message.msg_flags & MSG_CTRUNC) != 0) return FailErrno("receive descriptors", EMFILE);
-  if ((message.msg_flags & MSG_TRUNC) != 0) return FailErrno("receive", EMSGSIZE);
-  into.bytes.resize(before + static_cast<std::size_t>(size) - 1);
+  if (!packet) return std::unexpected(packet.error());
+  std::ranges::move(packet->descriptors, std::back_inserter(into.descriptors));
+  if (packet->size == 0) return std::unexpected(Error{"the other process has gone", ECONNRESET});
+  if (packet->descriptors_truncated) return FailErrno("receive descriptors", EMFILE);
+  if (packet->data_truncated) return FailErrno("receive", EMSGSIZE);
+  into.bytes.resize(before + packet->size - 1);
   return more != 0;
 }
 

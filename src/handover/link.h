@@ -31,7 +31,6 @@ struct Envelope {
 class Link {
  public:
   static constexpr std::size_t kMaxPacketBytes = 64 * kKiB;  // Without the flag.
-  static constexpr std::size_t kMaxPacketDescriptors = 253;  // The kernel's limit.
   static constexpr std::size_t kMaxMessageBytes = 1024 * kMiB;
 
   // Takes a connected SOCK_SEQPACKET socket. Fails unless the other end is our own user's.

@@ -10,6 +10,8 @@
 #include <thread>
 #include <utility>
 
+#include "base/unix_socket.h"
+
 namespace culvert::handover {
 namespace {
 
@@ -34,8 +36,7 @@ Envelope EnvelopeOf(std::size_t bytes, std::size_t descriptors = 0) {
 
 TEST(Link, CarriesMoreBytesAndDescriptorsThanAPacketHolds) {
   const auto links = LinkedPair();
-  const Envelope sent =
-      EnvelopeOf((9 * Link::kMaxPacketBytes) + 1, Link::kMaxPacketDescriptors + 1);
+  const Envelope sent = EnvelopeOf((9 * Link::kMaxPacketBytes) + 1, kMaxPacketDescriptors + 1);
   const std::jthread sender([&] { EXPECT_TRUE(links.first.Send(sent)); });
 
   const Result<Envelope> received = links.second.Receive(kAmpleTime);

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <sys/socket.h>
-#include <sys/un.h>
 
 #include <algorithm>
 #include <array>
@@ -18,6 +17,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/unix_socket.h"
 #include "control/grpc/name_lookup.h"
 #include "tls/record/stream.h"
 
@@ -180,7 +180,7 @@ std::unique_ptr<Pending> OpenTlsLink(asio::io_context& io, const ServerAddress& 
 
 Result<std::unique_ptr<Pending>> OpenUnixLink(asio::io_context& io, const std::string& path,
                                               LinkHandlers handlers) {
-  if (path.size() >= sizeof(sockaddr_un::sun_path)) return Fail("the path is too long");
+  if (!UnixAddress::FromPath(path)) return Fail("the path is too long");
   auto link = std::make_shared<Link<Unix::socket>>(io, std::move(handlers));
   link->ConnectUnix(path);
   return std::make_unique<LinkHandle<Unix::socket>>(std::move(link));

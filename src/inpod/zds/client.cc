@@ -1,18 +1,18 @@
 #include "inpod/zds/client.h"
 
 #include <sys/socket.h>
-#include <sys/un.h>
 
 #include <algorithm>
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/posix/stream_descriptor.hpp>
 #include <boost/asio/steady_timer.hpp>
 #include <cerrno>
-#include <iterator>
+#include <optional>
 #include <utility>
 
 #include "base/backoff.h"
 #include "base/log.h"
+#include "base/unix_socket.h"
 
 namespace culvert::inpod {
 namespace {
@@ -28,12 +28,11 @@ Result<> SendPacket(int socket, std::string_view packet) {
 }
 
 Result<UniqueFd> DialAgent(const std::string& path) {
-  sockaddr_un address{.sun_family = AF_UNIX};
-  if (path.size() >= sizeof(address.sun_path)) return FailErrno("connect", ENAMETOOLONG);
-  std::ranges::copy(path, std::begin(address.sun_path));
+  const std::optional<UnixAddress> address = UnixAddress::FromPath(path);
+  if (!address) return FailErrno("connect", ENAMETOOLONG);
   UniqueFd fd(::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
   if (!fd) return FailErrno("create socket", errno);
-  if (::connect(fd.get(), reinterpret_cast<const sockaddr*>(&address), sizeof(address)) < 0) {
+  if (::connect(fd.get(), address->get(), address->length) < 0) {
     return FailErrno("connect", errno);
   }
   if (const Result<> sent = SendPacket(fd.get(), EncodeZdsHello()); !sent) {

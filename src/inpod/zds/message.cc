@@ -1,13 +1,10 @@
 #include "inpod/zds/message.h"
 
-#include <sys/socket.h>
-
 #include <array>
-#include <cerrno>
-#include <cstring>
 #include <utility>
 
 #include "base/text.h"
+#include "base/unix_socket.h"
 #include "zds.pb.h"
 
 namespace culvert::inpod {
@@ -20,18 +17,6 @@ constexpr std::size_t kMaxDescriptors = 2;
 // Escaping can make each byte four.
 constexpr std::size_t kMaxAckErrorBytes = 250;
 static_assert((kMaxAckErrorBytes * 4) + 16 <= kMaxZdsPacketBytes);
-
-std::vector<UniqueFd> TakeDescriptors(msghdr& message) {
-  std::vector<UniqueFd> descriptors;
-  for (cmsghdr* part = CMSG_FIRSTHDR(&message); part != nullptr;
-       part = CMSG_NXTHDR(&message, part)) {
-    if (part->cmsg_level != SOL_SOCKET || part->cmsg_type != SCM_RIGHTS) continue;
-    std::vector<int> numbers((part->cmsg_len - CMSG_LEN(0)) / sizeof(int));
-    std::memcpy(numbers.data(), CMSG_DATA(part), numbers.size() * sizeof(int));
-    for (const int number : numbers) descriptors.emplace_back(number);
-  }
-  return descriptors;
-}
 
 Result<ZdsRequest> Convert(const wire::WorkloadRequest& request) {
   using Kind = ZdsRequest::Kind;
@@ -50,16 +35,11 @@ Result<ZdsRequest> Convert(const wire::WorkloadRequest& request) {
 
 Result<ZdsPacket> ReceiveZdsPacket(int socket) {
   std::array<char, kMaxZdsPacketBytes> bytes{};
-  alignas(cmsghdr) std::array<char, CMSG_SPACE(kMaxDescriptors * sizeof(int))> control{};
   iovec buffer{bytes.data(), bytes.size()};
-  msghdr message{.msg_iov = &buffer,
-                 .msg_iovlen = 1,
-                 .msg_control = control.data(),
-                 .msg_controllen = control.size()};
-  const ssize_t size = ::recvmsg(socket, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
-  if (size < 0) return FailErrno("receive", errno);
-  return ZdsPacket{std::string(bytes.data(), static_cast<std::size_t>(size)),
-                   TakeDescriptors(message), (message.msg_flags & MSG_TRUNC) != 0};
+  Result<ReceivedPacket> packet = ReceiveUnixPacket(socket, {&buffer, 1}, kMaxDescriptors);
+  if (!packet) return std::unexpected(packet.error());
+  return ZdsPacket{std::string(bytes.data(), packet->size), std::move(packet->descriptors),
+                   packet->data_truncated};
 }
 
 Result<ZdsRequest> DecodeZdsRequest(ZdsPacket packet) {
