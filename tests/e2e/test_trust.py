@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from certificates import ISSUED, expiry, files_of, lagging_clock, standalone
 from common import ECHO_PORT, ONE_WORKER, Mesh, echoes
+from paths import NEVER
 from traffic import Traffic
 from upgrades import NO_DEADLINE
 
@@ -15,6 +16,7 @@ from lab.ca import Issuance
 from lab.envoy import EnvoyWaypoint
 from lab.model import spiffe_id
 from lab.pki import Authority, Credentials
+from lab.proxy import ADMIN_PORT
 from lab.redirection import HBONE_PORT
 from lab.tunnel import Stream, Tunnel
 from lab.volume import Volume
@@ -68,6 +70,12 @@ def sleep_until(moment: float) -> None:
     time.sleep(max(moment - time.time(), 0))
 
 
+def wait_in_use(proxy: Proxy, certificates: float) -> None:
+    """Waits until the proxy has received that many certificates, and every worker has the last."""
+    proxy.wait_metric(ISSUED, certificates)
+    proxy.http(ADMIN_PORT, "/config_dump")  # Each worker answers after its earlier messages.
+
+
 class Bundles:
     """Has the lab's CA change its signer and its roots, and the proxies ask for them."""
 
@@ -81,7 +89,7 @@ class Bundles:
         self._lab.ca.default = Issuance(authority=signer, roots=roots)
         self._volume.update(pem=self._lab.authority.root + roots)
         for proxy, count in issued:
-            proxy.wait_metric(ISSUED, count + 1)
+            wait_in_use(proxy, count + 1)
 
 
 @pytest.mark.culvert_only
@@ -152,23 +160,26 @@ def test_a_root_that_leaves_the_file_of_roots_does_too(lab: Lab) -> None:
     caller = Caller(peer, machine, leaving.issue(peer.identity, roots=lab.authority.root))
 
     volume.update(**files)
-    proxy.wait_metric(ISSUED, 2)
+    wait_in_use(proxy, 2)
 
     assert caller.is_shut_out()
 
 
 @pytest.mark.culvert_only
 def test_a_dialler_leaves_an_expired_server_and_moves_off_before_its_own_expiry(lab: Lab) -> None:
-    node = lab.node("a", ONE_WORKER)
+    bundles = Bundles(lab)
+    node = lab.node("a", bundles.env | ONE_WORKER)
     brief, lasting = lab.pod("brief"), lab.pod("lasting")
     lab.ca.default = Issuance(lifetime=2 * BRIEF)
     pod = node.pod("pod")
     end = expiry(node.proxy, pod)
-    lab.ca.default = Issuance()
+    lab.ca.default = Issuance(refuse=True)  # Both tunnels must be dialled with this certificate.
     expiring = hbone.HboneServer(brief, lab.authority.issue(brief.identity, lifetime=BRIEF))
     staying = hbone.HboneServer(lasting, lab.authority.issue(lasting.identity))
     held = [pod.connect(peer.at(ECHO_PORT)) for peer in (brief, lasting)]
     assert all(map(apps.round_trip, held))
+    # Left to its timer, the renewal could come as little as 2 s before the tunnel retires.
+    bundles.move_to(lab.authority, lab.authority.root, node.proxy)
 
     with Traffic(pod, lasting.at(ECHO_PORT)):
         sleep_until(end)
@@ -219,7 +230,7 @@ def test_a_successor_with_no_certificate_yet_holds_requests_until_it_can_judge(l
         Caller(peer, server, ca.issue(peer.identity, roots=ours.root)) for ca in (ours, leaving)
     )
     lab.ca.default = Issuance(delay=1)
-    node.replace_proxy({"NODE_NAME": None})
+    node.replace_proxy({"NODE_NAME": None, "CULVERT_WORKLOAD_WAIT": NEVER})
     assert node.proxy.metrics().total(ISSUED) == 0
 
     admitted, refused = good.request(), bad.request()
