@@ -4,6 +4,7 @@
 #   --peer   ztunnel: the compatible scenarios with it alone, and mixed with culvert both ways
 #   --envoy  Envoy, as a waypoint
 #   --with   another program, or a folder of them: Istio's, Kubernetes', SPIRE's or Prometheus's
+#            --with older=PATH names an older culvert, to move live connections from it and back
 #   --proxy  the culvert to test, in place of a fresh build
 source "$(dirname "$0")/common.sh"
 
