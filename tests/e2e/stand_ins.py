@@ -12,6 +12,9 @@ from lab.hbone import Handler, HboneServer
 from lab.model import Gateway
 from lab.tunnel import Stream
 
+# An endpoint with this capacity is chosen before those with 1, all but once in a billion times.
+FIRST = 1 << 31
+
 
 class HbonePod:
     """A workload that answers HBONE itself. By default it greets with its name and ends."""

@@ -5,7 +5,7 @@ import socket
 import pytest
 from common import ECHO_PORT, Mesh, echoes, greeting
 from paths import NEVER, dials_into_reset, drop
-from stand_ins import HbonePod, answers, greeting_pod, plain_pod
+from stand_ins import FIRST, HbonePod, answers, greeting_pod, plain_pod
 
 from lab import Lab, apps, wait_until
 from lab.capture import Capture
@@ -15,8 +15,6 @@ from lab.tunnel import Stream
 
 pytestmark = pytest.mark.culvert_only
 
-# An endpoint with this capacity is chosen before those with 1, all but once in a billion times.
-FIRST = 1 << 31
 # So that a slow handshake is never the reason for trying another endpoint.
 PATIENT = {"CULVERT_CONNECT_TIMEOUT": NEVER}
 
