@@ -108,3 +108,13 @@ run_tests() {
   say "Testing with the $1 preset"
   ctest --preset "$1" --parallel "$JOBS" --no-tests=error --verbose "${@:2}"
 }
+
+# run_optimised MARKER [PYTEST_OPTION...]: builds the optimised program, and runs the scenarios that
+# have this marker on it, on both engines.
+run_optimised() {
+  build release
+  say "Running the scenarios marked $1 on the optimised program"
+  local pytest=("$PYTHON" -m pytest tests/e2e -q -p no:cacheprovider --proxy=build/culvert)
+  "${pytest[@]}" --engine=io_uring -m "$1" "${@:2}"
+  "${pytest[@]}" --engine=epoll -m "$1 and not one_engine" "${@:2}"
+}

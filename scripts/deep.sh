@@ -25,12 +25,7 @@ check_coverage() {
   say "The report is at build/coverage/report/index.html"
 }
 
-check_slow() {
-  build release
-  local pytest=("$PYTHON" -m pytest tests/e2e -q --slow --proxy=build/culvert)
-  "${pytest[@]}" --engine=io_uring -m slow "$@"
-  "${pytest[@]}" --engine=epoll -m "slow and not one_engine" "$@"
-}
+check_slow() { run_optimised slow --slow "$@"; }
 
 checks=(tsan coverage slow)
 case ${1:-} in

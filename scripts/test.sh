@@ -1,18 +1,34 @@
 #!/usr/bin/env bash
-# usage: ./run test [unit|e2e] [CTEST_OPTION...]
-# Runs the unit tests, and the end-to-end scenarios on both I/O engines, under AddressSanitizer and
-# UndefinedBehaviorSanitizer. Example: ./run test unit -R hbone
+# usage: ./run test [unit|e2e|smoke] [OPTION...]
+# Runs all three kinds of test, or the one named.
+#   unit   the unit tests, under AddressSanitizer and UndefinedBehaviorSanitizer
+#   e2e    the end-to-end scenarios, on both I/O engines and under the same sanitizers
+#   smoke  the demo and a few scenarios, on both engines and the optimised program
+# Options go to pytest for smoke. Otherwise they go to CTest, and smoke is left out.
+# Example: ./run test unit -R hbone
 source "$(dirname "$0")/common.sh"
 
-selection=()
-case ${1:-} in
-  unit | e2e) selection=(--label-regex "$1") ;;
-  "" | -*) ;;
-  *) die "unknown kind of test \"$1\": choose unit or e2e" ;;
-esac
-[[ ${1:-} == unit ]] || need_namespaces
-((${#selection[@]} == 0)) || shift
+test_sanitized() {
+  build asan
+  run_tests asan "$@"
+}
 
+kind=all
+case ${1:-} in
+  unit | e2e | smoke) kind=$1 && shift ;;
+  "") ;;
+  -*) kind=sanitized ;;
+  *) die "unknown kind of test \"$1\": choose unit, e2e or smoke" ;;
+esac
+
+[[ $kind == unit ]] || need_namespaces
 need_packages build lab test
-build asan
-run_tests asan "${selection[@]}" "$@"
+case $kind in
+  unit | e2e) test_sanitized --label-regex "$kind" "$@" ;;
+  sanitized) test_sanitized "$@" ;;
+  smoke) run_optimised smoke "$@" ;;
+  all)
+    test_sanitized
+    run_optimised smoke
+    ;;
+esac

@@ -24,6 +24,7 @@ _MARKERS = {
     "culvert_only": "ztunnel is known to differ, so it is left out when --peer is given",
     "one_proxy": "uses one proxy, so mixed arrangements would add nothing",
     "one_engine": "the I/O engine plays no part, so CTest runs it on one only",
+    "smoke": "./run test also runs it on the optimised program",
     "slow": "left out unless --slow is given",
     "two_users": "left out in a user namespace that has only one",
     "needs(*names)": "left out unless --with supplies these programs",

@@ -150,6 +150,7 @@ def test_a_profile_that_cannot_be_taken_is_refused(proxy: Proxy, path: str, stat
     assert proxy.http(ADMIN_PORT, f"/debug/pprof/{path}")[0] == status
 
 
+@pytest.mark.smoke
 @pytest.mark.culvert_only
 def test_a_heap_profile_follows_activation_wherever_jemalloc_is_linked(
     lab: Lab, proxy: Proxy

@@ -40,6 +40,7 @@ def callers(lab: Lab) -> Callers:
     return Callers(lab)
 
 
+@pytest.mark.smoke
 def test_a_deny_policy_passes_no_byte_and_both_proxies_say_why(mesh: Mesh) -> None:
     assert mesh.works()
     mesh.b.proxy.wait_access()  # That connection is over, so the policy cannot cut it.

@@ -48,6 +48,7 @@ def build_id(lab: Lab, program: Path) -> str:
     return str(re.findall(r"Build ID: (\w+)", lab.outer.run(["readelf", "-n", program]).stdout)[0])
 
 
+@pytest.mark.smoke
 @pytest.mark.one_engine
 @pytest.mark.parametrize(("engine", "more"), [("epoll", []), ("io_uring", ["IPC_LOCK"])])
 def test_a_nodes_proxy_keeps_only_the_capabilities_it_needs(
@@ -88,6 +89,7 @@ def test_a_proxy_that_cannot_drop_its_capabilities_does_not_start(lab: Lab) -> N
     assert "cannot drop capabilities" in proxy.output()
 
 
+@pytest.mark.smoke
 @pytest.mark.one_engine
 @pytest.mark.parametrize("fatal", [signal.SIGSEGV, signal.SIGABRT], ids=lambda each: each.name)
 def test_a_fatal_signal_leaves_a_backtrace_and_the_build_id_but_no_core(

@@ -17,6 +17,7 @@ pytestmark = [pytest.mark.one_engine, pytest.mark.one_proxy]
 REPOSITORY = Path(__file__).resolve().parents[2]
 
 
+@pytest.mark.smoke
 def test_the_demo_shows_each_step_and_its_commands_work(programs: tuple[str, ...]) -> None:
     command = [sys.executable, "-m", "lab.demo", "--proxy", os.path.abspath(programs[0]), "--stay"]
     with subprocess.Popen(command, cwd=REPOSITORY, stdout=subprocess.PIPE, text=True) as demo:

@@ -54,6 +54,7 @@ def test_each_pod_gets_its_own_namespaces_service(lab: Lab) -> None:
                 assert resolve(pod, "web", "AAAA", server, tcp) == [service.at(80, ipv6=True)[0]]
 
 
+@pytest.mark.smoke
 def test_dig_and_the_c_library_work_unchanged(lab: Lab) -> None:
     pod = TwoResolvers(lab).pod
     vip, _ = lab.service("web", {80: 80}).at(80)

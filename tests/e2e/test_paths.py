@@ -29,6 +29,7 @@ def test_a_service_spreads_connections_over_its_pods_in_tunnels(mesh: Mesh, ipv6
     mesh.a.proxy.wait_access(dst_service=service.host, dst_workload="far")
 
 
+@pytest.mark.smoke
 @pytest.mark.one_proxy
 @both_families
 def test_an_address_outside_the_mesh_is_dialled_as_it_is(lab: Lab, ipv6: bool) -> None:
@@ -43,6 +44,7 @@ def test_an_address_outside_the_mesh_is_dialled_as_it_is(lab: Lab, ipv6: bool) -
     assert "dst.identity" not in line
 
 
+@pytest.mark.smoke
 @pytest.mark.one_proxy
 @both_families
 def test_plaintext_reaches_a_pod_with_the_clients_address(lab: Lab, ipv6: bool) -> None:

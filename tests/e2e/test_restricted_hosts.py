@@ -32,6 +32,7 @@ def engines_that_carry_traffic(lab: Lab, setting: str, wrapper: Sequence[str]) -
     return engines
 
 
+@pytest.mark.smoke
 def test_two_confined_proxies_carry_traffic(lab: Lab) -> None:
     # The kernel counts locked memory for the whole user, so a ring may or may not fit.
     setting = "epoll" if lab.env["CULVERT_IO_ENGINE"] == "epoll" else "auto"

@@ -20,6 +20,7 @@ def test_the_server_sees_the_clients_address(mesh: Mesh, ipv6: bool) -> None:
     assert [ip for ip, _ in mesh.echo.peers] == [mesh.client.ipv6 if ipv6 else mesh.client.ipv4]
 
 
+@pytest.mark.smoke
 def test_both_proxies_log_both_identities_and_count_the_bytes(mesh: Mesh) -> None:
     near, far = connected_pair(mesh.client, mesh.server)
     for end, message in ((near, b"question"), (far, b"a longer answer")):
@@ -50,6 +51,7 @@ def test_a_checksummed_gigabyte_crosses_each_way(lab: Lab, workers: int) -> None
     assert at_client == downloaded.result()
 
 
+@pytest.mark.smoke
 def test_concurrent_transfers_keep_their_own_bytes(lab: Lab) -> None:
     mesh = Mesh(lab, {"ZTUNNEL_WORKER_THREADS": "4"})
 

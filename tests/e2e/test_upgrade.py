@@ -107,6 +107,7 @@ def test_a_hundred_replacements_in_a_row_lose_nothing(lab: Lab) -> None:
     )
 
 
+@pytest.mark.smoke
 @pytest.mark.one_engine
 def test_connections_move_between_engines_in_both_directions(lab: Lab) -> None:
     mesh = Upgradable(lab, {"CULVERT_IO_ENGINE": "io_uring"})
