@@ -37,7 +37,7 @@ class Plan:
         return min(self.rounds, _MOST_SLOW_ROUNDS)
 
     def among(self, *contenders: str) -> list[str]:
-        """Those that take part in this run."""
+        """The contenders that take part in this run."""
         absent = {*self.without, *([] if self.peer else [PEER])}
         return [name for name in contenders if name not in absent]
 

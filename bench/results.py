@@ -29,13 +29,13 @@ class Table:
     title: str
     measures: Sequence[Measure]
     samples: Samples
-    higher_is_better: bool = True  # Of the headline.
+    higher_is_better: bool = True  # For the first measure.
 
     def median(self, contender: str, measure: Measure) -> float:
         return statistics.median(sample[measure.key] for sample in self.samples[contender])
 
     def ratio(self, contender: str, baseline: str, measure: Measure) -> Ratio | None:
-        """Of each round's own ratio: a machine's speed drifts less within a round than over all."""
+        """Takes a ratio for each round: a machine's speed drifts less within one than over all."""
         if not measure.compared or contender == baseline:
             return None
         if not {contender, baseline} <= self.samples.keys():

@@ -20,7 +20,7 @@ _EXIT_PORT = 8082
 # Thousands of connections a second would soon use up the ports, and slow each later round.
 _NO_TIME_WAIT = {"net.ipv4.tcp_max_tw_buckets": 0}
 
-# Every inbound connection is judged: pods by their identity, plain hosts by their address.
+# Every inbound connection is authorized: pods by their identity, plain hosts by their address.
 _POLICY = Authorization(
     "bench", "ALLOW", [Match(source_ips=["198.18.0.0/16"]), Match(namespaces=["default"])]
 )
@@ -73,7 +73,7 @@ def open_lab(plan: Plan, contender: str, env: Mapping[str, str] | None = None) -
 
 
 def between(lab: Lab, client: Host, server: Host) -> Route:
-    """Through whatever proxies the lab has."""
+    """A route through whatever proxies the lab has."""
     for host in (client, server):
         host.namespace.sysctl(_NO_TIME_WAIT)
     for proxy in lab.proxies:

@@ -98,7 +98,7 @@ def rates(work: float, seconds: float, cpu_seconds: float) -> Sample:
     }
 
 
-def contest(
+def measure_interleaved(
     plan: Plan,
     contenders: Sequence[str],
     prepare: Callable[[Route], None],
@@ -119,12 +119,12 @@ def contest(
         return interleave(turns, rounds or plan.rounds)
 
 
-def race(
+def measure_load(
     plan: Plan, contenders: Sequence[str], load: Load, make_route: MakeRoute = pod_to_pod
 ) -> Samples:
-    """A contest in which each turn is `load`."""
+    """Like measure_interleaved, with `load` as each turn."""
     prepare, turn = functools.partial(load.serve, plan), functools.partial(load.run, plan)
-    return contest(plan, contenders, prepare, turn, make_route=make_route)
+    return measure_interleaved(plan, contenders, prepare, turn, make_route=make_route)
 
 
 def _named_turn(name: str, turn: Turn, route: Route) -> Sample:
@@ -136,7 +136,7 @@ def _named_turn(name: str, turn: Turn, route: Route) -> Sample:
 
 
 def next_line(client: "subprocess.Popen[str]") -> str:
-    """Bounded by the client, which gives up when its connections stall."""
+    """The wait is bounded by the client, which gives up when its connections stall."""
     if client.stdout and (line := client.stdout.readline()):
         return str(line)
     raise LabError(client.communicate()[1].strip())

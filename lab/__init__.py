@@ -3,6 +3,6 @@
 from lab.cluster import Lab, Node, Pod
 from lab.network import Host
 from lab.proxy import Proxy
-from lab.waiting import PATIENCE, LabError, wait_until
+from lab.waiting import WAIT_TIMEOUT, LabError, wait_until
 
-__all__ = ["PATIENCE", "Host", "Lab", "LabError", "Node", "Pod", "Proxy", "wait_until"]
+__all__ = ["WAIT_TIMEOUT", "Host", "Lab", "LabError", "Node", "Pod", "Proxy", "wait_until"]

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from lab import protos
 from lab.apps import in_background
-from lab.waiting import PATIENCE, LabError
+from lab.waiting import WAIT_TIMEOUT, LabError
 
 _PACKAGE = "istio.workload.zds"
 _MAX_PACKET_BYTES = 1024
@@ -91,7 +91,7 @@ class Agent:
         self.path.unlink()
         with self._listener:
             self._listener.shutdown(socket.SHUT_RDWR)
-            self._accepting.result(PATIENCE)
+            self._accepting.result(WAIT_TIMEOUT)
         self._listener = None
         for session in self.sessions:
             session.close()
@@ -109,7 +109,7 @@ class Agent:
             return next((s for s in reversed(self.sessions) if s is not after and s.alive), None)
 
         with self._changed:
-            if (found := self._changed.wait_for(newest, PATIENCE)) is None:
+            if (found := self._changed.wait_for(newest, WAIT_TIMEOUT)) is None:
                 raise LabError("no proxy connected to the node agent")
             return found
 
@@ -141,7 +141,7 @@ class Agent:
                 connection, _ = listener.accept()
             except OSError:  # How stop() ends this loop.
                 return
-            connection.settimeout(PATIENCE)
+            connection.settimeout(WAIT_TIMEOUT)
             session = Session(connection)
             with self._changed:
                 try:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Protocol, TypeVar
 
-from lab.waiting import PATIENCE
+from lab.waiting import WAIT_TIMEOUT
 
 T = TypeVar("T")
 
@@ -144,7 +144,7 @@ class Server:
                 threading.Thread(target=self._serve, args=(connection,), daemon=True).start()
 
     def _serve(self, connection: socket.socket) -> None:
-        # Scenarios break connections on purpose, and judge the outcome at the client.
+        # Scenarios break connections on purpose, and check the outcome at the client.
         with connection, contextlib.suppress(OSError, EOFError):
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             self._handler(connection)
@@ -154,7 +154,7 @@ class Server:
         """Stops listening and ends the open connections."""
         with self._listener, contextlib.suppress(OSError):
             self._listener.shutdown(socket.SHUT_RDWR)
-            self._accepting.result(PATIENCE)
+            self._accepting.result(WAIT_TIMEOUT)
         for connection in self._open.copy():
             with contextlib.suppress(OSError):
                 connection.shutdown(socket.SHUT_RDWR)

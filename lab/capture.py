@@ -9,7 +9,7 @@ from typing import Self
 
 from lab.apps import Address, in_background
 from lab.network import Host
-from lab.waiting import PATIENCE, LabError
+from lab.waiting import WAIT_TIMEOUT, LabError
 
 _ETH_P_ALL, _ETH_P_IP, _ETH_P_IPV6 = 0x0003, 0x0800, 0x86DD
 _SOL_PACKET, _PACKET_STATISTICS, _SO_RCVBUFFORCE = 263, 6, 33
@@ -51,7 +51,7 @@ class Capture:
     def __exit__(self, *_: object) -> None:
         self._stopping.set()
         with self._socket:
-            self._reading.result(PATIENCE)
+            self._reading.result(WAIT_TIMEOUT)
             statistics = self._socket.getsockopt(_SOL_PACKET, _PACKET_STATISTICS, 8)
         if dropped := struct.unpack("II", statistics)[1]:
             raise LabError(f"the capture missed {dropped} packets")

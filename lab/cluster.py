@@ -81,7 +81,7 @@ class Node:
 
     @property
     def proxy(self) -> Proxy:
-        """The newest."""
+        """The newest proxy."""
         return self.proxies[-1]
 
     def start_proxy(
@@ -151,7 +151,7 @@ class Node:
             raise LabError(f"the proxy refused {pod.name}: {error}")
 
     def remove(self, pod: Pod) -> None:
-        """Deletes a pod as Kubernetes does: its link goes first, so peers hear no farewell."""
+        """Deletes a pod as Kubernetes does: its link goes first, so peers get no FIN or reset."""
         pod.cut_link()
         self.agent.delete(pod.uid)
         self._lab.xds.remove(pod.workload)

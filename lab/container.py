@@ -50,7 +50,7 @@ def _filter(profile: Path) -> seccomp.SyscallFilter:
 
 
 def _drop_other_capabilities() -> None:
-    """From the bounding set, which is all that root gets at the next exec."""
+    """Drops them from the bounding set, which is all that root gets at the next exec."""
     libc = ctypes.CDLL(None, use_errno=True)
     last = int(Path("/proc/sys/kernel/cap_last_cap").read_text())
     for capability in set(range(last + 1)) - set(CAPABILITIES.values()):

@@ -1,4 +1,4 @@
-"""Resources as the xDS server keeps them: serialised once, with what a demand can match."""
+"""Resources as the xDS server keeps them: serialised once, with their on-demand aliases."""
 
 import hashlib
 from collections.abc import Collection, Mapping

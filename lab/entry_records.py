@@ -13,7 +13,7 @@ RESOLUTION_NONE = LoadBalancing(mode="PASSTHROUGH", health_policy="ALLOW_ALL")
 def service_entry(
     key: str, host: str, ports: Ports, *addresses: str | NetworkAddress, **fields: Any
 ) -> Service:
-    """For one host of the entry `namespace/name`. `fields` are those of Service."""
+    """The record for one host of the entry `namespace/name`. `fields` are those of Service."""
     namespace, name = key.split("/")
     return Service(name, namespace, addresses, ports, host, **fields)
 

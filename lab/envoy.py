@@ -60,7 +60,7 @@ class EnvoyWaypoint:
         wait_until(self._ready, "Envoy's workers")
 
     def present(self, credentials: Credentials) -> None:
-        """Has it use this certificate in every handshake from now on."""
+        """Makes Envoy use this certificate in every handshake from now on."""
         counter = "sds.own.update_success"
         before = self.stats()[counter]
         self._write_secret(credentials)
@@ -74,8 +74,8 @@ class EnvoyWaypoint:
             entries = json.load(admin.getresponse())["stats"]
         return {entry["name"]: entry["value"] for entry in entries if "value" in entry}
 
-    def complaints(self, *further: str) -> list[str]:
-        """The counters that show it has found fault with a peer."""
+    def peer_errors(self, *further: str) -> list[str]:
+        """The counters of errors that Envoy blames on a peer."""
         endings = ("flood", "rx_messaging_error", "protocol_error", *further)
         return [name for name, value in self.stats().items() if value and name.endswith(endings)]
 

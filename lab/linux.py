@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
-from lab.waiting import PATIENCE, LabError
+from lab.waiting import WAIT_TIMEOUT, LabError
 
 T = TypeVar("T")
 
@@ -103,7 +103,7 @@ class NetworkNamespace:
 
     @property
     def name(self) -> str:
-        """As it appears among a process's descriptors: `net:[123]`."""
+        """The name as it appears among a process's descriptors: `net:[123]`."""
         return str(Path(self.path).readlink())
 
     @contextlib.contextmanager
@@ -159,7 +159,7 @@ class NetworkNamespace:
                     text=True,
                     capture_output=True,
                     env={"PATH": SEARCH_PATH},
-                    timeout=PATIENCE,
+                    timeout=WAIT_TIMEOUT,
                     check=False,
                 )
         except FileNotFoundError as error:
@@ -208,5 +208,5 @@ class PidNamespace:
         for child in self._children:
             with child:
                 child.kill()
-        self._first.communicate(timeout=PATIENCE)
+        self._first.communicate(timeout=WAIT_TIMEOUT)
         os.close(self._fd)

@@ -23,7 +23,7 @@ from typing import IO
 from lab import apps
 from lab.apps import Address
 from lab.linux import SEARCH_PATH, NetworkNamespace, PidNamespace
-from lab.waiting import PATIENCE, LabError, wait_until
+from lab.waiting import WAIT_TIMEOUT, LabError, wait_until
 
 CONTROL_IPV4 = "10.0.0.1"
 CONTROL_IPV6 = "fd00::1"
@@ -85,10 +85,10 @@ class Host:
         """A socket inside this host. It has a timeout, and the lab closes it at the end."""
         with self.namespace.entered():
             made = socket.socket(family, kind, protocol)
-        return self._look_after(made)
+        return self._track(made)
 
-    def _look_after(self, made: socket.socket) -> socket.socket:
-        made.settimeout(PATIENCE)
+    def _track(self, made: socket.socket) -> socket.socket:
+        made.settimeout(WAIT_TIMEOUT)
         with self._sockets_lock:
             self._sockets.add(made)
         return made
@@ -101,10 +101,10 @@ class Host:
         connection.setblocking(False)
         with contextlib.suppress(BlockingIOError):
             connection.connect(address)
-        connection.settimeout(PATIENCE)
+        connection.settimeout(WAIT_TIMEOUT)
         outcome = select.poll()
         outcome.register(connection, select.POLLOUT)
-        outcome.poll(PATIENCE * 1000)
+        outcome.poll(WAIT_TIMEOUT * 1000)
         if not _was_established(connection):
             with connection:
                 code = connection.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR) or errno.ETIMEDOUT
@@ -116,7 +116,7 @@ class Host:
 
         A server may hang up on a client that is slow to ask. If this thread was, it asks again.
         """
-        give_up = time.monotonic() + PATIENCE
+        give_up = time.monotonic() + WAIT_TIMEOUT
         while True:
             with contextlib.closing(http.client.HTTPConnection("localhost", port)) as connection:
                 dialled = time.monotonic()
@@ -139,10 +139,10 @@ class Host:
         return listener
 
     def accept(self, listener: socket.socket) -> socket.socket:
-        """The next connection, looked after like those from open_socket."""
+        """The next connection, with a timeout, and closed by the lab at the end."""
         connection, _ = listener.accept()
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        return self._look_after(connection)
+        return self._track(connection)
 
     def serve(
         self, port: int, handler: Callable[[socket.socket], object] = apps.echo, ip: str = "::"
@@ -186,7 +186,7 @@ class Host:
         env: Mapping[str, str] | None = None,
         cpus: Collection[int] = (),
         check: bool = True,
-        timeout: float = PATIENCE,
+        timeout: float = WAIT_TIMEOUT,
     ) -> "subprocess.CompletedProcess[str]":
         """Runs a program here to its end and returns what it printed."""
         process = self.spawn(command, env=env, cpus=cpus)
@@ -281,7 +281,7 @@ def _was_established(connection: socket.socket) -> bool:
 
 
 def _mac(address: str) -> str:
-    """Follows the IP address, so neighbours' caches stay right when an address is used again."""
+    """The MAC derives from the IP address, so ARP caches stay right when an address is reused."""
     return "02:00:" + ipaddress.ip_address(address).packed[-4:].hex(":")
 
 

@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 from lab import sandbox
 from lab.metrics import Metrics
 from lab.network import Host
-from lab.waiting import PATIENCE, LabError, wait_until
+from lab.waiting import WAIT_TIMEOUT, LabError, wait_until
 
 T = TypeVar("T")
 
@@ -69,7 +69,9 @@ class Proxy:
             )
         self.pid = self._process.pid
         if launch.sandboxed:
-            self.pid = self.wait_for(lambda: sandbox.inmate(self._process.pid), "its sandbox")
+            self.pid = self.wait_for(
+                lambda: sandbox.sandboxed_pid(self._process.pid), "its sandbox"
+            )
 
     @property
     def running(self) -> bool:
@@ -96,7 +98,9 @@ class Proxy:
         bound = re.findall(rf"(\d+) \S*/({_HANDOVER_SOCKET})\.new$", table, re.MULTILINE)
         return next((name for inode, name in bound if f"socket:[{inode}]" in own), None)
 
-    def wait_for(self, probe: Callable[[], T | None], what: str, timeout: float = PATIENCE) -> T:
+    def wait_for(
+        self, probe: Callable[[], T | None], what: str, timeout: float = WAIT_TIMEOUT
+    ) -> T:
         """wait_until, giving up at once if the proxy exits."""
 
         def checked() -> T | None:
@@ -148,7 +152,7 @@ class Proxy:
                     self._lines.append(json.loads(line) if is_json else {"message": line.decode()})
             return list(self._lines)
 
-    def wait_log(self, *texts: str, timeout: float = PATIENCE) -> LogLine:
+    def wait_log(self, *texts: str, timeout: float = WAIT_TIMEOUT) -> LogLine:
         """The first line whose values hold every one of `texts`."""
 
         def holds_all(line: LogLine) -> bool:
@@ -191,8 +195,8 @@ class Proxy:
                 self.wait_for(self.readiness, "an answer to the readiness probe")
             self.send_signal(signal.SIGTERM)
 
-    def wait_exit(self, timeout: float = PATIENCE) -> int:
-        """The exit code, which is now the caller's to judge."""
+    def wait_exit(self, timeout: float = WAIT_TIMEOUT) -> int:
+        """Returns the exit code. The caller must check it, for stop() no longer will."""
         code = self._process.wait(timeout)
         self._exit_was_expected = True
         return code
@@ -205,7 +209,7 @@ class Proxy:
         """Ends it with SIGTERM. Raises unless it exits cleanly, with no sanitizer report."""
         self.terminate()
         try:
-            code = self._process.wait(PATIENCE)
+            code = self._process.wait(WAIT_TIMEOUT)
         except subprocess.TimeoutExpired:
             self.kill()
             raise LabError(f"{self.host.name} ignored SIGTERM") from None

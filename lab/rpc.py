@@ -7,7 +7,7 @@ import grpc
 
 from lab.network import CONTROL_HOSTNAME, Host
 from lab.pki import Credentials
-from lab.waiting import PATIENCE
+from lab.waiting import WAIT_TIMEOUT
 
 TOKEN = "lab-service-account-token"
 
@@ -37,7 +37,7 @@ class RpcServer:
     def stop(self) -> None:
         """Cuts every call and refuses connections until the next start."""
         if self._server is not None:
-            self._server.stop(grace=None).wait(PATIENCE)
+            self._server.stop(grace=None).wait(WAIT_TIMEOUT)
             self._server = None
 
     def restart(self) -> None:

@@ -38,9 +38,9 @@ def around(command: Sequence[str]) -> list[str]:
     return ["unshare", "--pid", "--fork", "--kill-child", "sh", "-c", _ENTER, kept, *command]
 
 
-def inmate(keeper: int) -> int | None:
+def sandboxed_pid(wrapper_pid: int) -> int | None:
     """The pid of the sandboxed process, given that of the command from `around`."""
-    for child in _read(f"/proc/{keeper}/task/{keeper}/children").split():
+    for child in _read(f"/proc/{wrapper_pid}/task/{wrapper_pid}/children").split():
         if _read(f"/proc/{child}/cmdline").startswith("/proxy\0"):
             return int(child)
     return None

@@ -16,7 +16,7 @@ from lab.apps import in_background
 from lab.cluster import Lab
 from lab.network import Host
 from lab.proxy import READINESS_PORT
-from lab.waiting import PATIENCE, LabError, wait_until
+from lab.waiting import WAIT_TIMEOUT, LabError, wait_until
 
 _MAX_ENTRY_BYTES = 1 << 16
 
@@ -87,7 +87,7 @@ class ServiceManager:
         if error:
             error.add_note(self.output()[-4000:])
         (self._group / "cgroup.kill").write_text("1")
-        self._process.wait(PATIENCE)
+        self._process.wait(WAIT_TIMEOUT)
         events = self._group / "cgroup.events"
         wait_until(lambda: "populated 0" in events.read_text(), "systemd's processes to end")
         for group, _groups, _files in os.walk(self._group, topdown=False):

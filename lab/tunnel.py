@@ -19,7 +19,7 @@ from hyperframe.frame import GoAwayFrame
 
 from lab import pki
 from lab.apps import CHUNK_BYTES, Channel, in_background
-from lab.waiting import PATIENCE
+from lab.waiting import WAIT_TIMEOUT
 
 T = TypeVar("T")
 
@@ -36,7 +36,7 @@ class Stream:
         self.headers: dict[str, str] = {}  # The peer's: the request, or the response.
         self.reset_code: int | None = None  # From the peer's RST_STREAM.
         self.ended = False  # Whether the peer has sent END_STREAM.
-        self.timeout: float | None = PATIENCE
+        self.timeout: float | None = WAIT_TIMEOUT
         self.unread = bytearray()
         self._abandoned = False  # Whether we have reset it.
 
@@ -180,7 +180,7 @@ class Tunnel:
 
     def send_raw(self, plaintext: bytes) -> None:
         """Sends bytes inside TLS, behind the HTTP/2 session's back."""
-        self.act(lambda _: self._seal(plaintext))
+        self.act(lambda _: self._encrypt(plaintext))
 
     def send_ciphertext(self, data: bytes) -> None:
         """Sends bytes between TLS records."""
@@ -206,7 +206,9 @@ class Tunnel:
             finally:
                 self._flush()
 
-    def wait_for(self, condition: Callable[[], object], timeout: float | None = PATIENCE) -> None:
+    def wait_for(
+        self, condition: Callable[[], object], timeout: float | None = WAIT_TIMEOUT
+    ) -> None:
         with self.changed:
             if not self.changed.wait_for(condition, timeout):
                 raise TimeoutError("the tunnel did not reach the awaited state")
@@ -217,7 +219,7 @@ class Tunnel:
     def close(self) -> None:
         """Sends what is queued, then ends the transport."""
         self._outbox.put(None)
-        self._writing.result(PATIENCE)
+        self._writing.result(WAIT_TIMEOUT)
 
     def _handshake(self) -> None:
         while True:
@@ -262,7 +264,7 @@ class Tunnel:
         self.goaways.append(frame.error_code)
         return [], []
 
-    def _seal(self, plaintext: bytes) -> None:
+    def _encrypt(self, plaintext: bytes) -> None:
         try:
             self.tls.write(plaintext)
         except ssl.SSLError as error:  # The reader has met an alert, and is about to say so.
@@ -270,7 +272,7 @@ class Tunnel:
 
     def _flush(self) -> None:
         if plaintext := self._h2.data_to_send():
-            self._seal(plaintext)
+            self._encrypt(plaintext)
         if ciphertext := self._outgoing.read():
             self._outbox.put(ciphertext)
 

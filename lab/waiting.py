@@ -7,7 +7,7 @@ from typing import TypeVar
 T = TypeVar("T")
 
 # Seconds. Long enough for a sanitizer build on a busy machine; only a failure waits it out.
-PATIENCE = 30.0
+WAIT_TIMEOUT = 30.0
 
 # Polls slow down as a wait goes on, so that waiting leaves the CPU to whoever is being waited for.
 _FIRST_POLL_SECONDS, _LAST_POLL_SECONDS, _POLL_GROWTH = 0.005, 0.1, 1.3
@@ -17,7 +17,7 @@ class LabError(Exception):
     """The lab could not do what it was asked, or the proxy misbehaved."""
 
 
-def wait_until(probe: Callable[[], T | None], what: str, timeout: float = PATIENCE) -> T:
+def wait_until(probe: Callable[[], T | None], what: str, timeout: float = WAIT_TIMEOUT) -> T:
     """Returns the first truthy value of `probe`: for state that raises no event of its own."""
     deadline = time.monotonic() + timeout
     pause = _FIRST_POLL_SECONDS

@@ -18,7 +18,7 @@ from lab.model import ADDRESS_TYPE, AUTHORIZATION_TYPE, Resource
 from lab.network import Host
 from lab.pki import Credentials
 from lab.rpc import RpcServer
-from lab.waiting import PATIENCE, LabError
+from lab.waiting import WAIT_TIMEOUT, LabError
 
 _PORT = 15012
 _WILDCARD = "*"
@@ -71,7 +71,7 @@ class XdsServer(RpcServer):
         self.replies: dict[str, Reply] = {}  # By nonce, oldest first.
         self.answers_demands = True
         self.max_response_bytes = 190 << 20  # More is split, to stay under a proxy's 200 MiB.
-        self.patience = PATIENCE  # Seconds to wait for an ACK.
+        self.ack_timeout = WAIT_TIMEOUT  # Seconds to wait for an ACK.
         # Policies come first, so that no workload names one that has yet to arrive.
         self._state: dict[str, dict[str, Entry]] = {AUTHORIZATION_TYPE: {}, ADDRESS_TYPE: {}}
         self._streams: set[_Stream] = set()
@@ -100,7 +100,7 @@ class XdsServer(RpcServer):
         return nonces
 
     def load(self, addresses: Mapping[str, Entry]) -> None:
-        """apply, for workloads and services that are already serialised, as by lab.crowd."""
+        """Like apply, for workloads and services that are already serialised."""
         _require_acks(self._replies_to(self._update(ADDRESS_TYPE, addresses, [])))
 
     def send_raw(self, message: bytes) -> None:
@@ -116,7 +116,7 @@ class XdsServer(RpcServer):
             return sum(stream.types >= self._state.keys() for stream in self._streams) >= count
 
         with self._changed:
-            if not self._changed.wait_for(subscribed, self.patience):
+            if not self._changed.wait_for(subscribed, self.ack_timeout):
                 raise LabError(f"fewer than {count} proxies subscribed to xDS")
             self._replies_to([])
 
@@ -129,7 +129,7 @@ class XdsServer(RpcServer):
     def _replies_to(self, nonces: Iterable[str]) -> list[Reply]:
         with self._changed:
             if not self._changed.wait_for(
-                lambda: not any(stream.unanswered for stream in self._streams), self.patience
+                lambda: not any(stream.unanswered for stream in self._streams), self.ack_timeout
             ):
                 raise LabError("a proxy sent neither ACK nor NACK")
             return [self.replies[nonce] for nonce in nonces if nonce in self.replies]

@@ -3,7 +3,7 @@
 # Checks the whole tree, or the files and folders named: clang-format, clang-tidy and the order of
 # the layers for C++, ruff and mypy for Python, shellcheck for scripts, and the links of Markdown
 # files. Every finding is an error.
-# With --fix, the formatters and ruff first mend what they can.
+# With --fix, the formatters and ruff first fix what they can.
 source "$(dirname "$0")/common.sh"
 
 readonly VENV=.cache/lint-venv

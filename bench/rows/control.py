@@ -4,7 +4,7 @@ import functools
 import time
 
 from bench import processes
-from bench.crowds import Visitors, load_crowd, updates
+from bench.large_mesh import TransientWorkloads, load_large_mesh, updates
 from bench.plan import Plan, Row
 from bench.results import Measure, Sample
 from bench.routes import between, open_lab, pinned_node
@@ -12,7 +12,7 @@ from bench.rows.memory import fresh_each_round
 from bench.traffic import serve
 from lab.proxy import METRICS_PORT
 
-_START_PATIENCE_SECONDS = 300
+_START_TIMEOUT_SECONDS = 300
 _POLL_SECONDS = 0.01
 _UPDATES = 500
 
@@ -22,12 +22,12 @@ _METRICS_TTL_SECONDS = 1
 
 def _large_mesh(workloads: int, plan: Plan, contender: str) -> Sample:
     with open_lab(plan, contender) as lab:
-        load_crowd(lab, workloads)
+        load_large_mesh(lab, workloads)
         started = time.monotonic()
         proxy = pinned_node(plan, lab, "a").proxy
         # The lab's own waits poll ever more slowly, which would round this time up.
         while proxy.readiness() != "ready\n":
-            if not proxy.running or time.monotonic() > started + _START_PATIENCE_SECONDS:
+            if not proxy.running or time.monotonic() > started + _START_TIMEOUT_SECONDS:
                 proxy.wait_ready()
             time.sleep(_POLL_SECONDS)
         lab.xds.wait_for_proxies(1)  # Readiness may follow the first of several responses.
@@ -56,11 +56,11 @@ def _churn(plan: Plan, contender: str) -> Sample:
         node = pinned_node(plan, lab, "a")
         route = between(lab, node.pod("client"), lab.host("server"))
         serve(plan, route, "echo")
-        visitors = Visitors(lab, route.client, route.server)
+        transient = TransientWorkloads(lab, route.client, route.server)
         sample = {}
         for stage in range(1, _STAGES + 1):
             for _ in range(_BATCHES_A_STAGE):
-                lab.xds.remove(*visitors.visit(_VISITORS_A_BATCH))
+                lab.xds.remove(*transient.add_and_connect(_VISITORS_A_BATCH))
                 time.sleep(_METRICS_TTL_SECONDS)
                 scrape = node.proxy.http(METRICS_PORT, "/metrics")[1]
             sample[f"mib_{stage}"] = processes.memory_mib(node.proxy.pid, "RssAnon")

@@ -10,11 +10,11 @@ import time
 from collections.abc import Callable
 
 from bench import processes
-from bench.crowds import Visitors, load_crowd, updates
+from bench.large_mesh import TransientWorkloads, load_large_mesh, updates
 from bench.plan import Plan, Row
 from bench.results import Measure, Sample, Table
 from bench.routes import Route, between
-from bench.traffic import Load, contest, serve
+from bench.traffic import Load, measure_interleaved, serve
 from lab import Lab, LabError
 from lab.apps import in_background
 from lab.proxy import ADMIN_PORT, METRICS_PORT
@@ -34,7 +34,7 @@ def _one_node(plan: Plan, lab: Lab, _contender: str) -> Route:
 
 
 def _updating(_plan: Plan, route: Route) -> Step:
-    load_crowd(route.lab, _WORKLOADS)
+    load_large_mesh(route.lab, _WORKLOADS)
     changes = updates(_WORKLOADS)
     due = 0.0
 
@@ -60,7 +60,9 @@ def _fetching(route: Route, port: int, path: str) -> Step:
 def _scraping(plan: Plan, route: Route) -> Step:
     outside = between(route.lab, route.client, route.lab.host("outside"))
     serve(plan, outside, "echo")
-    Visitors(route.lab, route.client, outside.server).visit(_SERIES // _SERIES_A_WORKLOAD)
+    TransientWorkloads(route.lab, route.client, outside.server).add_and_connect(
+        _SERIES // _SERIES_A_WORKLOAD
+    )
     series = route.lab.proxies[0].http(METRICS_PORT, "/metrics")[1].count("\nistio_tcp_")
     if series < _SERIES:
         raise LabError(f"the proxy has {series} series, not {_SERIES}")
@@ -68,7 +70,7 @@ def _scraping(plan: Plan, route: Route) -> Step:
 
 
 def _dumping(_plan: Plan, route: Route) -> Step:
-    load_crowd(route.lab, _WORKLOADS)
+    load_large_mesh(route.lab, _WORKLOADS)
     return _fetching(route, ADMIN_PORT, "/config_dump")
 
 
@@ -114,7 +116,7 @@ def _measure(title: str, disturbance: Disturbance, plan: Plan) -> Table:
         Measure("rise", "rise, %", compared=False),
         Measure("rate", "done a second", compared=False),
     ]
-    samples = contest(plan, plan.meshes, prepare, turn, make_route=_one_node)
+    samples = measure_interleaved(plan, plan.meshes, prepare, turn, make_route=_one_node)
     return Table(f"Round trips during {title}", measures, samples, higher_is_better=False)
 
 

@@ -32,7 +32,7 @@ Pair = tuple[socket.socket, socket.socket]
 
 
 def _pairs(stack: contextlib.ExitStack, route: Route, count: int) -> list[Pair]:
-    """The client's and the server's end of each."""
+    """Returns the client's and the server's end of each connection."""
     with route.server.listen(_PORT) as listener:
         return [
             (

@@ -7,7 +7,7 @@ from pathlib import Path
 from bench.plan import DIRECT, MissingProgramError, Plan, Row
 from bench.results import Measure, Sample, Table
 from bench.routes import Route, between, pinned_node, pod_to_pod, two_pods
-from bench.traffic import BULK_MEASURES, Load, MakeRoute, contest, race
+from bench.traffic import BULK_MEASURES, Load, MakeRoute, measure_interleaved, measure_load
 from lab import Host, Lab, LabError, wait_until
 from lab.envoy import EnvoyWaypoint
 from lab.model import Authorization, Match
@@ -39,7 +39,9 @@ def _through_waypoint(plan: Plan, lab: Lab, _contender: str) -> Route:
 
 
 def _row(title: str, load: Load, make_route: MakeRoute) -> Row:
-    return lambda plan: Table(title, load.measures, race(plan, plan.meshes, load, make_route))
+    return lambda plan: Table(
+        title, load.measures, measure_load(plan, plan.meshes, load, make_route)
+    )
 
 
 def _over_long_link(plan: Plan, lab: Lab, contender: str) -> Route:
@@ -59,7 +61,7 @@ def _over_long_link(plan: Plan, lab: Lab, contender: str) -> Route:
 
 def _long_link(plan: Plan) -> Table:
     load = Load("bulk", 1, seconds=_DELAYED_TURN_SECONDS)
-    samples = contest(
+    samples = measure_interleaved(
         plan,
         [*plan.meshes, *plan.among(DIRECT)],
         functools.partial(load.serve, plan),
@@ -98,7 +100,9 @@ def _cold_tunnels(plan: Plan) -> Table:
         "POOL_MAX_STREAMS_PER_CONNECTION": "1",
         "POOL_UNUSED_RELEASE_TIMEOUT": f"{round(1000 * _POOL_TIMEOUT_SECONDS)}ms",
     }
-    samples = contest(plan, plan.meshes, functools.partial(load.serve, plan), turn, env=env)
+    samples = measure_interleaved(
+        plan, plan.meshes, functools.partial(load.serve, plan), turn, env=env
+    )
     measures = [
         Measure("per_cpu_second", "handshakes per CPU second"),
         Measure("per_second", "handshakes a second"),

@@ -2,13 +2,13 @@
 
 from bench.plan import BARE, CULVERT, EPOLL, HAPROXY, PEER, RELAYS, Plan, Row
 from bench.results import Table
-from bench.traffic import Load, race
+from bench.traffic import Load, measure_load
 
 
 def _row(title: str, load: Load) -> Row:
     def run(plan: Plan) -> Table:
         contenders = plan.among(CULVERT, EPOLL, PEER, BARE, HAPROXY, RELAYS)
-        return Table(title, load.measures, race(plan, contenders, load))
+        return Table(title, load.measures, measure_load(plan, contenders, load))
 
     return run
 

@@ -17,7 +17,7 @@ from lab.apps import authority
 
 _CONNECTIONS = 10_000
 _PATROL_SECONDS = 4
-_LEAD_SECONDS = 0.2  # Of the patrol, before the signal.
+_LEAD_SECONDS = 0.2  # How long the load runs before the signal.
 _POLL_SECONDS = 0.002
 
 _MEASURES = [
@@ -47,7 +47,7 @@ def _go_on(clients: Sequence["subprocess.Popen[str]"]) -> None:
 
 
 def _longest_trip_ms(clients: Sequence["subprocess.Popen[str]"]) -> float:
-    """Of the patrol that is under way. Returns once each client has checked every connection."""
+    """Returns the longest round trip, once each client has checked every connection."""
     reports = [json.loads(next_line(client)) for client in clients]
     _go_on(clients)
     for client in clients:
@@ -74,7 +74,7 @@ def _turn(plan: Plan, contender: str, inbound: bool) -> Sample:
         # The lab's own waits poll ever more slowly, which would round this time up.
         while old.running:
             if time.monotonic() > signalled + _PATROL_SECONDS - _LEAD_SECONDS:
-                raise LabError(f"the handover outlasted the patrol:\n{old.output()[-1000:]}")
+                raise LabError(f"the handover outlasted the load:\n{old.output()[-1000:]}")
             time.sleep(_POLL_SECONDS)
         seconds = time.monotonic() - signalled
 

@@ -6,7 +6,7 @@ import statistics
 from bench.plan import DIRECT, RELAYS, Plan, Row
 from bench.results import Measure, Sample, Table
 from bench.routes import SERVER_PORT, Route, require, start_listener
-from bench.traffic import BULK_MEASURES, charged, contest, rates, serve
+from bench.traffic import BULK_MEASURES, charged, measure_interleaved, rates, serve
 from lab import LabError
 from lab.apps import authority
 
@@ -28,7 +28,7 @@ def _iperf3(plan: Plan) -> Table:
         received = report["end"]["sum_received"]
         return rates(received["bytes"], received["seconds"], cost())
 
-    samples = contest(plan, [*plan.meshes, *plan.among(RELAYS)], lambda _: None, turn)
+    samples = measure_interleaved(plan, [*plan.meshes, *plan.among(RELAYS)], lambda _: None, turn)
     return Table("iperf3, 1 connection", BULK_MEASURES, samples)
 
 
@@ -57,7 +57,7 @@ def _http_turn(plan: Plan, route: Route) -> Sample:
 
 
 def _http(plan: Plan) -> Table:
-    samples = contest(
+    samples = measure_interleaved(
         plan,
         [*plan.meshes, DIRECT],
         lambda route: serve(plan, route, "http"),

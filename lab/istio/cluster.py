@@ -174,7 +174,7 @@ class Cluster:
             lab.directory / "istiod",
             [programs["pilot-discovery"], "discovery", f"--kubeconfig={self.api.kubeconfig}"],
             {
-                "CLOUD_PLATFORM": "none",  # Or it looks for a cloud's metadata server.
+                "CLOUD_PLATFORM": "none",  # Otherwise it looks for a cloud's metadata server.
                 "PILOT_ENABLE_AMBIENT": "true",
                 "CA_TRUSTED_NODE_ACCOUNTS": f"{SYSTEM_NAMESPACE}/ztunnel",
                 **(istiod_env or {}),

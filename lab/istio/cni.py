@@ -13,7 +13,7 @@ from pathlib import Path
 from lab.istio.daemon import Daemon
 from lab.istio.kubernetes import API_PORT, Kubernetes, Object
 from lab.network import CONTROL_IPV4, Host
-from lab.waiting import PATIENCE
+from lab.waiting import WAIT_TIMEOUT
 
 _READINESS_PORT = 8000
 _ACCOUNT = "run/secrets/kubernetes.io/serviceaccount"
@@ -104,7 +104,7 @@ class CniAgent(Daemon):
     def _report(self, event: Object) -> bool:
         with contextlib.closing(http.client.HTTPConnection("agent")) as connection:
             connection.sock = socket.socket(socket.AF_UNIX)
-            connection.sock.settimeout(PATIENCE)
+            connection.sock.settimeout(WAIT_TIMEOUT)
             connection.sock.connect(str(self._root / "run/istio-cni/pluginevent.sock"))
             connection.request("POST", "/cmdadd", json.dumps(event))
             return connection.getresponse().status == 200

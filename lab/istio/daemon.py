@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import TypeVar
 
 from lab.network import Command, Host
-from lab.waiting import PATIENCE, LabError, wait_until
+from lab.waiting import WAIT_TIMEOUT, LabError, wait_until
 
 T = TypeVar("T")
 
-_START_SECONDS = 4 * PATIENCE  # These are large programs.
+_START_SECONDS = 4 * WAIT_TIMEOUT  # These are large programs.
 _LOG_TAIL_CHARACTERS = 4000
 
 

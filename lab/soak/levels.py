@@ -26,6 +26,6 @@ def quarters(samples: Sequence[float]) -> list[float]:
 
 
 def is_level(gauge: Gauge, samples: Sequence[float]) -> bool:
-    """The first quarter is for warming up. The last is held against the second."""
+    """The first quarter is for warming up. The last is compared with the second."""
     _, early, _, late = quarters(samples)
     return late - early <= gauge.allowance

@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from lab import PATIENCE, Lab, LabError, Proxy, apps
+from lab import WAIT_TIMEOUT, Lab, LabError, Proxy, apps
 from lab.proxy import ADMIN_PORT
 from lab.soak import churn, levels
 from lab.soak.site import Site
@@ -16,10 +16,10 @@ from lab.soak.traffic import Caller
 # In seconds. The pauses leave most of a core free.
 _CALLER_PAUSE, _CHURN_PAUSE, _SAMPLE_PAUSE, _PROGRESS_PAUSE = 0.5, 1.0, 2.0, 60.0
 _OUTAGE_SECONDS = 2.0
-_REST_SECONDS = 3 * PATIENCE  # A tunnel to a removed pod lasts until a ping goes unanswered.
+_REST_SECONDS = 3 * WAIT_TIMEOUT  # A tunnel to a removed pod lasts until a ping goes unanswered.
 
 
-def _come_to_rest(proxy: Proxy) -> None:
+def _wait_until_idle(proxy: Proxy) -> None:
     """With no traffic, every connection and tunnel must go."""
     try:
         proxy.wait_for(
@@ -69,7 +69,7 @@ class Soak:
         for caller in self._callers.values():
             caller.finish()
         for proxy in self._proxies:
-            _come_to_rest(proxy)
+            _wait_until_idle(proxy)
             faults += unexplained_errors(proxy)
         self._show_work()
         return faults + self._judge_levels()

@@ -3,7 +3,7 @@
 import random
 import socket
 
-from lab import PATIENCE, LabError, apps
+from lab import WAIT_TIMEOUT, LabError, apps
 from lab.soak.site import Dial
 
 # Around a TLS record, and beyond a stream's first window.
@@ -16,7 +16,7 @@ def transfer(connection: socket.socket, size: int, seed: int) -> None:
     """Sends `size` bytes and half-closes. They must all come back, and then a clean end."""
     with connection:
         sent = apps.in_background(lambda: apps.send_checksummed(connection, size, seed))
-        if apps.receive_checksummed(connection) != sent.result(PATIENCE):
+        if apps.receive_checksummed(connection) != sent.result(WAIT_TIMEOUT):
             raise LabError(f"wrong bytes came back from a transfer of {size}")
 
 
@@ -43,9 +43,9 @@ class Caller:
         self.connections += 1
         self.checked_bytes += size
         if self._dice.random() < _ABORTED_SHARE:
-            self._talk(rude := self._dial())
-            rude.sendall(bytes(_MAX_MESSAGE_BYTES))
-            apps.abort(rude)
+            self._talk(aborted := self._dial())
+            aborted.sendall(bytes(_MAX_MESSAGE_BYTES))
+            apps.abort(aborted)
             self.connections += 1
 
     def finish(self) -> None:

@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Self
 
-from lab import PATIENCE, apps
+from lab import WAIT_TIMEOUT, apps
 
 # A prime, so that no run of lost or repeated buffers is likely to add up to it.
 _PERIOD_BYTES = 1_000_003
@@ -43,7 +43,7 @@ class Direction:
         self._start = next(_STARTS)
 
     def send(self, size: int) -> int:
-        """As much of `size` bytes as the socket takes at once."""
+        """Sends as much of `size` bytes as the socket takes at once."""
         try:
             taken = self.sender.send(self._bytes_at(self.sent, size), socket.MSG_DONTWAIT)
         except BlockingIOError:
@@ -134,7 +134,7 @@ class Flow:
 def _bound_by_the_kernel(end: socket.socket) -> None:
     """With a timeout of Python's, even MSG_DONTWAIT would wait."""
     end.settimeout(None)
-    end.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, struct.pack("ll", int(PATIENCE), 0))
+    end.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, struct.pack("ll", int(WAIT_TIMEOUT), 0))
 
 
 def block(flows: Sequence[Flow]) -> None:
@@ -181,7 +181,7 @@ class Repeating:
         self._stopping.set()
         if error is None:
             for thread in self._threads:
-                thread.result(2 * PATIENCE)
+                thread.result(2 * WAIT_TIMEOUT)
 
     def _repeat(self, name: str) -> None:
         try:
@@ -197,7 +197,7 @@ class Repeating:
 
 
 def dialling(actions: Mapping[str, Callable[[], object]]) -> Repeating:
-    """Up to 50 rounds a second of each action, which must return true."""
+    """Runs up to 50 rounds a second of each action, which must return true."""
     return Repeating(actions, _DIAL_PAUSE_SECONDS)
 
 

@@ -11,7 +11,7 @@ from lab import Host, Proxy, apps
 from lab.apps import Address
 from lab.proxy import LogLine
 
-# For a timer that must not be what ends a wait: far longer than the lab's patience.
+# For a timer that must not be what ends a wait: far longer than the lab's WAIT_TIMEOUT.
 NEVER = "10m"
 # A ping would flush out a frame that the proxy had forgotten to send.
 NO_PINGS = {"CULVERT_PING_INTERVAL": NEVER}

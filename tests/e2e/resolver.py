@@ -35,7 +35,7 @@ class Heard:
 
 
 def serve(host: Host, respond: Callable[[bytes, str, bool], Iterable[bytes]]) -> None:
-    """Over both protocols and both families, until the lab closes.
+    """Serves DNS over both protocols and both families, until the lab closes.
 
     `respond` gets a query, its source and whether it came over TCP.
     """
@@ -95,7 +95,7 @@ class Resolver:
 
 
 def datagram_socket(host: Host, ip: str) -> socket.socket:
-    """Of the family of `ip`."""
+    """A UDP socket of the family of `ip`."""
     return host.open_socket(socket.AF_INET6 if ":" in ip else socket.AF_INET, socket.SOCK_DGRAM)
 
 
@@ -121,7 +121,7 @@ def query_for(name: str, kind: str = "A", edns_bytes: int | None = None) -> byte
 
 
 def addresses_in(reply: bytes) -> list[str]:
-    """Sorted. An error becomes its name alone, such as NXDOMAIN."""
+    """The addresses, sorted. An error becomes its name alone, such as NXDOMAIN."""
     message = dns.message.from_wire(reply)
     if message.rcode() != dns.rcode.NOERROR:
         return [dns.rcode.to_text(message.rcode())]

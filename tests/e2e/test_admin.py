@@ -11,7 +11,7 @@ from typing import Any
 import pytest
 from common import ECHO_PORT, Mesh, echoes
 
-from lab import Lab, Proxy, apps, crowd, protos
+from lab import Lab, Proxy, apps, large_mesh, protos
 from lab.model import Authorization, Match
 from lab.proxy import ADMIN_PORT, METRICS_PORT
 
@@ -160,7 +160,7 @@ def test_a_heap_profile_follows_activation_wherever_jemalloc_is_linked(
         assert answer[0] == 500
         return
     assert answer == (200, "heap profiling active: true\n")
-    lab.xds.load(crowd.generate(20_000, 100))
+    lab.xds.load(large_mesh.generate(20_000, 100))
 
     profile = fetch_profile(proxy, "/debug/pprof/heap")
 
@@ -255,13 +255,13 @@ def test_no_token_key_or_header_value_is_shown(lab: Lab) -> None:
 
 @pytest.mark.culvert_only
 def test_a_large_dump_waits_for_its_reader_and_holds_up_nothing(lab: Lab, proxy: Proxy) -> None:
-    lab.xds.load(crowd.generate(3000, 30))
+    lab.xds.load(large_mesh.generate(3000, 30))
     with contextlib.closing(http.client.HTTPConnection("localhost")) as connection:
         connection.sock = proxy.host.connect(("127.0.0.1", ADMIN_PORT))
         connection.request("GET", "/config_dump")
         response = connection.getresponse()
 
-        lab.xds.remove(crowd.service(0))
+        lab.xds.remove(large_mesh.service(0))
         assert proxy.readiness() == "ready\n"
 
         dump = json.load(response)

@@ -1,4 +1,4 @@
-"""A pod that takes too much is slowed, refused or cut, and its neighbours are not."""
+"""A pod that takes too much is slowed, refused or reset, and its neighbours are not."""
 
 import resource
 import select
@@ -13,7 +13,7 @@ from paths import NEVER, dials_into_reset
 from resolver import resolve
 from transfers import arrives_whole, fill
 
-from lab import PATIENCE, Lab, Pod, apps, wait_until
+from lab import WAIT_TIMEOUT, Lab, Pod, apps, wait_until
 from lab.proxy import ADMIN_PORT
 from lab.redirection import HBONE_PORT
 
@@ -76,8 +76,8 @@ def test_neighbours_are_served_while_a_pod_connects_and_sends_flat_out(lab: Lab)
             for _ in range(10):
                 site.check_neighbours()
 
-            assert all(each.result(PATIENCE) for each in noise)
-            assert len(flood.result(PATIENCE)) == 800
+            assert all(each.result(WAIT_TIMEOUT) for each in noise)
+            assert len(flood.result(WAIT_TIMEOUT)) == 800
             wait_until(lambda: site.reached("descriptors") > 400, "the excess to be refused")
 
 
@@ -140,7 +140,7 @@ def test_unfinished_handshakes_cannot_use_up_a_pods_budget(lab: Lab) -> None:
         assert site.reached("descriptors") == 0
 
 
-class Hoarder:
+class StalledConnections:
     """Connections from another node, which `pod` never reads."""
 
     def __init__(self, site: Site, sender: Pod, pod: Pod, count: int) -> None:
@@ -169,7 +169,7 @@ class Hoarder:
         pytest.fail("every connection is stalled, to no effect")
 
     def _pour(self) -> None:
-        """Until both proxies have answered twice and still no writer has room."""
+        """Writes until both proxies have answered twice and still no writer has room."""
         for _ in range(10_000):
             assert apps.round_trip(self._probe) and apps.round_trip(self._probe)
             if not (ready := self._writers.poll(0)):
@@ -182,31 +182,33 @@ class Hoarder:
         pytest.fail("nothing pushes back")
 
 
-def test_a_pod_that_hoards_memory_is_slowed_then_refused_then_cut(lab: Lab) -> None:
+def test_a_pod_that_holds_too_much_memory_is_slowed_then_refused_then_reset(lab: Lab) -> None:
     with overloading(lab, LITTLE_MEMORY) as site:
         outside = lab.host("outside")
         outside.serve(ECHO_PORT)
         before = gauge(site, MEMORY_USED)
-        hoarder = Hoarder(site, lab.node("b", ONE_WORKER).pod("sender"), site.target, 160)
+        stalled = StalledConnections(
+            site, lab.node("b", ONE_WORKER).pod("sender"), site.target, 160
+        )
 
-        hoarder.stall_until(lambda: site.reached("memory_slowed"))
-        hoarder.stall_until(lambda: gauge(site, MEMORY_USED) > 0.55 * MEMORY_BUDGET)
-        for client, server in ((site.target, outside), (site.target, hoarder.sender)):
+        stalled.stall_until(lambda: site.reached("memory_slowed"))
+        stalled.stall_until(lambda: gauge(site, MEMORY_USED) > 0.55 * MEMORY_BUDGET)
+        for client, server in ((site.target, outside), (site.target, stalled.sender)):
             near, far = connected_pair(client, server)
             with near, far:
                 assert arrives_whole(near, far, 2 << 20)
                 assert arrives_whole(far, near, 2 << 20)
         assert (site.reached("memory"), site.reached("memory_cut")) == (0, 0)
 
-        hoarder.stall_until(lambda: not echoes(site.target, outside.at(ECHO_PORT)))
+        stalled.stall_until(lambda: not echoes(site.target, outside.at(ECHO_PORT)))
         assert site.reached("memory") == 1
         site.check_neighbours()
 
-        hoarder.stall_until(lambda: site.reached("memory_cut") > 10)
+        stalled.stall_until(lambda: site.reached("memory_cut") > 10)
         site.proxy.wait_access(error="over its memory budget")
         site.check_neighbours()
 
-        for pair in hoarder.pairs:
+        for pair in stalled.pairs:
             for end in pair:
                 apps.abort(end)
         # What is left is the idle tunnels.
@@ -214,11 +216,16 @@ def test_a_pod_that_hoards_memory_is_slowed_then_refused_then_cut(lab: Lab) -> N
         assert echoes(site.target, outside.at(ECHO_PORT))
 
 
-def test_a_hoarder_that_has_stopped_growing_is_cut_to_make_room_on_any_worker(lab: Lab) -> None:
+def test_the_largest_holder_is_reset_to_make_room_on_any_worker_even_if_it_has_stopped_growing(
+    lab: Lab,
+) -> None:
     site = Site(lab, {**LITTLE_MEMORY, "ZTUNNEL_WORKER_THREADS": "2"}, None)
     sender, grower = lab.node("b", ONE_WORKER).pod("sender"), site.node.pod("grower")
     grower.serve(ECHO_PORT)
-    large, small = Hoarder(site, sender, site.target, 160), Hoarder(site, sender, grower, 60)
+    large, small = (
+        StalledConnections(site, sender, site.target, 160),
+        StalledConnections(site, sender, grower, 60),
+    )
     large.stall_until(lambda: gauge(site, MEMORY_USED) > 0.78 * MEMORY_BUDGET)
     before = site.reached("memory_cut")
 
@@ -240,7 +247,7 @@ def test_a_removed_pod_gives_back_all_that_it_held(lab: Lab) -> None:
             return [gauge(site, name) for name in (MEMORY_USED, DESCRIPTORS_USED)]
 
         before = used()
-        pod, outside = site.node.pod("leaver"), lab.host("outside")
+        pod, outside = site.node.pod("departing"), lab.host("outside")
         pairs = [connected_pair(*hosts) for hosts in ((pod, outside), (outside, pod), (pod, pod))]
 
         def queues_are_charged() -> bool:

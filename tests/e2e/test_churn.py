@@ -8,7 +8,7 @@ import socket
 import pytest
 from common import ECHO_PORT, Mesh
 
-from lab import PATIENCE, Host, Lab, Proxy, apps, wait_until
+from lab import WAIT_TIMEOUT, Host, Lab, Proxy, apps, wait_until
 from lab.apps import Address
 
 CALLERS = 12
@@ -49,7 +49,7 @@ def call(routes: list[tuple[Host, Host]], seed: int) -> None:
 def echo_exactly(client: Host, address: Address, size: int, seed: int) -> None:
     with client.connect(address) as connection:
         sent = apps.in_background(lambda: apps.send_checksummed(connection, size, seed))
-        assert apps.receive_checksummed(connection) == sent.result(PATIENCE)
+        assert apps.receive_checksummed(connection) == sent.result(WAIT_TIMEOUT)
 
 
 def has_closed_everything(proxy: Proxy) -> bool:
@@ -88,7 +88,7 @@ def test_pods_may_be_removed_in_the_middle_of_transfers(lab: Lab) -> None:
             apps.receive_checksummed(connection)
         with contextlib.suppress(OSError):
             connection.shutdown(socket.SHUT_RDWR)
-        sending.exception(PATIENCE)  # It must be over before the descriptor is freed for reuse.
+        sending.exception(WAIT_TIMEOUT)  # It must be over before the descriptor is freed for reuse.
 
     for number, node in enumerate([mesh.a, mesh.b] * 2):
         pod = node.pod(f"brief{number}")
@@ -103,7 +103,7 @@ def test_pods_may_be_removed_in_the_middle_of_transfers(lab: Lab) -> None:
         node.agent.delete(pod.uid)
 
         for each in floods:
-            each.result(PATIENCE)
+            each.result(WAIT_TIMEOUT)
         for connection in connections + unanswered:
             apps.abort(connection)
     assert apps.round_trip(held)

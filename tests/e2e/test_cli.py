@@ -50,7 +50,7 @@ def test_every_command_has_help(lab: Lab) -> None:
 
 
 @pytest.mark.parametrize(
-    ("arguments", "complaint"),
+    ("arguments", "error_text"),
     [
         (["stauts"], '"stauts"; did you mean status?'),
         (["status", "--jsno"], '"--jsno"'),
@@ -59,12 +59,12 @@ def test_every_command_has_help(lab: Lab) -> None:
     ],
 )
 def test_a_mistake_is_named_on_standard_error(
-    lab: Lab, arguments: list[str], complaint: str
+    lab: Lab, arguments: list[str], error_text: str
 ) -> None:
     result = culvert(lab, *arguments)
 
     assert (result.returncode, result.stdout) == (1, "")
-    assert complaint in result.stderr
+    assert error_text in result.stderr
 
 
 def test_an_untidy_environment_works_and_a_misspelt_variable_is_pointed_out(lab: Lab) -> None:
@@ -156,7 +156,7 @@ def test_check_names_a_missing_capability(lab: Lab) -> None:
     assert "SYS_ADMIN" in findings(result)["capabilities"]["detail"]
 
 
-def test_check_judges_one_file_alone(lab: Lab) -> None:
+def test_check_validates_one_file_alone(lab: Lab) -> None:
     file = lab.directory / "mesh.yaml"
     file.write_bytes(b"\xef\xbb\xbfworkloads:\r\npolicies:\r\n")
     assert culvert(lab, "check", str(file), env={"IPV6_ENABLED": "bad"}).returncode == 0

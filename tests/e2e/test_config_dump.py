@@ -10,7 +10,7 @@ from typing import Any
 import pytest
 from common import ECHO_PORT, Mesh
 
-from lab import Lab, crowd
+from lab import Lab, large_mesh
 from lab.model import (
     ApplicationTunnel,
     Authorization,
@@ -141,7 +141,7 @@ def test_it_shows_a_pods_connections_and_certificate_but_no_key(mesh: Mesh) -> N
 
 @pytest.mark.one_proxy
 def test_a_dump_of_many_pieces_is_whole_and_sorted(lab: Lab) -> None:
-    lab.xds.load(crowd.generate(2_000, 100))
+    lab.xds.load(large_mesh.generate(2_000, 100))
     proxy = lab.node("a").proxy
     proxy.wait_ready()
     dumped = dump(proxy)

@@ -12,7 +12,7 @@ import pytest
 from common import ECHO_PORT, echoes, preloading
 
 from lab import Lab, Proxy, refusing, wait_until
-from lab.waiting import PATIENCE
+from lab.waiting import WAIT_TIMEOUT
 
 pytestmark = [pytest.mark.culvert_only, pytest.mark.one_proxy]
 
@@ -145,7 +145,7 @@ def test_a_stuck_worker_ends_the_process_and_the_backtrace_says_where(lab: Lab) 
     (lab.directory / "workers-stick").touch()
     client.connect(server.at(ECHO_PORT))
 
-    assert node.proxy.wait_exit(30 + PATIENCE) == -signal.SIGABRT
+    assert node.proxy.wait_exit(30 + WAIT_TIMEOUT) == -signal.SIGABRT
     report = node.proxy.output()
     for text in ("a worker is stuck", "in thread worker-", "stuck_worker.so(setns", "RunOnce"):
         assert text in report

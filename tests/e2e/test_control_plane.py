@@ -7,7 +7,7 @@ from common import ECHO_PORT, Mesh, echoes, is_refused
 from paths import drop, stop_dropping
 from traffic import Traffic
 
-from lab import Lab, apps, crowd
+from lab import Lab, apps, large_mesh
 from lab.capture import Capture
 from lab.model import ADDRESS_TYPE, Authorization, Match, Workload
 from lab.network import CONTROL_HOSTNAME, CONTROL_IPV4
@@ -96,17 +96,17 @@ def test_traffic_outlasts_an_outage_and_deletions_apply_after_it(lab: Lab, silen
     [(10_000, True), pytest.param(100_000, False, marks=pytest.mark.slow)],
 )
 def test_a_large_mesh_survives_a_reconnect(lab: Lab, workloads: int, versions_fit: bool) -> None:
-    lab.xds.patience *= 10
+    lab.xds.ack_timeout *= 10
     services = workloads // 20
     node = lab.node("a")
     client, server = node.pod("client"), node.pod("server")
     server.serve(ECHO_PORT)
 
     with Traffic(client, server.at(ECHO_PORT)):
-        lab.xds.load(crowd.generate(workloads, services, in_first=3000))
+        lab.xds.load(large_mesh.generate(workloads, services, in_first=3000))
         assert workload_count(node.proxy) == workloads + 2
         lab.xds.stop()
-        lab.xds.remove(crowd.workload(0, 0))
+        lab.xds.remove(large_mesh.workload(0, 0))
         lab.xds.start()
         lab.xds.wait_for_proxies(1)
         node.proxy.wait_for(lambda: workload_count(node.proxy) == workloads + 1, "the removal")

@@ -4,8 +4,8 @@ import socket
 
 import pytest
 from common import ECHO_PORT, Mesh, echoes, greeting
+from fake_pods import FIRST, HbonePod, answers, greeting_pod, plain_pod
 from paths import NEVER, dials_into_reset, drop
-from stand_ins import FIRST, HbonePod, answers, greeting_pod, plain_pod
 
 from lab import Lab, apps, wait_until
 from lab.capture import Capture
@@ -16,7 +16,7 @@ from lab.tunnel import Stream
 pytestmark = pytest.mark.culvert_only
 
 # So that a slow handshake is never the reason for trying another endpoint.
-PATIENT = {"CULVERT_CONNECT_TIMEOUT": NEVER}
+NO_CONNECT_TIMEOUT = {"CULVERT_CONNECT_TIMEOUT": NEVER}
 
 
 def unavailable(stream: Stream) -> None:
@@ -64,7 +64,7 @@ def test_a_failed_endpoint_is_still_used_when_no_other_is_left(lab: Lab) -> None
 
 
 def test_three_endpoints_are_tried_and_none_gets_a_byte(lab: Lab) -> None:
-    client = lab.node("a", PATIENT).pod("client")
+    client = lab.node("a", NO_CONNECT_TIMEOUT).pod("client")
     dead = [HbonePod(lab, f"dead{number}", unavailable) for number in range(5)]
     service = lab.service("web", {80: ECHO_PORT}, *(each.pod for each in dead))
 
@@ -89,7 +89,7 @@ def test_all_attempts_share_one_connect_timeout(lab: Lab) -> None:
 
 
 def test_a_policy_denial_is_not_retried(lab: Lab) -> None:
-    mesh = Mesh(lab, PATIENT)
+    mesh = Mesh(lab, NO_CONNECT_TIMEOUT)
     policy = Authorization(
         "no", "DENY", [Match(principals=[mesh.client.principal])], scope="WORKLOAD_SELECTOR"
     )
@@ -104,7 +104,7 @@ def test_a_policy_denial_is_not_retried(lab: Lab) -> None:
 
 
 def test_a_connection_that_has_reached_an_endpoint_is_not_retried(lab: Lab) -> None:
-    client = lab.node("a", PATIENT).pod("client")
+    client = lab.node("a", NO_CONNECT_TIMEOUT).pod("client")
 
     def crash(stream: Stream) -> None:
         stream.respond()

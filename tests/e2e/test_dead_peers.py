@@ -9,7 +9,7 @@ from common import ECHO_PORT, Mesh
 from paths import BOTH_WAYS, NEVER, Path, check_each, every_path, is_reset, sockets
 from transfers import SlowReader
 
-from lab import PATIENCE, Host, Lab, apps, wait_until
+from lab import WAIT_TIMEOUT, Host, Lab, apps, wait_until
 from lab.redirection import HBONE_PORT
 
 QUICK_KEEPALIVE = {"KEEPALIVE_TIME": "1s", "KEEPALIVE_INTERVAL": "1s", "KEEPALIVE_RETRIES": "2"}
@@ -143,6 +143,6 @@ def test_a_reader_that_stops_for_long_is_not_taken_for_dead(lab: Lab) -> None:
             transfers.append((slow, sent))
         time.sleep(PING_TIMEOUT_SECONDS + 1)
         for slow, sent in transfers:
-            assert apps.receive_checksummed(slow) == sent.result(PATIENCE)
+            assert apps.receive_checksummed(slow) == sent.result(WAIT_TIMEOUT)
 
     check_each(every_path(Mesh(lab, QUICK_DETECTION)), check)

@@ -6,7 +6,7 @@ from typing import Any
 import pytest
 import yaml
 from common import ECHO_PORT, echoes, greeting, has_ended
-from stand_ins import HbonePod
+from fake_pods import HbonePod
 
 from lab import Lab, LabError, Pod, apps
 from lab.model import Authorization, Match

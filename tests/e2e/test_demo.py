@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from lab import PATIENCE
+from lab import WAIT_TIMEOUT
 
 pytestmark = [pytest.mark.one_engine, pytest.mark.one_proxy]
 
@@ -29,13 +29,17 @@ def test_the_demo_shows_each_step_and_its_commands_work(programs: tuple[str, ...
                     break
             outputs = [
                 subprocess.run(
-                    shlex.split(line), capture_output=True, text=True, timeout=PATIENCE, check=False
+                    shlex.split(line),
+                    capture_output=True,
+                    text=True,
+                    timeout=WAIT_TIMEOUT,
+                    check=False,
                 ).stdout
                 for line in re.findall("(nsenter .* curl .*) #", shown)
             ]
         finally:
             demo.send_signal(signal.SIGTERM)
-        assert demo.wait(PATIENCE) == 0
+        assert demo.wait(WAIT_TIMEOUT) == 0
 
     for expected in (
         "caller  spiffe://cluster.local/ns/default/sa/shop",

@@ -1,4 +1,4 @@
-"""Our chart, and our values for Istio's, judged by Helm and a real API server."""
+"""Our chart, and our values for Istio's, checked by Helm and a real API server."""
 
 from pathlib import Path
 

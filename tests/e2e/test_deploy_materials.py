@@ -1,4 +1,4 @@
-"""The bill of materials, held against what the loader and Debian's own records say."""
+"""The bill of materials, compared with what the loader and Debian's own records say."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""The metrics, the dashboard and the alerts, judged by Prometheus itself."""
+"""The metrics, the dashboard and the alerts, checked by Prometheus itself."""
 
 import functools
 import json

@@ -15,7 +15,7 @@ SUCCEEDED, HOST_UNREACHABLE = 0, 4
 
 
 def service_for(lab: Lab, hostname: str, port: int = ECHO_PORT) -> Service:
-    """As for a ServiceEntry with `resolution: DNS`."""
+    """A service like that of a ServiceEntry with `resolution: DNS`."""
     service = lab.service("outside", {80: port})
     lab.xds.apply(Workload("entry", hostname=hostname, tunnel_protocol="NONE").joining(service))
     return service

@@ -1,4 +1,4 @@
-"""Whose a name is, and what it is called, as the C library finds it."""
+"""Which record owns a name, and its canonical name, as the C library finds it."""
 
 import dns.reversename
 import pytest

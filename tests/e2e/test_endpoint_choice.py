@@ -4,8 +4,8 @@ import dataclasses
 
 import pytest
 from common import ECHO_PORT, Mesh, echoes, greeting, has_ended, tunnel_to
+from fake_pods import HbonePod, answers, greeting_pod, plain_pod
 from paths import NEVER
-from stand_ins import HbonePod, answers, greeting_pod, plain_pod
 
 from lab import Lab, apps
 from lab.capture import Capture

@@ -33,7 +33,7 @@ def waypoint(mesh: Mesh, envoy: Path) -> Iterator[EnvoyWaypoint]:
     stats = made.stats()
     # Envoy keeps one set as a server and one as a client.
     assert {"http2.outbound_flood", "cluster.pods.http2.outbound_flood"} <= stats.keys()
-    assert made.complaints() == []
+    assert made.peer_errors() == []
 
 
 @both_families

@@ -1,4 +1,4 @@
-"""What /explain says, held against what then happens to a real connection."""
+"""What /explain says, compared with what then happens to a real connection."""
 
 import json
 from typing import Any, Literal
@@ -46,13 +46,13 @@ def test_a_denial_has_the_reason_that_the_log_gives(
         rules.append(Match(principals=[mesh.client.principal]))
     assert mesh.works()
     mesh.lab.xds.apply(Authorization("guard", action, rules))
-    judged = explain(mesh, "default/client", mesh.server.at(ECHO_PORT))["authorization"]
-    assert judged["verdict"] == "denied"
-    assert [(it["policy"], it["rule"]) for it in judged["policies"]] == [
+    decision = explain(mesh, "default/client", mesh.server.at(ECHO_PORT))["authorization"]
+    assert decision["verdict"] == "denied"
+    assert [(it["policy"], it["rule"]) for it in decision["policies"]] == [
         ("default/guard", 1 if action == "DENY" else None)
     ]
     assert not mesh.works()
-    mesh.b.proxy.wait_access(error=judged["reason"])
+    mesh.b.proxy.wait_access(error=decision["reason"])
 
 
 def test_an_unknown_source_is_a_plaintext_outsider(mesh: Mesh) -> None:

@@ -1,4 +1,4 @@
-"""Nonsense from a pod, a peer, the control plane or the node agent harms no other connection."""
+"""Garbage from a pod, a peer, the control plane or the node agent harms no other connection."""
 
 import contextlib
 import dataclasses
@@ -48,7 +48,7 @@ pytestmark = pytest.mark.usefixtures("bystanders")
 
 
 def pour(host: Host, address: Address) -> None:
-    """Sends each noise on a connection of its own, and waits for the proxy to close it."""
+    """Sends each input on a connection of its own, and waits for the proxy to close it."""
     for noise in NOISE:
         with host.connect(address) as connection:
             with contextlib.suppress(OSError):

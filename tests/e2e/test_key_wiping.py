@@ -18,7 +18,7 @@ from lab import Lab, Pod, Proxy, hbone, protos
 from lab.pki import Credentials
 from lab.redirection import HBONE_PORT
 from lab.volume import Volume
-from lab.waiting import PATIENCE
+from lab.waiting import WAIT_TIMEOUT
 
 # Slow, so that they run on the optimised program, whose allocator and stack are the ones shipped.
 pytestmark = [pytest.mark.culvert_only, pytest.mark.one_proxy, pytest.mark.slow]
@@ -96,7 +96,7 @@ def workload_api(socket: Path, identity: str) -> Iterator["SimpleQueue[Credentia
         yield updates
     finally:
         updates.put(None)
-        server.stop(grace=None).wait(PATIENCE)
+        server.stop(grace=None).wait(WAIT_TIMEOUT)
 
 
 def test_a_key_from_spire_leaves_no_copy(lab: Lab) -> None:

@@ -6,6 +6,7 @@ import time
 
 import pytest
 from common import ECHO_PORT, Mesh, tunnel_to
+from fake_pods import HbonePod
 from h2.errors import ErrorCodes
 from paths import (
     BOTH_WAYS,
@@ -17,10 +18,9 @@ from paths import (
     every_path,
     is_reset,
 )
-from stand_ins import HbonePod
 from transfers import SlowReader, arrives_whole, fill
 
-from lab import PATIENCE, Lab, apps, wait_until
+from lab import WAIT_TIMEOUT, Lab, apps, wait_until
 from lab.tunnel import Stream
 
 DELAYED_ACK_SECONDS = 0.04
@@ -41,7 +41,7 @@ def has_error(connection: socket.socket) -> bool:
     """Waits, neither reading nor writing, for the connection to break."""
     errors = select.poll()
     errors.register(connection, select.POLLERR)
-    return any(events & select.POLLERR for _, events in errors.poll(PATIENCE * 1000))
+    return any(events & select.POLLERR for _, events in errors.poll(WAIT_TIMEOUT * 1000))
 
 
 @pytest.mark.culvert_only
@@ -98,7 +98,7 @@ def test_a_reset_travels_as_a_connect_error(lab: Lab) -> None:
         if outbound:
             index = len(peer.authorities)
             application, stream = pod.connect(peer.pod.at(80)), peer.server.wait_stream(index)
-            stream.timeout = PATIENCE  # A server's streams have none.
+            stream.timeout = WAIT_TIMEOUT  # A server's streams have none.
         else:
             stream = tunnel.connect(apps.authority(pod.at(ECHO_PORT)))
             application = pod.accept(listener)
@@ -170,7 +170,7 @@ def test_a_clean_close_delivers_every_byte_and_resets_nobody(mesh: Mesh) -> None
             return digest
 
         sent = apps.in_background(write_and_exit)
-        assert apps.receive_checksummed(SlowReader(reader)) == sent.result(PATIENCE)
+        assert apps.receive_checksummed(SlowReader(reader)) == sent.result(WAIT_TIMEOUT)
         assert [near.recv(1) for near, _ in idle] == [b""] * len(idle)
 
     check_each(every_path(mesh), check)

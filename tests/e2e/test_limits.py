@@ -90,19 +90,19 @@ def test_a_flood_of_frames_ends_its_tunnel(lab: Lab, side: Callable[[Site], Open
         open_stream = side(site)
         for limit, frames, within, beyond in FLOODS:
             before = site.reached(limit)
-            polite, rude = open_stream(), open_stream()
-            assert polite.tunnel is not rude.tunnel
+            compliant, flooding = open_stream(), open_stream()
+            assert compliant.tunnel is not flooding.tunnel
 
-            polite.tunnel.send_raw(frames(within, polite.id))
-            rude.tunnel.send_raw(frames(beyond, rude.id))
+            compliant.tunnel.send_raw(frames(within, compliant.id))
+            flooding.tunnel.send_raw(frames(beyond, flooding.id))
 
-            polite.tunnel.ping()
-            rude.tunnel.wait_closed()
+            compliant.tunnel.ping()
+            flooding.tunnel.wait_closed()
             assert site.reached(limit) == before + 1, frames
             if frames is not continuations:
-                assert rude.tunnel.goaways == [ErrorCodes.ENHANCE_YOUR_CALM], frames
-            polite.tunnel.close()
-            polite.tunnel.wait_closed()
+                assert flooding.tunnel.goaways == [ErrorCodes.ENHANCE_YOUR_CALM], frames
+            compliant.tunnel.close()
+            compliant.tunnel.wait_closed()
 
 
 @pytest.mark.parametrize("side", [as_client, as_server])
@@ -113,11 +113,11 @@ def test_a_malformed_frame_behind_a_flood_ends_only_that_tunnel(
     with overloading(lab, NO_PINGS) as site:
         open_stream = side(site)
         for _, frames, _, beyond in FLOODS:
-            rude = open_stream()
+            flooding = open_stream()
 
-            rude.tunnel.send_raw(frames(beyond, rude.id) + short_ping)
+            flooding.tunnel.send_raw(frames(beyond, flooding.id) + short_ping)
 
-            rude.tunnel.wait_closed()
+            flooding.tunnel.wait_closed()
             site.check_neighbours()
 
 

@@ -5,8 +5,8 @@ import socket
 
 import pytest
 from common import ECHO_PORT, Mesh, greeting, is_refused
+from fake_pods import FIRST, greeting_pod, plain_pod
 from paths import NEVER
-from stand_ins import FIRST, greeting_pod, plain_pod
 
 from lab import Lab, Pod
 from lab.apps import Address

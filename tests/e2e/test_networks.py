@@ -5,10 +5,10 @@ import socket
 
 import pytest
 from common import ECHO_PORT, ONE_WORKER, echoes, greeting
+from fake_pods import HbonePod, plain_pod
 from paths import NO_PINGS, is_reset
-from stand_ins import HbonePod, plain_pod
 
-from lab import PATIENCE, Lab, apps, hbone
+from lab import WAIT_TIMEOUT, Lab, apps, hbone
 from lab.model import Gateway, LoadBalancing, NamespacedHostname, NetworkAddress, Workload
 from lab.redirection import HBONE_PORT
 from lab.tunnel import Stream
@@ -134,7 +134,7 @@ def test_an_upload_outlasts_a_remote_server_that_half_closed_first(networks: Two
 
     # The client's end of stream ends both directions while much of the upload is still queued.
     sent = apps.in_background(lambda: apps.send_checksummed(near, 16 << 20))
-    assert apps.receive_checksummed(far) == sent.result(PATIENCE)
+    assert apps.receive_checksummed(far) == sent.result(WAIT_TIMEOUT)
 
 
 @pytest.mark.culvert_only

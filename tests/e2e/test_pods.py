@@ -6,7 +6,7 @@ import os
 import pytest
 from common import ECHO_PORT, Mesh, echoes, has_ended
 
-from lab import PATIENCE, Lab, Node, Pod, apps, redirection
+from lab import WAIT_TIMEOUT, Lab, Node, Pod, apps, redirection
 from lab.redirection import HBONE_PORT
 
 pytestmark = pytest.mark.one_engine
@@ -15,14 +15,14 @@ PENDING = "workload_manager_pending_proxy_count"
 
 
 def undescribed_pod(lab: Lab, node: Node, name: str) -> Pod:
-    """One that the node agent has added, and the control plane has yet to describe."""
+    """A pod that the node agent has added, and the control plane has yet to describe."""
     pod = lab.pod(name, publish=False, node=node.name)
     node.enrol(pod)
     return pod
 
 
 def pod_for_snapshot(lab: Lab, node: Node, name: str) -> Pod:
-    """One that the proxy will first hear of in the agent's next snapshot."""
+    """A pod that the proxy will first hear of in the agent's next snapshot."""
     pod = lab.pod(name, node=node.name)
     redirection.install(pod)
     node.agent.pods[pod.uid] = pod.enrolment
@@ -42,7 +42,7 @@ def test_a_new_pods_connection_is_held_until_its_record_comes(lab: Lab, lateness
         connection.settimeout(6)
         with pytest.raises(TimeoutError):
             connection.recv(1)
-        connection.settimeout(PATIENCE)
+        connection.settimeout(WAIT_TIMEOUT)
     assert mesh.works()
 
     early.update()
@@ -111,17 +111,17 @@ def test_a_pending_pod_that_is_deleted_is_let_go(lab: Lab) -> None:
 
 def test_the_agents_restart_applies_the_differences_and_breaks_no_connection(mesh: Mesh) -> None:
     node, proxy = mesh.b, mesh.b.proxy
-    leaver = node.pod("leaver")
-    leaver.serve(ECHO_PORT)
-    surviving, doomed = mesh.connect(), mesh.client.connect(leaver.at(ECHO_PORT))
+    departing = node.pod("departing")
+    departing.serve(ECHO_PORT)
+    surviving, doomed = mesh.connect(), mesh.client.connect(departing.at(ECHO_PORT))
     assert apps.round_trip(doomed)
 
     half = node.agent.restart(snapshot=False)
-    assert half.add(leaver.enrolment) == ""
+    assert half.add(departing.enrolment) == ""
     assert proxy.readiness() == "not ready, pending: workload proxy manager\n"
     node.agent.stop()
     assert apps.round_trip(surviving)
-    del node.agent.pods[leaver.uid]
+    del node.agent.pods[departing.uid]
     newcomer = pod_for_snapshot(mesh.lab, node, "newcomer")
     newcomer.serve(ECHO_PORT)
     node.agent.start()

@@ -1,4 +1,4 @@
-"""Policies that only pretend, and policies that arrive while connections are open."""
+"""Dry-run policies, and policies that arrive while connections are open."""
 
 import dataclasses
 import socket

@@ -71,12 +71,12 @@ def test_waiting_connections_may_be_abandoned(lab: Lab) -> None:
     gap.open()
     apps.abort(gap.outside.connect(gap.target))
     gap.waiting_request().reset()
-    patient = gap.waiting_request()
+    waiting = gap.waiting_request()
 
     lab.xds.apply(late_policy(admits=True))
 
-    assert patient.status == 200
-    assert apps.round_trip(patient)
+    assert waiting.status == 200
+    assert apps.round_trip(waiting)
     assert len(gap.echo.peers) == 1
 
 

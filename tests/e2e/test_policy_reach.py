@@ -52,7 +52,7 @@ def test_the_policies_that_a_pods_last_record_named_still_apply(mesh: Mesh) -> N
 
 @pytest.mark.culvert_only
 @each_policy
-def test_a_successor_judges_moved_connections_without_the_pods_record(
+def test_a_successor_authorizes_moved_connections_without_the_pods_record(
     lab: Lab, policy: Authorization
 ) -> None:
     mesh = Mesh(lab, NO_DEADLINE)

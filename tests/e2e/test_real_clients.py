@@ -10,7 +10,7 @@ from typing import Any, cast
 import pytest
 from common import Mesh
 
-from lab import PATIENCE, Pod, apps
+from lab import WAIT_TIMEOUT, Pod, apps
 from lab.model import Authorization, Match, Service
 
 PORT = 5201
@@ -27,7 +27,7 @@ def start(pod: Pod, ready: str, *command: str) -> "subprocess.Popen[str]":
     """Starts a server and returns once it has printed `ready`."""
     process = pod.spawn(command, cwd=pod.etc, stderr=subprocess.STDOUT)
     output = process.stdout or ()
-    assert apps.in_background(lambda: any(ready in line for line in output)).result(PATIENCE)
+    assert apps.in_background(lambda: any(ready in line for line in output)).result(WAIT_TIMEOUT)
     return process
 
 
@@ -71,7 +71,7 @@ def test_iperf3_runs_parallel_streams_in_each_direction(mesh: Mesh, service: Ser
         assert "error" not in result
         assert len(result["end"]["streams"]) == 4
         assert result["end"]["sum_received"]["bytes"] > 0
-        assert server.wait(PATIENCE) == 0
+        assert server.wait(WAIT_TIMEOUT) == 0
 
 
 def test_redis_clients_talk_to_their_server(mesh: Mesh, service: Service) -> None:

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from common import ECHO_PORT, both_families, connected_pair, echoes, has_ended, is_refused
 
-from lab import PATIENCE, Host, Lab, apps, istio, wait_until
+from lab import WAIT_TIMEOUT, Host, Lab, apps, istio, wait_until
 from lab.capture import Capture
 from lab.istio import Cluster, KubeNode, KubePod
 from lab.istio.charts import SYSTEM_NAMESPACE
@@ -110,7 +110,7 @@ def no_failure_dialling(client: Host, address: apps.Address) -> Iterator[None]:
         yield
     finally:
         done.set()
-    assert all(dialling.result(PATIENCE))
+    assert all(dialling.result(WAIT_TIMEOUT))
 
 
 @both_families

@@ -157,7 +157,7 @@ def test_a_dry_run_changes_nothing_and_prints_commands_that_work(machine: Machin
 
 
 @pytest.mark.parametrize(
-    ("arguments", "env", "complaint"),
+    ("arguments", "env", "error_text"),
     [
         ([], {}, "expected install or remove"),
         (["install", "--exclude-inbound-ports=22,ssh"], {}, '"ssh" is not a port'),
@@ -169,11 +169,11 @@ def test_a_dry_run_changes_nothing_and_prints_commands_that_work(machine: Machin
     ],
 )
 def test_a_mistake_is_named_and_changes_nothing(
-    machine: Machine, arguments: list[str], env: dict[str, str], complaint: str
+    machine: Machine, arguments: list[str], env: dict[str, str], error_text: str
 ) -> None:
     before = machine.network_state()
     machine.env |= env
     done = machine.redirect(*arguments, check=False)
     assert done.returncode == 1
-    assert complaint in done.stderr
+    assert error_text in done.stderr
     assert machine.network_state() == before

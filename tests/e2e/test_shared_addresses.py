@@ -4,8 +4,8 @@ import dataclasses
 
 import pytest
 from common import ECHO_PORT, Mesh, greeting, is_refused
+from fake_pods import HbonePod, answers, greeting_pod
 from resolver import resolve
-from stand_ins import HbonePod, answers, greeting_pod
 
 from lab import Host, Lab, apps
 from lab.entry_records import RESOLUTION_NONE, entry_endpoint, service_entry, workload_entry

@@ -11,7 +11,7 @@ from hyperframe.frame import DataFrame
 from paths import BOTH_WAYS, NEVER, is_reset, sockets
 from transfers import fill
 
-from lab import PATIENCE, Lab, Proxy, apps, hbone, wait_until
+from lab import WAIT_TIMEOUT, Lab, Proxy, apps, hbone, wait_until
 from lab.proxy import ADMIN_PORT
 from lab.redirection import HBONE_PORT
 from lab.tunnel import Stream, Tunnel
@@ -23,7 +23,7 @@ CERTIFICATE_GRACE_SECONDS = 60  # It outlives its last pod by this, in case that
 
 
 def with_small_buffers(pair: tuple[socket.socket, socket.socket]) -> tuple[socket.socket, ...]:
-    """So that what is in flight is in the proxies and their sockets, not the applications'."""
+    """Shrinks the applications' buffers, so that data in flight is held by the proxies."""
     for end in pair:
         for option in (socket.SO_SNDBUF, socket.SO_RCVBUF):
             end.setsockopt(socket.SOL_SOCKET, option, APPLICATION_BUFFER_BYTES)
@@ -156,7 +156,7 @@ def test_connections_that_wait_for_one_handshake_time_out_together(lab: Lab) -> 
     waiting = [client.connect(mute.at(ECHO_PORT)) for _ in range(200)]
 
     # One after another, they would take 200 s.
-    assert apps.in_background(lambda: all(map(is_reset, waiting))).result(PATIENCE)
+    assert apps.in_background(lambda: all(map(is_reset, waiting))).result(WAIT_TIMEOUT)
     assert len(stuck.peers) < 50
 
 

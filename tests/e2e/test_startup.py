@@ -31,7 +31,7 @@ def carries_traffic(node: Node) -> bool:
 
 
 def engine_lines(proxy: Proxy) -> list[str]:
-    """Of the whole log, which is written by a thread of its own: so the proxy is ended first."""
+    """Stops the proxy first, because a separate thread writes the log late."""
     proxy.stop()
     return [line for line in proxy.output().splitlines() if "io_uring" in line or "epoll" in line]
 

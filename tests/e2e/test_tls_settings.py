@@ -3,8 +3,8 @@
 import ssl
 
 import pytest
-from awkward_peer import update_keys
 from common import ECHO_PORT, echoes, tunnel_to
+from partial_writes import update_keys
 from transfers import arrives_whole
 
 from lab import Lab, Pod, apps, hbone, wait_until

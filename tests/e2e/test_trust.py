@@ -28,8 +28,8 @@ RETIRED = "culvert_tunnels_retired_total"
 BRIEF = 8
 
 
-class DeafTunnel(Tunnel):
-    """It never answers a PING, and takes no notice of a GOAWAY."""
+class UnresponsiveTunnel(Tunnel):
+    """A tunnel that never answers a PING, and ignores GOAWAY."""
 
     def _start_session(self, max_streams: int) -> object:
         session = super()._start_session(max_streams)
@@ -40,7 +40,7 @@ class DeafTunnel(Tunnel):
 
 
 class Caller:
-    """A deaf peer with one stream open to the echo server of `server`."""
+    """An unresponsive peer with one stream open to the echo server of `server`."""
 
     def __init__(
         self, pod: Pod, server: Pod, credentials: Credentials, tls12: bool = False
@@ -49,7 +49,7 @@ class Caller:
         if tls12:
             context.minimum_version = context.maximum_version = ssl.TLSVersion.TLSv1_2
         self._target = apps.authority(server.at(ECHO_PORT))
-        self.tunnel = DeafTunnel(pod.connect(server.at(HBONE_PORT)), context)
+        self.tunnel = UnresponsiveTunnel(pod.connect(server.at(HBONE_PORT)), context)
         self.held = self.request()
         assert apps.round_trip(self.held)
 
@@ -193,7 +193,7 @@ def test_a_dialler_leaves_an_expired_server_and_moves_off_before_its_own_expiry(
 
 
 @pytest.mark.culvert_only
-def test_a_successor_judges_dates_and_roots(lab: Lab) -> None:
+def test_a_successor_verifies_dates_and_roots(lab: Lab) -> None:
     ours, leaving = lab.authority, Authority("leaving")
     lab.ca.default = Issuance(roots=ours.root + leaving.root)
     node = lab.node("a", NO_DEADLINE | ONE_WORKER)
@@ -219,7 +219,9 @@ def test_a_successor_judges_dates_and_roots(lab: Lab) -> None:
 
 
 @pytest.mark.culvert_only
-def test_a_successor_with_no_certificate_yet_holds_requests_until_it_can_judge(lab: Lab) -> None:
+def test_a_successor_with_no_certificate_yet_holds_requests_until_it_can_verify_the_peer(
+    lab: Lab,
+) -> None:
     ours, leaving = lab.authority, Authority("leaving")
     lab.ca.default = Issuance(roots=ours.root + leaving.root)
     # With no name for its node, a proxy asks for a certificate only when a connection needs one.

@@ -7,7 +7,7 @@ import pytest
 from common import ECHO_PORT, Mesh, both_families, connected_pair, echoes
 from paths import NEVER
 
-from lab import PATIENCE, Lab, apps
+from lab import WAIT_TIMEOUT, Lab, apps
 from lab.capture import Capture
 from lab.redirection import HBONE_PORT
 
@@ -114,7 +114,7 @@ def test_a_stalled_connection_does_not_hold_up_its_neighbour(mesh: Mesh) -> None
     neighbour = mesh.connect()
     assert all(apps.round_trip(neighbour, bytes(100_000)) for _ in range(100))
     assert not sent.done()  # The proxies pushed back, and did not swallow it all.
-    assert apps.receive_checksummed(far) == sent.result(PATIENCE)
+    assert apps.receive_checksummed(far) == sent.result(WAIT_TIMEOUT)
 
 
 def test_single_family_pods_talk(lab: Lab) -> None:

@@ -9,9 +9,9 @@ from pathlib import Path
 import flows
 import pytest
 from common import ECHO_PORT, ONE_WORKER
+from fake_pods import HbonePod
 from paths import NEVER, drop, is_reset, stop_dropping
 from resolver import resolve
-from stand_ins import HbonePod
 from upgrades import (
     NO_DEADLINE,
     Upgradable,

@@ -14,7 +14,14 @@ import pytest
 from upgrades import Upgradable, flows_on, handed_over, handovers
 
 from lab import Lab
-from lab.go_between import LEAVER, STAYER, GoBetween, Letter, channel, packet
+from lab.handover_interceptor import (
+    PREDECESSOR,
+    SUCCESSOR,
+    HandoverInterceptor,
+    Intercepted,
+    channel,
+    packet,
+)
 from lab.proxy import ADMIN_PORT
 
 pytestmark = [pytest.mark.culvert_only, pytest.mark.one_engine]
@@ -42,9 +49,9 @@ def answers(end: socket.socket, request: bytes = b"") -> list[str]:
                 end.send(request)
         except ConnectionError:
             return []
-        while letter := Letter.read(STAYER, end):
-            kinds.append(letter.kind)
-            letter.close()
+        while item := Intercepted.read(SUCCESSOR, end):
+            kinds.append(item.kind)
+            item.close()
     return kinds
 
 
@@ -106,14 +113,14 @@ def test_no_key_reaches_a_log_a_page_or_the_disk(lab: Lab) -> None:
     new.wait_ready()
     secrets = set()
 
-    with GoBetween(mesh.a, new) as between:
+    with HandoverInterceptor(mesh.a, new) as interceptor:
         old.send_signal(signal.SIGTERM)
-        for letter in between.letters():
-            for tunnel in (t for parcel in letter.message.offer.parcels for t in parcel.tunnels):
+        for item in interceptor.messages():
+            for tunnel in (t for group in item.message.offer.parcels for t in group.tunnels):
                 secrets |= {tunnel.tls.read.secret[:12], tunnel.tls.write.secret[:12]}
-            if letter.kind == "done":
+            if item.kind == "done":
                 break
-        between.deliver()
+        interceptor.deliver()
 
     assert old.wait_exit() == 0
     pages = [new.http(ADMIN_PORT, page)[1].encode() for page in ("/config_dump", "/status")]
@@ -134,62 +141,62 @@ def test_an_unknown_version_is_declined_and_a_common_one_is_agreed_on(lab: Lab) 
     old, new = mesh.a.proxy, mesh.a.start_successor()
     new.wait_ready()
 
-    with GoBetween(mesh.a, new) as between, flows.under_way(held):
+    with HandoverInterceptor(mesh.a, new) as interceptor, flows.under_way(held):
         old.send_signal(signal.SIGTERM)
-        letters = between.letters()
-        # The leaver is of a later release, which has no version in common with the stayer.
-        for letter in letters:
-            if letter.sender == STAYER:
+        messages = interceptor.messages()
+        # The predecessor is of a later release, which has no version in common with the successor.
+        for item in messages:
+            if item.sender == SUCCESSOR:
                 break
-            letter.message.hello.versions[:] = [FUTURE_VERSION]
-        assert letter.kind == "refusal"
-        assert b"version" in letter.message.refusal.reason
+            item.message.hello.versions[:] = [FUTURE_VERSION]
+        assert item.kind == "refusal"
+        assert b"version" in item.message.refusal.reason
 
-        # The stayer is, and chooses a version that it was not offered.
-        between.until("hello", STAYER).message.hello.versions[:] = [FUTURE_VERSION]
-        assert next(letters).kind in ("hello", "refusal")
-        between.hang_up()
+        # The successor is, and chooses a version that it was not offered.
+        interceptor.until("hello", SUCCESSOR).message.hello.versions[:] = [FUTURE_VERSION]
+        assert next(messages).kind in ("hello", "refusal")
+        interceptor.hang_up()
         assert handovers(new, "in") == {}
 
-        # The leaver is, but still speaks ours, to which it has added fields.
-        for letter in letters:
-            if letter.sender == LEAVER:
-                from_the_future(letter)
-            if letter.kind == "done":
+        # The predecessor is, but still speaks ours, to which it has added fields.
+        for item in messages:
+            if item.sender == PREDECESSOR:
+                from_the_future(item)
+            if item.kind == "done":
                 break
-        between.deliver()
+        interceptor.deliver()
 
     assert old.wait_exit() == 0
     assert handovers(new, "in") == {"moved": len(held)}
     flows.finish(held)
 
 
-def from_the_future(letter: Letter) -> None:
-    if letter.kind == "hello":
-        letter.message.hello.versions.append(FUTURE_VERSION)
-    parts = [getattr(letter.message, letter.kind)]
-    for parcel in letter.message.offer.parcels:
-        parts += [parcel, *parcel.connections, *(tunnel.tls for tunnel in parcel.tunnels)]
+def from_the_future(item: Intercepted) -> None:
+    if item.kind == "hello":
+        item.message.hello.versions.append(FUTURE_VERSION)
+    parts = [getattr(item.message, item.kind)]
+    for group in item.message.offer.parcels:
+        parts += [group, *group.connections, *(tunnel.tls for tunnel in group.tunnels)]
     for part in parts:
         part.MergeFromString(UNKNOWN_FIELD)
 
 
-def test_what_the_successor_cannot_read_stays_with_the_old_proxy(lab: Lab) -> None:
+def test_what_the_successor_cannot_read_stays_with_the_predecessor(lab: Lab) -> None:
     mesh = Upgradable(lab)
     tunnelled, plain = flows_on(mesh.ways[:2]), flows_on(mesh.ways[2:])
     old, new = mesh.a.proxy, mesh.a.start_successor()
     new.wait_ready()
 
-    with GoBetween(mesh.a, new) as between:
+    with HandoverInterceptor(mesh.a, new) as interceptor:
         with flows.under_way(tunnelled + plain):
             old.send_signal(signal.SIGTERM)
-            for letter in between.letters():
-                for tunnel in (t for p in letter.message.offer.parcels for t in p.tunnels):
+            for item in interceptor.messages():
+                for tunnel in (t for p in item.message.offer.parcels for t in p.tunnels):
                     tunnel.tls.cipher_suite = 0x13FF
-                if letter.kind == "done":
+                if item.kind == "done":
                     break
-            assert letter.message.done.declined == len(tunnelled)
-            between.deliver()
+            assert item.message.done.declined == len(tunnelled)
+            interceptor.deliver()
         assert handovers(old, "out") == {"moved": len(plain), "declined": len(tunnelled)}
         flows.finish(tunnelled)
         assert old.wait_exit() == 0

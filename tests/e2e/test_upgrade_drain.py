@@ -99,7 +99,7 @@ def test_a_successor_that_comes_during_the_drain_still_gets_the_connections(lab:
 
 
 @pytest.mark.parametrize("switched_off", ["old", "new"])
-def test_with_handover_off_the_old_proxy_drains_and_no_new_connection_fails(
+def test_with_handover_off_the_predecessor_drains_and_no_new_connection_fails(
     lab: Lab, switched_off: str
 ) -> None:
     mesh = Upgradable(lab, OFF if switched_off == "old" else {})

@@ -11,21 +11,21 @@ from upgrades import Upgradable, flows_on, handovers, listeners
 
 from lab import Lab, Proxy, wait_until
 from lab.apps import Address
-from lab.go_between import LEAVER, STAYER, GoBetween, unmapped
+from lab.handover_interceptor import PREDECESSOR, SUCCESSOR, HandoverInterceptor, unmapped
 
 pytestmark = pytest.mark.culvert_only
 
 # The victim dies while this message is on its way, and the message never arrives.
 STEPS = [
-    (LEAVER, "hello"),
-    (STAYER, "hello"),
-    (LEAVER, "pods"),
-    (STAYER, "pods_taken"),
-    (LEAVER, "offer"),
-    (STAYER, "verdict"),
-    (LEAVER, "release"),
-    (STAYER, "adopted"),
-    (LEAVER, "done"),
+    (PREDECESSOR, "hello"),
+    (SUCCESSOR, "hello"),
+    (PREDECESSOR, "pods"),
+    (SUCCESSOR, "pods_taken"),
+    (PREDECESSOR, "offer"),
+    (SUCCESSOR, "verdict"),
+    (PREDECESSOR, "release"),
+    (SUCCESSOR, "adopted"),
+    (PREDECESSOR, "done"),
 ]
 
 
@@ -34,27 +34,27 @@ class Interrupted:
 
     def __init__(self, mesh: Upgradable, step: tuple[str, str], victim: str) -> None:
         self.flows = flows_on(mesh.ways, ["idle", "idle", "blocked", "client_ended"])
-        self.released: list[Flow] = []  # Those for which the leaver has sent a Release.
+        self.released: list[Flow] = []  # Those for which the predecessor has sent a Release.
         self.adopted: list[Flow] = []  # Those whose Release has arrived too.
-        self.leaver, self.stayer = mesh.a.proxy, mesh.a.start_successor()
+        self.predecessor, self.successor = mesh.a.proxy, mesh.a.start_successor()
         self._pod = mesh.pod
-        self.stayer.wait_ready()
+        self.successor.wait_ready()
         flows.block(self.flows)
-        with GoBetween(mesh.a, self.stayer) as between:
-            self.leaver.send_signal(signal.SIGTERM)
-            self._relay_until(between, step)
-            (self.leaver if victim == LEAVER else self.stayer).kill()
+        with HandoverInterceptor(mesh.a, self.successor) as interceptor:
+            self.predecessor.send_signal(signal.SIGTERM)
+            self._relay_until(interceptor, step)
+            (self.predecessor if victim == PREDECESSOR else self.successor).kill()
 
-    def _relay_until(self, between: GoBetween, step: tuple[str, str]) -> None:
-        parcels: list[list[Flow]] = []
-        for letter in between.letters():
-            if letter.kind == "offer":
-                parcels = [self._among(letter.ends(p)) for p in letter.message.offer.parcels]
-            elif letter.kind == "release":
-                for parcel, goes in zip(parcels, letter.message.release.released, strict=True):
-                    self.released += parcel if goes else []
+    def _relay_until(self, interceptor: HandoverInterceptor, step: tuple[str, str]) -> None:
+        groups: list[list[Flow]] = []
+        for item in interceptor.messages():
+            if item.kind == "offer":
+                groups = [self._among(item.ends(p)) for p in item.message.offer.parcels]
+            elif item.kind == "release":
+                for group, goes in zip(groups, item.message.release.released, strict=True):
+                    self.released += group if goes else []
             # A batch may hold nothing but idle tunnels.
-            if (letter.sender, letter.kind) == step and (self.released or step not in STEPS[-3:]):
+            if (item.sender, item.kind) == step and (self.released or step not in STEPS[-3:]):
                 return
             self.adopted = list(self.released)
 
@@ -77,49 +77,49 @@ def at_each_step(check: Callable[[tuple[str, str]], None]) -> None:
 
 
 @pytest.mark.one_engine
-def test_a_killed_leaver_loses_only_what_it_had_not_released(lab: Lab) -> None:
+def test_a_killed_predecessor_loses_only_what_it_had_not_released(lab: Lab) -> None:
     mesh = Upgradable(lab)
     first_listeners = listeners(mesh.pod)
 
     def check(step: tuple[str, str]) -> None:
-        handover = Interrupted(mesh, step, LEAVER)
+        handover = Interrupted(mesh, step, PREDECESSOR)
         assert bool(handover.adopted) == (step in STEPS[-2:])
         assert step != STEPS[-1] or len(handover.adopted) == len(handover.flows)
         for flow in handover.flows:
             (flow.finish if flow in handover.adopted else flow.expect_reset)()
         assert all(each.works() for each in mesh.ways)
-        # It knows how many there were only once it has had the leaver's pods.
+        # It knows how many there were only once it has had the predecessor's pods.
         lost = len(handover.flows) - len(handover.adopted) if step in STEPS[3:] else 0
         counts = {"moved": len(handover.adopted), "lost": lost}
         expected = {outcome: count for outcome, count in counts.items() if count}
-        wait_until(lambda: handovers(handover.stayer, "in") == expected, f"counts of {expected}")
+        wait_until(lambda: handovers(handover.successor, "in") == expected, f"counts of {expected}")
 
     at_each_step(check)
     assert listeners(mesh.pod) == first_listeners
 
 
-def test_a_killed_stayer_loses_only_what_it_had_been_given(lab: Lab) -> None:
+def test_a_killed_successor_loses_only_what_it_had_been_given(lab: Lab) -> None:
     mesh = Upgradable(lab)
 
     def check(step: tuple[str, str]) -> None:
-        handover = Interrupted(mesh, step, STAYER)
+        handover = Interrupted(mesh, step, SUCCESSOR)
         assert bool(handover.released) == (step in STEPS[-3:])
         kept = [flow for flow in handover.flows if flow not in handover.released]
         for flow in handover.released:
             flow.expect_reset()
         flows.check(kept)
         mesh.a.start_successor().wait_ready()
-        assert handover.leaver.wait_exit() == 0
+        assert handover.predecessor.wait_exit() == 0
         flows.finish(kept)
         assert all(each.works() for each in mesh.ways)
 
     at_each_step(check)
 
 
-def leaving(mesh: Upgradable) -> tuple[Proxy, GoBetween]:
+def leaving(mesh: Upgradable) -> tuple[Proxy, HandoverInterceptor]:
     old, new = mesh.a.proxy, mesh.a.start_successor()
     new.wait_ready()
-    return old, GoBetween(mesh.a, new)
+    return old, HandoverInterceptor(mesh.a, new)
 
 
 def test_a_late_verdict_finds_the_connections_thawed_and_they_move_at_the_next_try(
@@ -127,39 +127,39 @@ def test_a_late_verdict_finds_the_connections_thawed_and_they_move_at_the_next_t
 ) -> None:
     mesh = Upgradable(lab, {"CULVERT_HANDOVER_TIMEOUT": None})
     held = flows_on(mesh.ways)
-    old, between = leaving(mesh)
+    old, interceptor = leaving(mesh)
 
-    with between:
+    with interceptor:
         flows.block(held)
         old.send_signal(signal.SIGTERM)
-        between.until("verdict")
+        interceptor.until("verdict")
         flows.check(held)  # Moves bytes on each, so the state that was offered is now stale.
         with flows.under_way(held):
-            between.until("done")
-            between.deliver()
+            interceptor.until("done")
+            interceptor.deliver()
 
     assert old.wait_exit() == 0
     assert handovers(mesh.a.proxy, "in")["moved"] == len(held)
     flows.finish(held)
 
 
-def test_a_tunnel_that_seals_a_record_after_its_offer_is_not_released(lab: Lab) -> None:
-    """The successor would seal another record under the same nonce."""
+def test_a_tunnel_that_encrypts_a_record_after_its_offer_is_not_released(lab: Lab) -> None:
+    """The successor would encrypt another record under the same nonce."""
     ping_seconds = 2
     mesh = Upgradable(lab, {"CULVERT_PING_INTERVAL": f"{ping_seconds}s"})
     held = flows_on(mesh.ways[:2], ["idle"])
-    old, between = leaving(mesh)
+    old, interceptor = leaving(mesh)
 
-    with between:
+    with interceptor:
         old.send_signal(signal.SIGTERM)
-        between.until("pods_taken")
-        # A tunnel that froze while it awaited the answer to one ping would seal no other.
+        interceptor.until("pods_taken")
+        # A tunnel that froze while it awaited the answer to one ping would encrypt no other.
         flows.check(held)
-        between.until("verdict")
+        interceptor.until("verdict")
         time.sleep(2 * ping_seconds)  # Nothing shows that a ping is waiting in a frozen tunnel.
-        assert not any(between.until("release").message.release.released)
-        between.until("done")
-        between.deliver()
+        assert not any(interceptor.until("release").message.release.released)
+        interceptor.until("done")
+        interceptor.deliver()
 
     assert old.wait_exit() == 0
     assert handovers(mesh.a.proxy, "in") == {"moved": len(held)}
@@ -169,13 +169,13 @@ def test_a_tunnel_that_seals_a_record_after_its_offer_is_not_released(lab: Lab) 
 @pytest.mark.one_engine
 def test_a_pod_that_is_deleted_during_the_handover_does_not_come_back(lab: Lab) -> None:
     mesh = Upgradable(lab)
-    old, between = leaving(mesh)
+    old, interceptor = leaving(mesh)
 
-    with between:
+    with interceptor:
         old.send_signal(signal.SIGTERM)
-        assert len(between.until("pods").message.pods.pods) == 1
+        assert len(interceptor.until("pods").message.pods.pods) == 1
         mesh.a.agent.delete(mesh.pod.uid)
-        between.until("pods_taken")
+        interceptor.until("pods_taken")
 
     assert old.wait_exit() == 0
     wait_until(lambda: not listeners(mesh.pod), "the listeners to close")

@@ -10,14 +10,14 @@ from typing import Any
 
 import flows
 import pytest
-from awkward_peer import RECORD_HEADER_BYTES, RECORD_OVERHEAD_BYTES, Valve, update_keys
 from common import ECHO_PORT, ONE_WORKER, echoes
+from fake_pods import HbonePod
 from h2.settings import SettingCodes
+from partial_writes import RECORD_HEADER_BYTES, RECORD_OVERHEAD_BYTES, Valve, update_keys
 from paths import NEVER, NO_PINGS, is_reset
-from stand_ins import HbonePod
 from upgrades import NO_DEADLINE, PAIR_PORT, Upgradable, flows_on
 
-from lab import PATIENCE, Lab, Pod, apps, hbone
+from lab import WAIT_TIMEOUT, Lab, Pod, apps, hbone
 from lab.capture import Capture
 from lab.redirection import HBONE_PORT
 from lab.tunnel import Stream, Tunnel
@@ -59,7 +59,7 @@ class Link:
             self.valve.close_after(len(first) + records * RECORD_OVERHEAD_BYTES + beyond)
             for part in filter(None, (first, rest)):
                 self.tunnel.send_raw(part)
-        assert self.valve.wait_closed(PATIENCE)
+        assert self.valve.wait_closed(WAIT_TIMEOUT)
 
 
 def inbound(lab: Lab, pod: Pod, peer: Pod) -> Callable[[], Link]:
@@ -83,7 +83,7 @@ def outbound(lab: Lab, pod: Pod, peer: Pod) -> Callable[[], Link]:
         app = pod.connect(peer.at(PAIR_PORT))
         valve = Valve(peer.accept(listener))
         Tunnel(valve, context, streams.put)
-        (stream := streams.get(timeout=PATIENCE)).respond()
+        (stream := streams.get(timeout=WAIT_TIMEOUT)).respond()
         return Link(pod, valve, stream, app)
 
     return link
@@ -160,7 +160,7 @@ def amid_a_key_update(link: Link) -> Iterator[None]:
     update_keys(link.tunnel)
     link.valve.close_after(RECORD_HEADER_BYTES + 3)
     link.stream.sendall(b"x")
-    assert link.valve.wait_closed(PATIENCE)
+    assert link.valve.wait_closed(WAIT_TIMEOUT)
     yield
     link.valve.open()
     assert link.app.recv(1) == b"x"

@@ -9,7 +9,7 @@ from lab import Lab, apps
 
 pytestmark = [pytest.mark.one_engine, pytest.mark.culvert_only]
 
-COMPLAINT = "nghttp2 1.99.0 is unfit for handovers"
+UNFIT_ERROR = "nghttp2 1.99.0 is unfit for handovers"
 
 
 def unfit_library(lab: Lab) -> dict[str, str]:
@@ -29,7 +29,7 @@ def test_check_fails_on_an_unfit_library_and_names_its_version(lab: Lab) -> None
     assert detail.startswith("works on nghttp2 1.")
     code, result, detail = check(unfit)
     assert (code, result) == (1, "fault")
-    assert detail.startswith(COMPLAINT)
+    assert detail.startswith(UNFIT_ERROR)
     assert check({**unfit, "CULVERT_HANDOVER": "off"})[:2] == (0, "warning")
 
 
@@ -40,7 +40,7 @@ def test_an_unfit_successor_does_not_start_unless_told_to_drain(lab: Lab) -> Non
     successor = mesh.a.start_successor(unfit)
 
     assert successor.wait_exit() == 1
-    assert COMPLAINT in (successor.directory / "stderr").read_text()
+    assert UNFIT_ERROR in (successor.directory / "stderr").read_text()
     assert apps.round_trip(connection)
     mesh.a.start_successor({**unfit, "CULVERT_HANDOVER": "off"}).wait_ready()
 
@@ -49,5 +49,5 @@ def test_an_unfit_proxy_that_is_alone_serves_and_says_that_upgrades_will_drain(l
     mesh = Mesh(lab, unfit_library(lab))
 
     assert apps.round_trip(mesh.connect())
-    assert mesh.a.proxy.wait_log(COMPLAINT, "handovers are off")["level"] == "error"
+    assert mesh.a.proxy.wait_log(UNFIT_ERROR, "handovers are off")["level"] == "error"
     assert not list(lab.directory.rglob("culvert-*.sock"))

@@ -28,20 +28,20 @@ def test_rollouts_and_an_aborted_one_lose_no_connection(lab: Lab, peers: dict[st
             with flows.under_way(held):
                 assert handed_over(node.replace_proxy()) >= 2 * len(flows.STATES)
 
-        survivor, a.proxy = a.proxy, a.start_proxy(a.proxy.program)
+        remaining, a.proxy = a.proxy, a.start_proxy(a.proxy.program)
         a.proxy.wait_ready()
         late = a.pod(namespace, "late")  # The agent tells only the newest proxy.
-        assert late.namespace.name not in survivor.descriptors()
+        assert late.namespace.name not in remaining.descriptors()
         from_late = way("from the late pod", late, server)
         doomed = from_late.flow()
         with flows.under_way([*held, doomed]):
             a.proxy.stop()
-        a.proxy = survivor
+        a.proxy = remaining
         assert from_late.works()
 
     assert listeners(client) == first_listeners
     a.remove(late)
     doomed.expect_reset()
-    wait_until(lambda: late.namespace.name not in survivor.descriptors(), "the pod to be let go")
+    wait_until(lambda: late.namespace.name not in remaining.descriptors(), "the pod to be let go")
     flows.finish(held)
     assert cluster.rejections() == 0

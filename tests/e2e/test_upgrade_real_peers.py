@@ -46,7 +46,7 @@ def test_envoy_as_the_waypoint_notices_nothing(lab: Lab, envoy: Path) -> None:
     replace_in_turn(nodes, [way("waypoint", client, server)], states)
 
     assert waypoint.stats()["cluster.pods.upstream_cx_total"] > 0
-    assert waypoint.complaints("goaway_sent", "close_notify") == []
+    assert waypoint.peer_errors("goaway_sent", "close_notify") == []
 
 
 @pytest.mark.needs("ztunnel")

@@ -12,7 +12,7 @@ import flows
 import pytest
 from upgrades import NO_DEADLINE, dials, flows_on, handed_over, handovers, listeners, way
 
-from lab import PATIENCE, Lab, Pod, redirection, wait_until
+from lab import WAIT_TIMEOUT, Lab, Pod, redirection, wait_until
 from lab.metrics import Metrics
 from lab.proxy import METRICS_PORT, READINESS_PORT, SANITIZER_REPORT, Environment
 from lab.systemd import ServiceManager
@@ -80,7 +80,7 @@ class ByHand(Machine):
             )
 
     def reload(self, env: Environment, *options: str) -> int:
-        return self.start_reload(env, *options).wait(PATIENCE)
+        return self.start_reload(env, *options).wait(WAIT_TIMEOUT)
 
     def proxies(self) -> int:
         """How many processes have the readiness port."""
@@ -116,7 +116,7 @@ def test_a_reload_keeps_every_connection_and_port_and_names_the_new_process(
     wait_until(lambda: not machine.proxies(), "the last proxy to exit")
 
 
-def test_a_reload_that_fails_leaves_the_old_process_alone(lab: Lab, machine: ByHand) -> None:
+def test_a_reload_that_fails_leaves_the_predecessor_alone(lab: Lab, machine: ByHand) -> None:
     never_ready = {"XDS_ADDRESS": f"https://{lab.outer.ipv4}:9"}
     for env, options, cause in (
         ({"CULVERT_CONNECT_TIMEOUT": "soon"}, [], 'CULVERT_CONNECT_TIMEOUT="soon"'),
@@ -144,7 +144,7 @@ def test_an_interrupted_reload_leaves_no_second_proxy(lab: Lab, machine: ByHand)
     wait_until(lambda: "starting" in machine.log.read_text(), "the new proxy to start")
 
     command.send_signal(signal.SIGTERM)
-    command.wait(PATIENCE)
+    command.wait(WAIT_TIMEOUT)
     lab.xds.start()
 
     wait_until(lambda: "SIGTERM" in machine.log.read_text(), "the new proxy to give up")
@@ -154,14 +154,14 @@ def test_an_interrupted_reload_leaves_no_second_proxy(lab: Lab, machine: ByHand)
 
 
 def test_a_reload_names_what_is_wrong_with_its_arguments(lab: Lab) -> None:
-    for arguments, complaint in (
+    for arguments, error_text in (
         ([], "too few arguments"),
         (["0"], 'PID "0": expected'),
         (["4000000"], "process 4000000: No such process"),
         (["4000000", "soon"], 'TIMEOUT "soon": expected'),
     ):
         done = lab.outer.run([lab.programs[0], "reload", *arguments], check=False)
-        assert (done.returncode, complaint in done.stderr) == (1, True), done.stderr
+        assert (done.returncode, error_text in done.stderr) == (1, True), done.stderr
 
 
 @pytest.mark.needs("systemd")

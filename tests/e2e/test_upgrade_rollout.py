@@ -1,4 +1,4 @@
-"""The course of a rollout: readiness, an abort, and which pods the survivor serves."""
+"""The course of a rollout: readiness, an abort, and which pods the remaining proxy serves."""
 
 import dataclasses
 import signal

@@ -7,7 +7,7 @@ import struct
 
 import pytest
 from common import ECHO_PORT, Mesh, echoes, greeting, tunnel_to
-from stand_ins import HbonePod, answers, plain_pod
+from fake_pods import HbonePod, answers, plain_pod
 from transfers import DEFAULT_STREAM_WINDOW
 
 from lab import Lab, Pod, apps, hbone
@@ -46,7 +46,7 @@ def test_a_waypoint_is_found_by_address_or_name_and_told_the_target(lab: Lab) ->
     for number, (expected, reference) in enumerate(references):
         service = lab.service(f"service{number}", {80: ECHO_PORT}, server, waypoint=reference)
         server.update(waypoint=reference)
-        # The Service does not list port 81, but that is for the waypoint to judge.
+        # The Service does not list port 81, but that is for the waypoint to decide.
         for target in (service.at(80), service.at(81, ipv6=True), server.at(ECHO_PORT, ipv6=True)):
             assert greeting(client, target) == expected.pod.name, (reference, target)
             assert expected.authorities[-1] == apps.authority(target)

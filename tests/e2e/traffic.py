@@ -7,7 +7,7 @@ from common import echoes
 
 from lab import Host, apps
 from lab.apps import Address
-from lab.waiting import PATIENCE
+from lab.waiting import WAIT_TIMEOUT
 
 # Seconds. Spaces the rounds, to leave the processor to the proxies.
 _PAUSE = 0.1
@@ -32,7 +32,7 @@ class Traffic:
     def __exit__(self, error: object, *_: object) -> None:
         self._stopping.set()
         if error is None:
-            self._running.result(PATIENCE)
+            self._running.result(WAIT_TIMEOUT)
             self._round()
 
     def _run(self) -> None:

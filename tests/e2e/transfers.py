@@ -5,7 +5,7 @@ import itertools
 import select
 import socket
 
-from lab import PATIENCE, apps
+from lab import WAIT_TIMEOUT, apps
 
 DEFAULT_STREAM_WINDOW = 4 << 20
 
@@ -39,7 +39,7 @@ class SlowReader:
 def arrives_whole(sender: apps.Channel, receiver: apps.Channel, size: int, seed: int = 0) -> bool:
     """Whether `size` bytes, and then a clean end, reach `receiver` unchanged."""
     sent = apps.in_background(lambda: apps.send_checksummed(sender, size, seed))
-    return apps.receive_checksummed(receiver) == sent.result(PATIENCE)
+    return apps.receive_checksummed(receiver) == sent.result(WAIT_TIMEOUT)
 
 
 def fill(*writers: socket.socket) -> collections.Counter[socket.socket]:

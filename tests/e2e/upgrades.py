@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from common import ECHO_PORT, echoes
+from fake_pods import HbonePod
 from flows import STATES, Flow
-from stand_ins import HbonePod
 
 from lab import Host, Lab, Node, Pod, Proxy, hbone
 from lab.apps import Address
@@ -18,7 +18,7 @@ from lab.proxy import Environment
 from lab.redirection import HBONE_PORT
 from lab.tunnel import Stream
 
-# Far beyond PATIENCE: a proxy that exits has handed over all that it had.
+# Far beyond WAIT_TIMEOUT: a proxy that exits has handed over all that it had.
 NO_DEADLINE = {"CONNECTION_TERMINATION_DEADLINE": "10m", "CULVERT_HANDOVER_TIMEOUT": "10m"}
 
 HANDOVERS = "culvert_handover_connections_total"
@@ -35,7 +35,7 @@ _CLIENT_PORTS = itertools.cycle(range(20_000, 32_000))
 
 @dataclass(frozen=True)
 class Way:
-    """From a client, by an address, to a server that echoes on ECHO_PORT."""
+    """A path from a client, by an address, to a server that echoes on ECHO_PORT."""
 
     name: str
     client: Host
@@ -92,7 +92,7 @@ class Upgradable:
 
 
 def through_a_waypoint(lab: Lab, client: Pod, node: Node) -> Way:
-    """To a new pod on `node`."""
+    """A way through a waypoint to a new pod on `node`."""
     middle = lab.pod("waypoint")
     middle.namespace.sysctl(_SMALL_BUFFERS)
     hbone.Waypoint(middle, lab.authority.issue(middle.identity))

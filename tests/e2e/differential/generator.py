@@ -257,7 +257,7 @@ class Generator:
         return {"waypoint": waypoint, "weighted_waypoints": weighted}
 
     def _any_address(self, prefix: bool = False) -> str:
-        """Mostly one that another record has already."""
+        """Mostly returns an address that another record has already."""
         if prefix:
             return self.random.choice(plan.PREFIXES)
         records = standing(self.history)

@@ -20,7 +20,7 @@ Event = Record | Removal
 
 
 def standing(history: Iterable[Event]) -> list[Record]:
-    """In order of first arrival. The local pods have a record even if the history gives none."""
+    """The records, by first arrival. A local pod has one even if the history gives none."""
     held: dict[str, Record] = {pod.key: pod for pod in LOCAL_PODS}
     for event in history:
         if isinstance(event, Removal):
@@ -44,7 +44,7 @@ def is_kubernetes(service: Service) -> bool:
 
 
 def describe(event: Event) -> str:
-    """With only the fields that differ from their defaults."""
+    """Shows only the fields that differ from their defaults."""
     if isinstance(event, Removal):
         return f"remove {event.record.key}"
     blank = vars(

@@ -1,4 +1,4 @@
-"""Whose an address is, by the table "Shared addresses" of docs/routing.md.
+"""Who owns an address, by the table "Shared addresses" of docs/routing.md.
 
 This is a second reading of that table, and shares no code with the proxy.
 """

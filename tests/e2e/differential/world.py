@@ -77,7 +77,7 @@ class World:
         self.send(history)
 
     def send(self, events: Iterable[Event]) -> None:
-        """In as few responses as keep the order."""
+        """Sends the events in as few responses as keep their order."""
         local = {pod.key for pod in plan.LOCAL_PODS}
         batch: dict[str, Record] = {}
         for event in events:

@@ -1,4 +1,4 @@
-"""What the lab's HBONE peer needs in order to stop at the worst moment."""
+"""Lets the lab's HBONE peer stop inside a TLS record or frame, and update its keys."""
 
 import ctypes
 import socket

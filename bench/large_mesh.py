@@ -5,29 +5,29 @@ import itertools
 from collections.abc import Iterator
 
 from bench.routes import SERVER_PORT
-from lab import Host, Lab, LabError, crowd
+from lab import Host, Lab, LabError, large_mesh
 from lab.model import Workload
 
 _WORKLOADS_A_SERVICE = 20
-_ADDRESSES = "100.64.0.0/10"  # Those that lab.crowd gives its workloads.
-_PATIENCE_SECONDS = 300
+_ADDRESSES = "100.64.0.0/10"  # Those that lab.large_mesh gives its workloads.
+_ACK_TIMEOUT_SECONDS = 300
 _STRIDE = 7919  # A prime, so that updates wander over the whole mesh.
 
 
-def load_crowd(lab: Lab, workloads: int) -> None:
-    lab.xds.patience = _PATIENCE_SECONDS
-    lab.xds.load(crowd.generate(workloads, workloads // _WORKLOADS_A_SERVICE))
+def load_large_mesh(lab: Lab, workloads: int) -> None:
+    lab.xds.ack_timeout = _ACK_TIMEOUT_SECONDS
+    lab.xds.load(large_mesh.generate(workloads, workloads // _WORKLOADS_A_SERVICE))
 
 
 def updates(workloads: int) -> Iterator[Workload]:
-    """Members of load_crowd's mesh, turning unhealthy one by one and then healthy again."""
+    """The large mesh's workloads, turning unhealthy one by one and then healthy again."""
     for count in itertools.count():
         number = count * _STRIDE % workloads
-        member = crowd.workload(number, number % (workloads // _WORKLOADS_A_SERVICE))
+        member = large_mesh.workload(number, number % (workloads // _WORKLOADS_A_SERVICE))
         yield member if count // workloads % 2 else dataclasses.replace(member, status="UNHEALTHY")
 
 
-class Visitors:
+class TransientWorkloads:
     """Workloads with labels of their own, each of which gives the client's proxy new series.
 
     They have no proxy, and `server`, which must run an echo server, answers for them all.
@@ -40,10 +40,10 @@ class Visitors:
         self._client = client
         self._numbers = itertools.count(1)
 
-    def visit(self, count: int) -> list[Workload]:
+    def add_and_connect(self, count: int) -> list[Workload]:
         """Publishes that many new ones, and connects to each."""
         batch = [
-            dataclasses.replace(crowd.workload(n, n), tunnel_protocol="NONE", services={})
+            dataclasses.replace(large_mesh.workload(n, n), tunnel_protocol="NONE", services={})
             for n in itertools.islice(self._numbers, count)
         ]
         self._lab.xds.apply(*batch)

@@ -6,10 +6,10 @@ import signal
 import pytest
 from common import ECHO_PORT, Mesh, connected_pair, echoes, has_ended, is_refused, tunnel_to
 
-from lab import PATIENCE, Lab, apps, wait_until
+from lab import WAIT_TIMEOUT, Lab, apps, wait_until
 from lab.redirection import HBONE_PORT
 
-# Far beyond PATIENCE, so a proxy that waits for it fails the scenario.
+# Far beyond WAIT_TIMEOUT, so a proxy that waits for it fails the scenario.
 NO_DEADLINE = {"CONNECTION_TERMINATION_DEADLINE": "10m"}
 
 
@@ -26,7 +26,7 @@ def test_a_drain_lets_transfers_finish_and_then_exits(lab: Lab, side: str) -> No
 
     for near, far in pairs:
         sent = apps.in_background(functools.partial(apps.send_checksummed, near, 4 << 20))
-        assert apps.receive_checksummed(far) == sent.result(PATIENCE)
+        assert apps.receive_checksummed(far) == sent.result(WAIT_TIMEOUT)
         assert node.proxy.running
         far.sendall(b"thanks")
         far.close()

@@ -1,4 +1,4 @@
-"""Stands between two proxies during a handover, to hold, change or lose any of their messages."""
+"""Relays a handover between two proxies, and can hold, change or drop any of their messages."""
 
 import contextlib
 import os
@@ -12,9 +12,9 @@ from lab import protos
 from lab.apps import Address
 from lab.cluster import Node
 from lab.proxy import Proxy
-from lab.waiting import PATIENCE, LabError
+from lab.waiting import WAIT_TIMEOUT, LabError
 
-LEAVER, STAYER = "leaver", "stayer"
+PREDECESSOR, SUCCESSOR = "predecessor", "successor"
 MESSAGE = "culvert.handover.wire.Message"
 
 _MAX_PACKET_BYTES = 1 << 20
@@ -24,7 +24,7 @@ _LAST, _MORE = b"\0", b"\1"
 
 def channel() -> socket.socket:
     made = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-    made.settimeout(PATIENCE)
+    made.settimeout(WAIT_TIMEOUT)
     return made
 
 
@@ -34,7 +34,7 @@ def packet(**fields: object) -> bytes:
 
 
 @dataclass
-class Letter:
+class Intercepted:
     """One message on its way. Change `message` to change what arrives."""
 
     sender: str
@@ -43,26 +43,26 @@ class Letter:
 
     @classmethod
     def read(cls, sender: str, source: socket.socket) -> Self | None:
-        """None if the channel ends first."""
-        letter, payload = cls(sender, protos.message(MESSAGE)()), b""
+        """Returns None if the channel ends first."""
+        item, payload = cls(sender, protos.message(MESSAGE)()), b""
         with contextlib.suppress(ConnectionError):
             while (got := socket.recv_fds(source, _MAX_PACKET_BYTES, _MAX_DESCRIPTORS))[0]:
-                letter.descriptors.append(got[1])
+                item.descriptors.append(got[1])
                 payload += got[0][1:]
                 if got[0].startswith(_LAST):
-                    letter.message.ParseFromString(payload)
-                    return letter
-        letter.close()
+                    item.message.ParseFromString(payload)
+                    return item
+        item.close()
         return None
 
     @property
     def kind(self) -> str:
         return str(self.message.WhichOneof("kind"))
 
-    def ends(self, parcel: Any) -> set[tuple[Address, Address]]:
-        """The local and the remote address of each application's socket in one of its parcels."""
+    def ends(self, group: Any) -> set[tuple[Address, Address]]:
+        """The local and remote address of each application socket in a connection group."""
         descriptors = [each for packet in self.descriptors for each in packet]
-        channels = [side.channel for c in parcel.connections for side in (c.client, c.server)]
+        channels = [side.channel for c in group.connections for side in (c.client, c.server)]
         found = set()
         for index in (c.socket.descriptor_index for c in channels if c.HasField("socket")):
             with socket.socket(fileno=os.dup(descriptors[index])) as copy:
@@ -70,7 +70,7 @@ class Letter:
         return found
 
     def write(self, sink: socket.socket) -> None:
-        """In as many packets as it came in."""
+        """Sends the message in as many packets as it came in."""
         payload, count = self.message.SerializeToString(), len(self.descriptors)
         size = -(-len(payload) // count)
         for number, descriptors in enumerate(self.descriptors):
@@ -88,15 +88,15 @@ def unmapped(address: tuple[Any, ...]) -> Address:
     return address[0].removeprefix("::ffff:"), address[1]
 
 
-class GoBetween:
-    """Within a `with` block it has the name of the stayer's socket, and whoever calls there
-    reaches the stayer only as `letters` is iterated."""
+class HandoverInterceptor:
+    """Within a `with` block it takes the place of the successor's socket. Whoever connects there
+    reaches the successor only as `messages` is iterated."""
 
-    def __init__(self, node: Node, stayer: Proxy) -> None:
-        self._path = node.directory / stayer.wait_for(stayer.handover_socket, "its socket")
+    def __init__(self, node: Node, successor: Proxy) -> None:
+        self._path = node.directory / successor.wait_for(successor.handover_socket, "its socket")
         self._hidden = node.directory / "hidden"
         self._ends: dict[str, socket.socket] = {}
-        self._held: Letter | None = None
+        self._held: Intercepted | None = None
 
     def __enter__(self) -> Self:
         self._path.rename(self._hidden)
@@ -107,36 +107,36 @@ class GoBetween:
         return self
 
     def __exit__(self, *_: object) -> None:
-        """Loses the letter that is being held, if any, and hangs up on both."""
+        """Drops the message that is being held, if any, and hangs up on both."""
         self._hidden.replace(self._path)
         self._listener.close()
         self.hang_up()
 
-    def letters(self) -> Iterator[Letter]:
-        """Each message, over as many calls as the leaver makes. It is delivered when the next is
-        asked for."""
+    def messages(self) -> Iterator[Intercepted]:
+        """Yields each message, over as many connections as the predecessor makes. A message is
+        delivered when the next is asked for."""
         while True:
             self.deliver()
             if not self._ends:
-                self._ends = {LEAVER: self._listener.accept()[0], STAYER: channel()}
-                self._ends[LEAVER].settimeout(PATIENCE)
-                self._ends[STAYER].connect(str(self._hidden))
+                self._ends = {PREDECESSOR: self._listener.accept()[0], SUCCESSOR: channel()}
+                self._ends[PREDECESSOR].settimeout(WAIT_TIMEOUT)
+                self._ends[SUCCESSOR].connect(str(self._hidden))
             sender = self._next_sender()
-            self._held = Letter.read(sender, self._ends[sender])
+            self._held = Intercepted.read(sender, self._ends[sender])
             if self._held:
                 yield self._held
             else:
                 self.hang_up()
 
-    def until(self, kind: str, sender: str | None = None) -> Letter:
+    def until(self, kind: str, sender: str | None = None) -> Intercepted:
         """Delivers everything before the next such message, and holds that."""
-        return next(x for x in self.letters() if x.kind == kind and sender in (None, x.sender))
+        return next(x for x in self.messages() if x.kind == kind and sender in (None, x.sender))
 
     def deliver(self) -> None:
-        """The letter that is being held, if any, and if its addressee is still there."""
-        if letter := self._held:
-            with contextlib.closing(letter), contextlib.suppress(ConnectionError):
-                letter.write(self._ends[STAYER if letter.sender == LEAVER else LEAVER])
+        """Sends the message that is being held, if any, unless its receiver has gone."""
+        if item := self._held:
+            with contextlib.closing(item), contextlib.suppress(ConnectionError):
+                item.write(self._ends[SUCCESSOR if item.sender == PREDECESSOR else PREDECESSOR])
         self._held = None
 
     def hang_up(self) -> None:
@@ -150,6 +150,6 @@ class GoBetween:
         readable = select.poll()
         for end in self._ends.values():
             readable.register(end, select.POLLIN)
-        if not (ready := dict(readable.poll(PATIENCE * 1000))):
+        if not (ready := dict(readable.poll(WAIT_TIMEOUT * 1000))):
             raise LabError("both proxies have fallen silent in the middle of a handover")
         return next(name for name, end in self._ends.items() if end.fileno() in ready)

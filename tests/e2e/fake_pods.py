@@ -27,7 +27,7 @@ class HbonePod:
 
     @property
     def authorities(self) -> list[str]:
-        """Of every request so far."""
+        """The authority of every request so far."""
         return [stream.headers[":authority"] for stream in self.server.streams]
 
     def _greet(self, stream: Stream) -> None:
@@ -49,5 +49,5 @@ def plain_pod(lab: Lab, name: str, port: int = ECHO_PORT, **fields: Any) -> Pod:
 
 
 def answers(client: Host, address: Address, count: int = 10) -> collections.Counter[str]:
-    """Who greets `count` connections, and how often."""
+    """Counts which endpoints answer `count` new connections."""
     return collections.Counter(greeting(client, address) for _ in range(count))

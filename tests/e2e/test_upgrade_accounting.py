@@ -1,4 +1,4 @@
-"""How the successor judges, logs and counts the connections that it takes over."""
+"""How the successor authorizes, logs and counts the connections that it takes over."""
 
 import signal
 import time
@@ -83,7 +83,7 @@ def test_the_move_is_counted_and_later_traffic_keeps_its_labels(lab: Lab) -> Non
     new.wait_for(lambda: not new.metrics().total(SOCKETS, reporter="source"), "no open socket")
 
 
-def test_the_successor_judges_by_its_own_policies_at_once_and_from_then_on(lab: Lab) -> None:
+def test_the_successor_authorizes_by_its_own_policies_at_once_and_from_then_on(lab: Lab) -> None:
     mesh = Mesh(lab, NO_DEADLINE)
     second, visitor = mesh.a.pod("second"), lab.host("visitor")
     of_client, of_second, plaintext = (
