@@ -16,7 +16,7 @@ from lab.model import Authorization, Gateway, NetworkAddress, Service, Workload
 
 POD_AND_SERVICE = "A pod's address that a service claims too"
 SERVICE_AND_ENTRY = "A Kubernetes Service's address that an entry claims too"
-ENTRY_AND_WORKLOAD = "An address of both an entry and a workload that is no pod"
+ENTRY_AND_WORKLOAD = "An address of both an entry and a non-pod workload"
 TWO_WORKLOADS = "Two workloads with one address"
 TWO_SERVICES = "Two services of one namespace with one address"
 TWO_CANONICAL = "Two canonical entries with one address"
