@@ -76,7 +76,7 @@ class BareTunnel final : io::Channel::Listener, io::Task, tls::Output {
       if (socket->Room() > 0) tunnel->Unblock(id);
       if (ended && socket->Finished()) tunnel->Remove(id);
     }
-    void OnFailed(const Error& /*error*/) override {
+    void OnFailed(const Failure& /*error*/) override {
       if (!ended) tunnel->SendFrames(id, {});
       tunnel->Remove(id);
     }
@@ -164,7 +164,7 @@ class BareTunnel final : io::Channel::Listener, io::Task, tls::Output {
     if (application.Room() == 0) blocked_by_ = id;
   }
   void OnEnd() override { Die("the tunnel was closed"); }
-  void OnFailed(const Error& error) override { Die("the tunnel failed: " + error.message); }
+  void OnFailed(const Failure& error) override { Die("the tunnel failed: " + error.message); }
 
   io::Loop* loop_;
   io::Handle<io::Socket> socket_;

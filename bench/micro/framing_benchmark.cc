@@ -43,7 +43,7 @@ class FramingPeer final : public Session::Host, public io::Channel::Listener {
     stream_->Accept("");
     stream_->Pace(io::Channel::kAnyAmount, 0);
   }
-  [[nodiscard]] Error DescribeTimeout() const override { return {}; }
+  [[nodiscard]] Failure DescribeTimeout() const override { return {}; }
   [[nodiscard]] const std::shared_ptr<const SpiffeId>& peer_identity() const override {
     return nobody_;
   }
@@ -54,7 +54,7 @@ class FramingPeer final : public Session::Host, public io::Channel::Listener {
   }
   void OnEnd() override {}
   void OnWritable() override {}
-  void OnFailed(const Error& /*error*/) override {}
+  void OnFailed(const Failure& /*error*/) override {}
 
   std::shared_ptr<const SpiffeId> nobody_;
   std::string wire_;

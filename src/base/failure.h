@@ -33,6 +33,8 @@ enum class Reason : std::uint8_t {
 
 // Returns the reason's label in the metrics, `culvert status` and `culvert explain`.
 [[nodiscard]] std::string_view ToString(Reason reason);
+// Tells whether the metrics count the reason as "unreachable".
+[[nodiscard]] inline bool IsUnreachable(Reason reason) { return reason >= Reason::kRefused; }
 // Tells whether one of this proxy's own authorization decisions is the reason.
 [[nodiscard]] bool IsPolicyDenial(Reason reason);
 

@@ -36,7 +36,9 @@ class Exchange final : Pinned, io::Channel::Listener {
   void OnData(MutableBytes data) override;
   void OnEnd() override { Complete(Fail("connection closed before the answer")); }
   void OnWritable() override {}
-  void OnFailed(const Error& error) override { Complete(std::unexpected(error)); }
+  void OnFailed(const Failure& failure) override {
+    Complete(std::unexpected(Error{failure.message, failure.code}));
+  }
   void Complete(Result<Message> result);
   void Close();
 

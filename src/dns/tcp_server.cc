@@ -63,7 +63,7 @@ class TcpServer::Connection final : Pinned, io::Channel::Listener, ZoneTransfer:
     Advance();
   }
   void OnWritable() override { Advance(); }
-  void OnFailed(const Error& /*error*/) override { Close(); }
+  void OnFailed(const Failure& /*failure*/) override { Close(); }
 
   void OnTransferMessage(const Message& message) override {
     socket_->Write(Framed(message));

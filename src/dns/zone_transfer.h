@@ -44,7 +44,7 @@ class ZoneTransfer final : Pinned, io::Channel::Listener {
   void OnData(MutableBytes data) override;
   void OnEnd() override;
   void OnWritable() override { client_.OnTransferProgress(); }
-  void OnFailed(const Error& /*error*/) override { OnEnd(); }
+  void OnFailed(const Failure& /*failure*/) override { OnEnd(); }
   void Close();
 
   Origin& origin_;

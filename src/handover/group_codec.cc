@@ -3,7 +3,6 @@
 #include <openssl/crypto.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <chrono>
 #include <memory>
 #include <string>
@@ -11,7 +10,8 @@
 namespace culvert::handover {
 namespace {
 
-using proxy::Relay;
+using proxy::RelayEnd;
+using proxy::RelayState;
 using FailureKind = wire::Connection::Failure;
 using BufferStage = io::ReceiveBuffer::Stage;
 
@@ -44,7 +44,7 @@ std::optional<SpiffeId> ReadIdentity(const std::string& in, AttachedFds& enclosu
   return identity;
 }
 
-void WriteChannel(proxy::ChannelState state, AttachedFds& enclosures, wire::Channel& out) {
+void WriteChannel(io::ChannelState state, AttachedFds& enclosures, wire::Channel& out) {
   if (auto* socket = std::get_if<io::SocketState>(&state)) {
     wire::Socket& to = *out.mutable_socket();
     to.set_descriptor_index(enclosures.Put(std::move(socket->fd)));
@@ -55,19 +55,19 @@ void WriteChannel(proxy::ChannelState state, AttachedFds& enclosures, wire::Chan
     to.set_writes_refused(socket->writes_refused);
     to.set_monitored(socket->monitored);
     to.set_receive_buffer(static_cast<wire::Socket::ReceiveBuffer>(socket->receive_buffer));
-  } else if (const auto* place = std::get_if<proxy::StreamReference>(&state)) {
+  } else if (const auto* place = std::get_if<io::StreamReference>(&state)) {
     out.mutable_stream()->set_tunnel_index(place->tunnel_index);
     out.mutable_stream()->set_stream_id(place->stream_id);
-  } else if (const auto* closed = std::get_if<proxy::ClosedStream>(&state)) {
+  } else if (const auto* closed = std::get_if<io::ClosedStream>(&state)) {
     out.mutable_closed_stream()->set_finished(closed->finished);
   }
 }
 
-proxy::ChannelState ReadChannel(wire::Channel& in, AttachedFds& enclosures) {
+io::ChannelState ReadChannel(wire::Channel& in, AttachedFds& enclosures) {
   if (in.has_stream()) {
-    return proxy::StreamReference{in.stream().tunnel_index(), in.stream().stream_id()};
+    return io::StreamReference{in.stream().tunnel_index(), in.stream().stream_id()};
   }
-  if (in.has_closed_stream()) return proxy::ClosedStream{in.closed_stream().finished()};
+  if (in.has_closed_stream()) return io::ClosedStream{in.closed_stream().finished()};
   if (!in.has_socket()) return {};
   wire::Socket& from = *in.mutable_socket();
   return io::SocketState{
@@ -233,27 +233,27 @@ proxy::ExportedTunnel ReadTunnel(wire::Tunnel& in, AttachedFds& enclosures) {
                     .idle = FromNanoseconds(in.dialled().idle_nanoseconds())}};
 }
 
-void WriteRelay(const Relay::State& state, wire::Connection& out) {
+void WriteRelay(const RelayState& state, wire::Connection& out) {
   out.mutable_client()->set_ended(state.client_ended);
   out.mutable_server()->set_ended(state.server_ended);
   if (!state.failure) return;
-  const Error& error = state.failure->error;
+  const Failure& cause = state.failure->cause;
   wire::Connection::Failure& to = *out.mutable_failure();
-  to.set_of_server(state.failure->end == Relay::End::kServer);
-  if (io::IsReset(error)) to.set_kind(FailureKind::RESET);
-  if (error.code == EKEYREVOKED) to.set_kind(FailureKind::REVOKED);
-  to.set_message(error.message);
+  to.set_of_server(state.failure->end == RelayEnd::kServer);
+  if (cause.reason == Reason::kReset) to.set_kind(FailureKind::RESET);
+  if (cause.reason == Reason::kRevoked) to.set_kind(FailureKind::REVOKED);
+  to.set_message(cause.message);
   to.set_discarded_data(state.discarded_data);
 }
 
-Relay::State ReadRelay(const wire::Connection& in) {
-  Relay::State state{.client_ended = in.client().ended(), .server_ended = in.server().ended()};
+RelayState ReadRelay(const wire::Connection& in) {
+  RelayState state{.client_ended = in.client().ended(), .server_ended = in.server().ended()};
   if (!in.has_failure()) return state;
   const wire::Connection::Failure& from = in.failure();
-  Error error{from.message(), ECONNABORTED};
-  if (from.kind() == FailureKind::RESET) error.code = ECONNRESET;
-  if (from.kind() == FailureKind::REVOKED) error.code = EKEYREVOKED;
-  state.failure = {from.of_server() ? Relay::End::kServer : Relay::End::kClient, std::move(error)};
+  Failure cause = Failure::OfPeer(Reason::kUnreachable, from.message());
+  if (from.kind() == FailureKind::RESET) cause.reason = Reason::kReset;
+  if (from.kind() == FailureKind::REVOKED) cause.reason = Reason::kRevoked;
+  state.failure = {from.of_server() ? RelayEnd::kServer : RelayEnd::kClient, std::move(cause)};
   state.discarded_data = from.discarded_data();
   return state;
 }
@@ -288,7 +288,7 @@ telemetry::RecordState ReadRecord(const wire::Connection& in, AttachedFds& enclo
   return record;
 }
 
-void WritePath(const proxy::Connection::Path& path, wire::Connection& out) {
+void WritePath(const proxy::ConnectionPath& path, wire::Connection& out) {
   if (path.client_identity) out.set_client_identity(path.client_identity->uri());
   out.set_forwarded_service(std::string(path.forwarded_service.view()));
   WriteAddress(path.addressed, *out.mutable_addressed());
@@ -300,10 +300,10 @@ void WritePath(const proxy::Connection::Path& path, wire::Connection& out) {
 }
 
 // Connections of one tunnel share their client's identity, as they did before they moved.
-proxy::Connection::Path ReadPath(const wire::Connection& in, AttachedFds& enclosures,
-                                 std::shared_ptr<const SpiffeId>& last_identity) {
-  proxy::Connection::Path path{.addressed = ReadAddress(in.addressed(), enclosures),
-                               .actual = ReadAddress(in.dialled(), enclosures)};
+proxy::ConnectionPath ReadPath(const wire::Connection& in, AttachedFds& enclosures,
+                               std::shared_ptr<const SpiffeId>& last_identity) {
+  proxy::ConnectionPath path{.addressed = ReadAddress(in.addressed(), enclosures),
+                             .actual = ReadAddress(in.dialled(), enclosures)};
   path.forwarded_service = in.forwarded_service();
   if (in.protocol() == wire::Connection::HBONE) path.protocol = proxy::Protocol::kHbone;
   if (in.protocol() == wire::Connection::DOUBLE_HBONE)

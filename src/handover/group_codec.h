@@ -11,7 +11,7 @@
 #include "base/time.h"
 #include "base/unique_fd.h"
 #include "handover.pb.h"
-#include "proxy/connection/connection_group.h"
+#include "proxy/shared/connection_group.h"
 
 namespace culvert::handover {
 

@@ -11,7 +11,7 @@
 #include "base/unique_fd.h"
 #include "inpod/listeners.h"
 #include "inpod/pod.h"
-#include "proxy/connection/connection_group.h"
+#include "proxy/shared/connection_group.h"
 
 namespace culvert::handover {
 

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cerrno>
 #include <optional>
 
 #include "base/bytes.h"
@@ -97,13 +96,18 @@ void Response::Add(std::string_view name, std::string_view value) {
   }
 }
 
-Error Response::ToError() const {
-  Error error{fmt::format("http status: {}{}", status, StatusPhrase(status)),
-              status == 401 || status == 403 ? EPERM : EREMOTEIO};
-  if (const std::string_view type = FindParameter(proxy_status, "error"); !type.empty()) {
-    error.message += fmt::format(" ({})", type.substr(0, kLongestErrorType));
+Failure Response::ToFailure() const {
+  Failure failure = Failure::Beyond(Reason::kUnreachable,
+                                    fmt::format("http status: {}{}", status, StatusPhrase(status)));
+  if (status == 401 || status == 403) {
+    // A denial is an answer. Asking other endpoints would be a search for one that is less strict.
+    failure.reason = Reason::kPeerDenied;
+    failure.retry = Retry::kNever;
   }
-  return error;
+  if (const std::string_view type = FindParameter(proxy_status, "error"); !type.empty()) {
+    failure.message += fmt::format(" ({})", type.substr(0, kLongestErrorType));
+  }
+  return failure;
 }
 
 std::string FormatForwarded(const SocketAddress& client, std::string_view host) {

@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "base/address.h"
-#include "base/error.h"
+#include "base/failure.h"
 #include "base/random.h"
 
 namespace culvert::hbone {
@@ -33,8 +33,8 @@ struct Response {
   void Add(std::string_view name, std::string_view value);
   // RFC 9110, section 9.3.6: any 2xx opens the tunnel.
   [[nodiscard]] bool successful() const { return status / 100 == 2; }
-  // For any other final status. Its code is EPERM for a denial, and EREMOTEIO otherwise.
-  [[nodiscard]] Error ToError() const;
+  // Describes any other final status.
+  [[nodiscard]] Failure ToFailure() const;
 };
 
 [[nodiscard]] std::string FormatForwarded(const SocketAddress& client, std::string_view host);

@@ -19,7 +19,6 @@ class Pool::Entry final : public Tunnel::Owner {
     idle_timer_.Start(TimeLeft());
   }
   [[nodiscard]] Tunnel& tunnel() const { return *tunnel_; }
-  [[nodiscard]] const PoolKey& key() const { return group_->first; }
 
  private:
   Account& account() override { return pool_.observer_.account(); }
@@ -28,7 +27,12 @@ class Pool::Entry final : public Tunnel::Owner {
     pool_.observer_.OnTunnelRetiring(peer_, *tunnel_, cause);
   }
 
-  void OnClosed(const std::optional<Error>& failure) override {
+  void OnExport(proxy::ConnectionGroup& group, io::ChannelState transport,
+                TunnelState state) override {
+    pool_.observer_.OnTunnelExport(group, group_->first, std::move(transport), std::move(state));
+  }
+
+  void OnClosed(const std::optional<Failure>& failure) override {
     failure_ = failure;
     Groups& groups = pool_.groups_;
     const Groups::iterator group = group_;
@@ -51,7 +55,7 @@ class Pool::Entry final : public Tunnel::Owner {
   SocketAddress peer_ = group_->first.next_hop;
   std::unique_ptr<Tunnel> tunnel_;
   io::Timer idle_timer_;
-  std::optional<Error> failure_;
+  std::optional<Failure> failure_;
 };
 
 Pool::Pool(Context& context, Observer& observer) : context_(context), observer_(observer) {}
@@ -101,11 +105,6 @@ void Pool::Adopt(const PoolKey& key, std::unique_ptr<Tunnel> tunnel) {
   entry.SetTunnel(std::move(tunnel));
   entry.tunnel().Resume(entry);
   if (retired_ || redundant) entry.tunnel().Retire();
-}
-
-const PoolKey* Pool::KeyOf(const Tunnel& tunnel) {
-  const auto* entry = dynamic_cast<const Entry*>(&tunnel.owner());
-  return entry != nullptr ? &entry->key() : nullptr;
 }
 
 void Pool::RetireAll() {

@@ -42,7 +42,10 @@ class Pool : Pinned {
     virtual void OnTunnelDialled() = 0;
     virtual void OnTunnelRetiring(const SocketAddress& /*peer*/, const Tunnel& /*tunnel*/,
                                   Retirement /*cause*/) {}
-    virtual void OnTunnelGone(const SocketAddress& peer, const std::optional<Error>& failure) = 0;
+    // See Tunnel::Owner::OnExport().
+    virtual void OnTunnelExport(proxy::ConnectionGroup& group, const PoolKey& key,
+                                io::ChannelState transport, TunnelState state) = 0;
+    virtual void OnTunnelGone(const SocketAddress& peer, const std::optional<Failure>& failure) = 0;
 
    protected:
     Observer() = default;
@@ -65,8 +68,6 @@ class Pool : Pinned {
 
   // Resumes a tunnel that was imported.
   void Adopt(const PoolKey& key, std::unique_ptr<Tunnel> tunnel);
-  // Null for a tunnel of no pool's.
-  [[nodiscard]] static const PoolKey* KeyOf(const Tunnel& tunnel);
 
   // Closes each tunnel after its last stream, those that are dialled later too.
   void RetireAll();

@@ -46,7 +46,7 @@ struct TrialStream final : io::Channel::Listener {
   }
   void OnEnd() override { ended = true; }
   void OnWritable() override {}
-  void OnFailed(const Error& /*error*/) override { failed = true; }
+  void OnFailed(const Failure& /*failure*/) override { failed = true; }
 
   io::Handle<Stream> stream;
   std::size_t written = 0;
@@ -105,7 +105,7 @@ class TrialEnd final : public Session::Host {
   [[nodiscard]] std::size_t TransportBacklog() const override { return 0; }
   [[nodiscard]] bool TransportCongested() const override { return false; }
   void Schedule() override {}
-  [[nodiscard]] Error DescribeTimeout() const override { return {}; }
+  [[nodiscard]] Failure DescribeTimeout() const override { return {}; }
   [[nodiscard]] const std::shared_ptr<const SpiffeId>& peer_identity() const override {
     return nobody_;
   }

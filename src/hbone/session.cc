@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cerrno>
 #include <cstdint>
 #include <string>
 #include <utility>
@@ -93,7 +92,10 @@ Session::Session(Context& context, Host& host, bool server, Account& account, Or
 
 Session::~Session() {
   CULVERT_CHECK(!inside_nghttp2_);
-  if (stream_count_ > 0) FailStreams({"the tunnel was closed", ECONNABORTED}, /*replayable=*/false);
+  if (stream_count_ > 0) {
+    FailStreams(Failure::Local(Reason::kUnreachable, "the tunnel was closed"),
+                /*replayable=*/false);
+  }
   account_.OnQueued(queued_, 0);
 }
 
@@ -197,7 +199,7 @@ void Session::SubmitRequests() {
   while (!unsubmitted_.empty() && stream_count_ > limit) {
     Stream& stream = unsubmitted_.back();
     Detach(stream);
-    stream.Fail({"the peer takes no more streams on the tunnel", EAGAIN});
+    stream.FailUnprocessed("the peer takes no more streams on the tunnel");
   }
   while (!unsubmitted_.empty()) SubmitRequest(io::PopFront(unsubmitted_));
 }
@@ -221,7 +223,7 @@ void Session::SubmitRequest(Stream& stream) {
   // Stream ids have run out.
   retiring_ = true;
   Detach(stream);
-  stream.Fail({nghttp2_strerror(id), EAGAIN});
+  stream.FailUnprocessed(nghttp2_strerror(id));
 }
 
 void Session::Respond(Stream& stream, std::uint16_t status, std::string_view name,
@@ -330,19 +332,21 @@ void Session::RefuseNewStreams() {
                             : nghttp2_session_find_stream(session_.get(), stream.id_) == nullptr;
     if (stream.id_ != 0 && !is_new) continue;
     Abandon(stream, NGHTTP2_REFUSED_STREAM);
-    stream.Fail({"the tunnel takes no more streams", EAGAIN});
+    stream.FailUnprocessed("the tunnel takes no more streams");
   }
   StopListening();
   host_.Schedule();
 }
 
-void Session::FailStreams(const Error& error, bool replayable) {
+void Session::FailStreams(const Failure& failure, bool replayable) {
   retiring_ = true;
   streams_.splice(streams_.end(), unsubmitted_);
   while (!streams_.empty()) {
     Stream& stream = streams_.front();
     Detach(stream);
-    stream.Fail(replayable && stream.awaiting_response() ? Error{error.message, EAGAIN} : error);
+    Failure own = failure;
+    if (replayable && stream.awaiting_response()) own.retry = Retry::kOtherTunnel;
+    stream.Fail(std::move(own));
   }
 }
 
@@ -407,7 +411,7 @@ void Session::NoteReset() {
 }
 
 void Session::NoteFailure(std::string_view cause) {
-  if (!failure_) failure_ = Error{fmt::format("h2 failed: {}", cause), EPROTO};
+  if (!failure_) failure_ = Failure::OfPeer(Reason::kProtocol, fmt::format("h2 failed: {}", cause));
   host_.Schedule();
 }
 

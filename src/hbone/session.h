@@ -44,7 +44,7 @@ class Session : Pinned {
     // Asks for Advance() before the turn ends.
     virtual void Schedule() = 0;
     virtual void OnRequest(io::Handle<Stream> stream) = 0;
-    [[nodiscard]] virtual Error DescribeTimeout() const = 0;
+    [[nodiscard]] virtual Failure DescribeTimeout() const = 0;
     [[nodiscard]] virtual const std::shared_ptr<const SpiffeId>& peer_identity() const = 0;
 
    protected:
@@ -77,13 +77,13 @@ class Session : Pinned {
   // streams go on.
   void RefuseNewStreams();
   // Fails every stream. `replayable` lets unanswered requests be tried on another tunnel.
-  void FailStreams(const Error& error, bool replayable);
+  void FailStreams(const Failure& failure, bool replayable);
 
   // Whether the peer has said all that it must before the session can be exported.
   [[nodiscard]] bool Negotiated() const;
   // Whether it and all its streams have nothing more to report.
   [[nodiscard]] bool Quiesced() const;
-  [[nodiscard]] io::List<Stream>& streams() { return streams_; }
+  [[nodiscard]] const io::List<Stream>& streams() const { return streams_; }
   // Only when Quiesced(). It changes nothing.
   [[nodiscard]] SessionState Export() const;
   // Once, before Start(), for Origin::kImport. The streams are in the order of the state's. After a
@@ -102,7 +102,7 @@ class Session : Pinned {
   [[nodiscard]] bool retiring() const { return retiring_; }
   // Whether nothing is left to send or to receive.
   [[nodiscard]] bool Over() const;
-  [[nodiscard]] const std::optional<Error>& failure() const { return failure_; }
+  [[nodiscard]] const std::optional<Failure>& failure() const { return failure_; }
 
  private:
   friend Stream;
@@ -166,7 +166,7 @@ class Session : Pinned {
   std::uint32_t refusal_ = 0;  // The HTTP/2 error with which the session is to end, if not 0.
   FrameGate gate_;
   std::string first_frame_;  // What an imported session owes its peer.
-  std::optional<Error> failure_;
+  std::optional<Failure> failure_;
   bool server_;
   bool started_ = false;  // Until then, whatever nghttp2 reports is part of an import.
   bool settings_acknowledged_ = false;

@@ -56,7 +56,7 @@ ssize_t Session::Callbacks::MeasureData(nghttp2_session* raw, std::int32_t id,
                                         std::uint32_t* flags, nghttp2_data_source* /*source*/,
                                         void* self) {
   Stream* stream = FindStream(raw, id);
-  if (stream == nullptr || stream->error_) return NGHTTP2_ERR_DEFERRED;
+  if (stream == nullptr || stream->failure_) return NGHTTP2_ERR_DEFERRED;
   if (SessionOf(self).host_.TransportBacklog() >= kDataBacklogBytes) return NGHTTP2_ERR_PAUSE;
   const std::size_t size = stream->NextPayload(std::min(limit, kMaxPayloadBytes)).size();
   *flags |= NGHTTP2_DATA_FLAG_NO_COPY;

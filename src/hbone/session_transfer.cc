@@ -72,7 +72,7 @@ SessionState Session::Export() const {
 
 Result<std::vector<io::Handle<Stream>>> Session::Import(const SessionState& state) {
   Result<std::string> owed = Replay(*session_, state, context_.settings.connection_window);
-  if (owed && failure_) owed = std::unexpected(*failure_);
+  if (owed && failure_) owed = Fail("{}", failure_->message);
   if (!owed) return FailWith("cannot rebuild HTTP/2", owed.error());
   first_frame_ = std::move(*owed);
   if (server_) gate_.NoteStream(state.highest_stream_id);
@@ -117,7 +117,7 @@ void Stream::MarkOpen() {
 void Stream::MarkEndReported() { reading_started_ = peer_ended_ = end_reported_ = true; }
 
 bool Stream::Quiesced() const {
-  return open() && reading_started_ && !error_ && !Task::is_linked() && early_.empty() &&
+  return open() && reading_started_ && !failure_ && !Task::is_linked() && early_.empty() &&
          peer_ended_ == end_reported_;
 }
 

@@ -14,15 +14,16 @@ namespace {
 // One read from the application: a whole number of full frames. Half as many cost a tenth more.
 constexpr std::size_t kLargestRoom = 16 * Session::kMaxPayloadBytes;
 
-Error PeerTakesNoMore() { return {ErrnoText(EPIPE), EPIPE}; }
+Failure PeerTakesNoMore() { return Failure::Beyond(Reason::kReset, ErrnoText(EPIPE)); }
 
 // RFC 9113, section 8.5: CONNECT_ERROR stands for a TCP reset. Peers also use the other two for it.
-Error ResetError(std::uint32_t http2_error) {
+Failure ResetError(std::uint32_t http2_error) {
   if (http2_error == NGHTTP2_CONNECT_ERROR || http2_error == NGHTTP2_CANCEL ||
       http2_error == NGHTTP2_NO_ERROR) {
-    return {ErrnoText(ECONNRESET), ECONNRESET};
+    return Failure::Beyond(Reason::kReset, ErrnoText(ECONNRESET));
   }
-  return {fmt::format("stream reset with {}", nghttp2_http2_strerror(http2_error)), EPROTO};
+  return Failure::Beyond(Reason::kProtocol,
+                         fmt::format("stream reset with {}", nghttp2_http2_strerror(http2_error)));
 }
 
 }  // namespace
@@ -34,9 +35,16 @@ Stream::Stream(Context& context, Session* session, bool from_peer)
       window_(context),
       from_peer_(from_peer) {}
 
-Error Stream::DescribeTimeout() const {
+Failure Stream::DescribeTimeout() const {
   if (session_ != nullptr) return session_->host().DescribeTimeout();
-  return error_ ? *error_ : Error{"connection timed out", ETIME};
+  return failure_ ? *failure_ : Failure::Beyond(Reason::kTimeout, "connection timed out");
+}
+
+Result<io::ChannelState> Stream::Export(const io::StreamReferences& streams) {
+  if (session_ == nullptr) return io::ClosedStream{end_sent_};
+  const auto reference = streams.find(this);
+  if (reference == streams.end()) return culvert::Fail("stream {} lacks its tunnel", id_);
+  return reference->second;
 }
 
 void Stream::Accept(std::string_view baggage) {
@@ -97,7 +105,7 @@ void Stream::Finish() {
   if (finish_asked_) return;
   finish_asked_ = true;
   if (session_ != nullptr) return SubmitData();
-  end_sent_ = !error_;
+  end_sent_ = !failure_;
   NoteWritable();
 }
 
@@ -125,7 +133,7 @@ void Stream::RunTask() {
 void Stream::Announce() {
   headers_due_ = false;
   io::Handle<Stream> self(this);
-  if (session_ == nullptr || session_->failure() || error_) return;
+  if (session_ == nullptr || session_->failure() || failure_) return;
   session_->host().OnRequest(std::move(self));
 }
 
@@ -155,10 +163,10 @@ void Stream::Report() {
     writable_due_ = false;
     listener()->OnWritable();
   }
-  if (error_ && listener() != nullptr) {
+  if (failure_ && listener() != nullptr) {
     Listener& last = *listener();
     ForgetListener();
-    last.OnFailed(*error_);
+    last.OnFailed(*failure_);
   }
 }
 
@@ -185,7 +193,7 @@ void Stream::OnHeaders() {
     return;
   }
   headers_seen_ = true;
-  if (!from_peer_ && !response.successful()) return Fail(response.ToError());
+  if (!from_peer_ && !response.successful()) return Fail(response.ToFailure());
   opening_->peer = session_->host().peer_identity();
   headers_due_ = true;
   context_.loop.Defer(*this);
@@ -200,7 +208,7 @@ void Stream::OnPayload(MutableBytes payload) {
   if (!released_ && !window_.Admits(payload.size(), session_->AdvertisedWindow())) {
     Fail(ResetError(NGHTTP2_FLOW_CONTROL_ERROR));
   }
-  const bool unwanted = released_ || error_;
+  const bool unwanted = released_ || failure_;
   // As a rule the connection's credit goes back at once, so a stalled stream holds up no other.
   if (unwanted || window_.NoteReceived(context_, payload.size())) {
     session_->CreditConnection(payload.size());
@@ -213,7 +221,7 @@ void Stream::OnPayload(MutableBytes payload) {
 }
 
 void Stream::OnPeerEnded() {
-  if (error_) return;
+  if (failure_) return;
   if (awaiting_response()) return FailForProtocol("no final response");
   peer_ended_ = true;
   session_->CreditConnection(window_.TakeWithheld(kMaxWindowBytes));
@@ -222,7 +230,7 @@ void Stream::OnPeerEnded() {
 
 void Stream::OnClosed(std::uint32_t http2_error) {
   if (awaiting_response() && http2_error == NGHTTP2_REFUSED_STREAM) {
-    return Fail({"the peer refused the stream", EAGAIN});
+    return FailUnprocessed("the peer refused the stream");
   }
   // A request that is withdrawn before its answer must not keep what came with it.
   const bool withdrawn = from_peer_ && opening_ != nullptr;
@@ -234,17 +242,21 @@ void Stream::OnClosed(std::uint32_t http2_error) {
   NoteWritable();
 }
 
-void Stream::Fail(Error error) {
-  if (error_) return;
-  error_ = std::make_unique<Error>(std::move(error));
+void Stream::Fail(Failure failure) {
+  if (failure_) return;
+  failure_ = std::make_unique<Failure>(std::move(failure));
   outgoing().Clear();
   borrowed_ = {};
   context_.loop.Defer(*this);
 }
 
+void Stream::FailUnprocessed(std::string message) {
+  Fail({Reason::kUnreachable, Side::kBeyond, Retry::kOtherTunnel, std::move(message)});
+}
+
 void Stream::FailForProtocol(std::string_view offence) {
   session_->Abandon(*this, NGHTTP2_PROTOCOL_ERROR);
-  Fail({fmt::format("the peer sent {}", offence), EPROTO});
+  Fail(Failure::Beyond(Reason::kProtocol, fmt::format("the peer sent {}", offence)));
 }
 
 void Stream::NoteWritable() {

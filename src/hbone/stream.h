@@ -19,8 +19,8 @@ namespace culvert::hbone {
 class Session;
 struct AwaitsRoom;
 
-// A stream that we open reports OnOpened() for a 2xx, and may be written from then on. It fails
-// with EAGAIN if the peer did not act on it for a reason that another tunnel would not have.
+// A stream that we open reports OnOpened() for a 2xx, and may be written from then on. Its failure
+// has Retry::kOtherTunnel if the peer did not act on it, for a reason that is the tunnel's alone.
 // A stream outlives its tunnel for as long as its handle is held.
 class Stream final : public io::Channel,
                      public io::Task,
@@ -39,9 +39,6 @@ class Stream final : public io::Channel,
   // Valid until Accept() or Refuse() is called, or OnOpened() returns.
   [[nodiscard]] const Opening& opening() const { return *opening_; }
   [[nodiscard]] Request TakeRequest() { return std::move(opening_->request); }
-  // What to report if the stream is given up before it has opened. Its code is ETIMEDOUT only if
-  // the tunnel's TCP connection is still unanswered.
-  [[nodiscard]] Error DescribeTimeout() const;
 
   // Gives the peer the largest window from the start. Call it in the turn that opens the stream.
   // When its server closes, Envoy sends what the window allows and drops the rest.
@@ -55,16 +52,11 @@ class Stream final : public io::Channel,
   [[nodiscard]] static io::Handle<Stream> ImportClosed(Context& context, bool finished);
   // It has been answered, and its handle is held.
   [[nodiscard]] bool open() const { return !opening_ && !released_; }
-  // Whether it is being read, and has nothing more to report.
-  [[nodiscard]] bool Quiesced() const;
   // Of both windows together. Importing it takes time in proportion.
   [[nodiscard]] std::size_t spent_window() const {
     return static_cast<std::size_t>(std::max(send_debt_, 0)) + window_.uncredited();
   }
-  // 0 once it is no longer part of a tunnel.
-  [[nodiscard]] std::uint32_t id() const {
-    return session_ != nullptr ? static_cast<std::uint32_t>(id_) : 0;
-  }
+  [[nodiscard]] std::uint32_t id() const { return static_cast<std::uint32_t>(id_); }
 
   void Pace(std::size_t room, std::size_t backlog) override;
   [[nodiscard]] std::size_t Room() override;
@@ -73,6 +65,17 @@ class Stream final : public io::Channel,
   void Finish() override;
   [[nodiscard]] bool Finished() const override { return end_sent_; }
   void ResetOnRelease() override { reset_on_release_ = true; }
+  [[nodiscard]] Failure DescribeTimeout() const override;
+  [[nodiscard]] Carrier carrier() const override {
+    return session_ != nullptr ? Carrier::kTunnel : Carrier::kNone;
+  }
+  [[nodiscard]] io::Socket* SpliceEnd() override { return nullptr; }
+  // A stream has no operations of its own. It stops and moves with its tunnel's transport.
+  void Freeze() override {}
+  void Thaw() override {}
+  void Disown() override {}
+  [[nodiscard]] bool Quiesced() const override;
+  [[nodiscard]] Result<io::ChannelState> Export(const io::StreamReferences& streams) override;
 
  private:
   friend Session;
@@ -96,7 +99,9 @@ class Stream final : public io::Channel,
   void OnPayload(MutableBytes payload);
   void OnPeerEnded();
   void OnClosed(std::uint32_t http2_error);
-  void Fail(Error error);
+  void Fail(Failure failure);
+  // Fails a request on which the peer has not acted, so that another tunnel may carry it.
+  void FailUnprocessed(std::string message);
   // Resets it with PROTOCOL_ERROR.
   void FailForProtocol(std::string_view offence);
   void NoteWritable();
@@ -111,7 +116,7 @@ class Stream final : public io::Channel,
   Context& context_;
   Session* session_;  // Null once the stream has closed or its tunnel has gone.
   std::unique_ptr<Opening> opening_;
-  std::unique_ptr<Error> error_;
+  std::unique_ptr<Failure> failure_;
   Bytes borrowed_;       // The caller's bytes, during a Write() that frames them directly.
   io::ByteQueue early_;  // What arrived before the reader was ready.
   ReceiveWindow window_;

@@ -1,19 +1,11 @@
 #include "hbone/tunnel.h"
 
-#include <cerrno>
 #include <chrono>
 #include <utility>
 
-#include "hbone/replay.h"
 #include "tls/x509/revocation.h"
 
 namespace culvert::hbone {
-namespace {
-
-// How long a peer may take to acknowledge our retirement, or to answer our end with its own.
-constexpr Duration kCourtesyTime = std::chrono::seconds(1);
-
-}  // namespace
 
 template <typename... TlsArguments>
 Tunnel::Tunnel(State state, Context& context, Owner& owner, io::Handle<io::Channel> transport,
@@ -52,53 +44,6 @@ Tunnel::Tunnel(Context& context, Owner& owner, io::Handle<io::Channel> transport
 Tunnel::Tunnel(Context& context, Owner& owner, io::Handle<io::Channel> transport, bool server)
     : Tunnel(State::kImported, context, owner, std::move(transport), server, /*roots=*/nullptr) {}
 
-bool Tunnel::Quiesced() const {
-  return state_ == State::kOpen && !Task::is_linked() && tls_.CanExport() && session_.Quiesced();
-}
-
-TunnelState Tunnel::Export() {
-  changed_ = false;
-  return {.tls = tls_.Export(), .http2 = session_.Export(), .idle = idle_time()};
-}
-
-void Tunnel::Depart() {
-  session_.FailStreams({"the tunnel has moved", ECONNABORTED}, /*replayable=*/false);
-  state_ = State::kClosed;
-  timer_.Cancel();
-  Schedule();
-}
-
-Result<std::vector<io::Handle<Stream>>> Tunnel::Import(const TunnelState& state) {
-  if (const auto imported = tls_.Import(state.tls); !imported) {
-    return culvert::Fail("cannot rebuild TLS: {}", imported.error().message);
-  }
-  peer_identity_ = std::make_shared<const SpiffeId>(tls_.peer_identity());
-  last_opened_ = context_.loop.now() - state.idle;
-  settings_differ_ =
-      InitialWindowOf(state.http2.our_settings) != ReceiveWindow::InitialSize(context_.settings);
-  unparsed_ = state.http2.unparsed;
-  return session_.Import(state.http2);
-}
-
-void Tunnel::Resume(Owner& owner) {
-  owner_ = &owner;
-  state_ = State::kOpen;
-  ready_ = true;
-  last_heard_ = context_.loop.now();
-  timer_.Start(context_.settings.ping_interval);
-  transport_->Pace(io::Channel::kAnyAmount, 0);
-  session_.Start();
-  if (session_.retiring()) retirement_timer_.Start(kCourtesyTime);
-  // New streams belong on a tunnel with our own settings.
-  if (settings_differ_) Retire();
-  CheckRevocation();
-  PlanRetirement();
-  ReviewTrust();
-  std::string unparsed;
-  unparsed.swap(unparsed_);
-  if (state_ == State::kOpen) session_.Receive(AsBytes(unparsed));
-}
-
 void Tunnel::Retire() {
   if (session_.retiring()) return;
   session_.Retire();
@@ -108,12 +53,12 @@ void Tunnel::Retire() {
 void Tunnel::CheckRevocation() {
   if (state_ != State::kOpen || !context_.revocations) return;
   if (const Result<> clear = context_.revocations->Check(tls_.peer_chain()); !clear) {
-    Fail({fmt::format("peer certificate revoked: {}", clear.error().message), EKEYREVOKED});
+    Fail(PeerFailure(Reason::kRevoked, "peer certificate revoked: " + clear.error().message));
   }
 }
 
-void Tunnel::Abort(Error error) {
-  Fail(std::move(error));
+void Tunnel::Abort(Failure failure) {
+  Fail(std::move(failure));
   state_ = State::kClosed;
   Schedule();
 }
@@ -166,8 +111,7 @@ bool Tunnel::AdmitKeyUpdates(unsigned count) {
   for (; count > 0; --count) {
     if (key_updates_.Take(context_.settings.limits.key_updates, context_.loop.now())) continue;
     session_.account().OnLimit(Limit::kKeyUpdates);
-    FailTls(
-        Failure::OfPeer(Reason::kTls, "TLS protocol error: the peer sent too many key updates"));
+    FailTls(Reason::kTls, "TLS protocol error: the peer sent too many key updates");
     return false;
   }
   return true;
@@ -180,10 +124,10 @@ void Tunnel::OnHandshakeDone() {
   if (state_ != State::kOpen) return;
   if (context_.revocations) {
     const Result<> genuine = context_.revocations->CheckSignatures(tls_.peer_chain());
-    if (!genuine) return FailTls(Failure::OfPeer(Reason::kTls, genuine.error().message));
+    if (!genuine) return FailTls(Reason::kTls, genuine.error().message);
   }
   if (const Result<> confirmed = ConfirmPeer(); !confirmed)
-    return FailTls(Failure::OfPeer(Reason::kTls, confirmed.error().message));
+    return FailTls(Reason::kTls, confirmed.error().message);
   session_.Start();
   if (session_.retiring()) retirement_timer_.Start(kCourtesyTime);
   PlanRetirement();
@@ -205,23 +149,24 @@ void Tunnel::OnEnd() {
 // HTTP/2 ends each stream by itself, so an end without close_notify can truncate nothing unnoticed.
 void Tunnel::OnPeerClosed() {
   if (state_ == State::kHandshaking) {
-    return Fail({"io error: the peer closed the connection during the TLS handshake", EBADMSG});
+    return FailTls(Reason::kTls, "the peer closed the connection during the TLS handshake");
   }
   if (state_ != State::kOpen) return;
-  if (session_.failure()) return Fail(*session_.failure());
+  if (session_.failure()) return FailForSession(*session_.failure());
   if (session_.stream_count() == 0) return Close();
-  Fail({"io error: the peer closed the tunnel", ECONNABORTED});
+  Fail(PeerFailure(Reason::kUnreachable, "io error: the peer closed the tunnel"));
 }
 
-void Tunnel::OnFailed(const Error& error) {
-  if (state_ == State::kDialling && outer() != nullptr) {
-    Fail(error);
-  } else if (state_ == State::kDialling && error.code == ETIMEDOUT) {
+void Tunnel::OnFailed(const Failure& failure) {
+  if (state_ == State::kDialling && nested()) {
+    Fail(failure);
+  } else if (state_ == State::kDialling && failure.reason == Reason::kTimeout) {
     Fail(DescribeTimeout());
+  } else if (state_ == State::kDialling || failure.reason == Reason::kRevoked) {
+    Fail(failure.Prefixed("io error"));
   } else {
     // A tunnel that breaks is a fault of the path, and never an application's reset.
-    const bool keeps_code = state_ == State::kDialling || error.code == EKEYREVOKED;
-    Fail({fmt::format("io error: {}", error.message), keeps_code ? error.code : ECONNABORTED});
+    Fail(PeerFailure(Reason::kUnreachable, "io error: " + failure.message));
   }
   state_ = State::kClosed;
   Schedule();
@@ -243,17 +188,21 @@ void Tunnel::Send(Bytes head, Bytes payload) {
   Schedule();
 }
 
-Error Tunnel::DescribeTimeout() const {
+Failure Tunnel::DescribeTimeout() const {
   if (state_ == State::kDialling) {
-    if (outer() != nullptr) return outer()->DescribeTimeout();
-    return {
-        "connection timed out, maybe a NetworkPolicy is blocking HBONE port 15008: deadline "
-        "has elapsed",
-        ETIMEDOUT};
+    if (nested()) return transport_->DescribeTimeout();
+    return Failure::OfPeer(Reason::kUnanswered,
+                           "connection timed out, maybe a NetworkPolicy is blocking HBONE port "
+                           "15008: deadline has elapsed");
   }
-  std::string_view awaited = ready_ ? "the answer to CONNECT" : "the HTTP/2 preface";
-  if (state_ == State::kHandshaking) awaited = "the TLS handshake";
-  return {fmt::format("io error: timed out waiting for {}", awaited), ETIME};
+  if (ready_) {
+    return Failure::Beyond(Reason::kTimeout,
+                           "io error: timed out waiting for the answer to CONNECT");
+  }
+  return PeerFailure(
+      Reason::kTimeout,
+      fmt::format("io error: timed out waiting for {}",
+                  state_ == State::kHandshaking ? "the TLS handshake" : "the HTTP/2 preface"));
 }
 
 void Tunnel::RunTask() {
@@ -271,7 +220,7 @@ void Tunnel::Advance() {
   session_.Advance();
   if (const auto flushed = tls_.Flush(); !flushed) return FailTls(flushed.error());
   data_unflushed_ = false;
-  if (session_.failure()) return Fail(*session_.failure());
+  if (session_.failure()) return FailForSession(*session_.failure());
   if (session_.Over()) Close();
 }
 
@@ -288,9 +237,10 @@ void Tunnel::CheckLiveness() {
   const Settings& settings = context_.settings;
   const Duration silence = context_.loop.now() - last_heard_;
   if (pinged_) {
-    Fail({fmt::format("io error: the peer has not answered a ping, and was silent for {} ms",
-                      std::chrono::duration_cast<std::chrono::milliseconds>(silence).count()),
-          ECONNABORTED});
+    Fail(PeerFailure(
+        Reason::kUnreachable,
+        fmt::format("io error: the peer has not answered a ping, and was silent for {} ms",
+                    std::chrono::duration_cast<std::chrono::milliseconds>(silence).count())));
     state_ = State::kClosed;
   } else if (silence < settings.ping_interval) {
     timer_.Start(settings.ping_interval - silence);
@@ -316,25 +266,34 @@ void Tunnel::Linger() {
 
 // A gateway does not say when it has passed our last bytes on, and a reset could overtake them.
 Duration Tunnel::LingerTime() const {
-  return outer() != nullptr && !failure_ ? context_.settings.ping_timeout : kCourtesyTime;
+  return nested() && !failure_ ? context_.settings.ping_timeout : kCourtesyTime;
 }
 
-void Tunnel::FailTls(const Failure& failure) {
-  Fail({fmt::format("io error: {}", failure.message),
-        failure.reason == Reason::kPeerIdentity ? EACCES : EBADMSG});
+Failure Tunnel::PeerFailure(Reason reason, std::string message) const {
+  return nested() ? Failure::Beyond(reason, std::move(message))
+                  : Failure::OfPeer(reason, std::move(message));
 }
 
-void Tunnel::Fail(Error error) {
+void Tunnel::FailTls(Reason reason, std::string_view cause) {
+  Fail(PeerFailure(reason, fmt::format("io error: {}", cause)));
+}
+
+void Tunnel::FailForSession(const Failure& failure) {
+  Fail(PeerFailure(failure.reason, failure.message));
+}
+
+void Tunnel::Fail(Failure failure) {
   if (state_ == State::kClosing || state_ == State::kClosed) return;
   // A tunnel that had worked may merely have gone stale. No payload precedes an answer.
-  session_.FailStreams(error, /*replayable=*/ready_ && error.code != EKEYREVOKED);
-  failure_ = std::move(error);
+  session_.FailStreams(failure, /*replayable=*/ready_ && failure.reason != Reason::kRevoked);
+  failure_ = std::move(failure);
   Close();
 }
 
 // Ends our side and waits for the peer's, so that an alert or a GOAWAY is not lost to a reset.
 void Tunnel::Close() {
-  session_.FailStreams({"the tunnel is closing", ECONNABORTED}, /*replayable=*/true);
+  session_.FailStreams(PeerFailure(Reason::kUnreachable, "the tunnel is closing"),
+                       /*replayable=*/true);
   Schedule();
   if (std::exchange(state_, State::kClosing) == State::kDialling) {
     state_ = State::kClosed;

@@ -1,6 +1,7 @@
 // HTTP/2 in mutual TLS, over a socket or over another tunnel's stream.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -16,7 +17,7 @@
 #include "hbone/stream.h"
 #include "io/channel.h"
 #include "io/loop.h"
-#include "io/tracker.h"
+#include "io/movable.h"
 #include "tls/handshake/credentials.h"
 #include "tls/session.h"
 
@@ -25,11 +26,9 @@ namespace culvert::hbone {
 // What about its certificates makes a tunnel retire.
 enum class Retirement : std::uint8_t { kPeerExpiry, kOwnExpiry, kRootRemoved };
 
-// Failures carry these codes: ETIMEDOUT if the TCP connection was never answered, EACCES for a
-// peer with the wrong identity, EKEYREVOKED for a revoked one, EBADMSG for any other TLS failure,
-// and EPROTO for one of HTTP/2. Destroying a tunnel resets it, and fails its streams.
+// Destroying a tunnel resets it, and fails its streams.
 class Tunnel final : public io::Channel::Listener,
-                     public io::Trackable,
+                     public io::Movable,
                      tls::Output,
                      Session::Host,
                      io::Task,
@@ -45,8 +44,11 @@ class Tunnel final : public io::Channel::Listener,
     virtual void OnRequest(io::Handle<Stream> /*stream*/) {}
     // At most once, and not for a tunnel that is retiring anyway. It must not change the tunnel.
     virtual void OnRetiring(Retirement /*cause*/) {}
+    // Adds the tunnel to `group`, together with what only the owner knows of it.
+    virtual void OnExport(proxy::ConnectionGroup& group, io::ChannelState transport,
+                          TunnelState state) = 0;
     // The last call, in which the owner destroys the tunnel.
-    virtual void OnClosed(const std::optional<Error>& failure) = 0;
+    virtual void OnClosed(const std::optional<Failure>& failure) = 0;
 
    protected:
     Owner() = default;
@@ -82,26 +84,33 @@ class Tunnel final : public io::Channel::Listener,
   // Whether the peer is still trusted. It reads the clock, so that no jump of it goes unnoticed.
   [[nodiscard]] bool CheckTrust();
   // Fails the streams and resets the transport, without waiting for what is queued.
-  void Abort(Error error);
+  void Abort(Failure failure);
 
-  // Moving to another process: stop the transport and the streams' writers, and export once
-  // Quiesced(). Then either let them go on, or Depart().
+  // Tells whether both handshakes are done. Only then can it move.
   [[nodiscard]] bool Negotiated() const { return state_ == State::kOpen && session_.Negotiated(); }
-  // TLS 1.2 cannot move.
-  [[nodiscard]] bool Immovable() const { return state_ == State::kOpen && !tls_.CanExport(); }
-  [[nodiscard]] bool Quiesced() const;
-  [[nodiscard]] TunnelState Export();
-  // Whether it has sealed anything since. If so, that state would repeat a nonce: never use it.
-  [[nodiscard]] bool changed_since_export() const { return changed_; }
-  // Closes without a word to the peer, and without sealing anything more.
-  void Depart();
-  // Takes on that state, and gives its streams in order. Nothing is sealed, parsed or reported
-  // until Resume(), which gives the tunnel its true owner. Both owners have the same account.
+  [[nodiscard]] std::array<io::Channel*, 2> channels() const override {
+    return {transport_.get(), nullptr};
+  }
+  [[nodiscard]] std::vector<CarriedStream> CarriedStreams() const override;
+  [[nodiscard]] bool IsRoot() const override { return !nested(); }
+  [[nodiscard]] Load MeasureLoad() const override;
+  [[nodiscard]] Readiness CheckReadiness() const override;
+  [[nodiscard]] bool Quiesced() const override;
+  void Export(proxy::ConnectionGroup& group, std::array<io::ChannelState, 2> exported) override;
+  [[nodiscard]] bool ChangedSinceExport() const override { return changed_; }
+  // Closes without encrypting anything more, so the peer notices nothing.
+  void Depart() override;
+  void StayBehind() override { Retire(); }
+  // Takes on an exported state, and gives its streams in order. Nothing is sealed, parsed or
+  // reported until Resume(), which gives the tunnel its true owner. Both owners have the same
+  // account.
   [[nodiscard]] Result<std::vector<io::Handle<Stream>>> Import(const TunnelState& state);
   void Resume(Owner& owner);
 
-  [[nodiscard]] Owner& owner() const { return *owner_; }
-  [[nodiscard]] io::Channel& transport() const { return *transport_; }
+  // Tells whether it runs inside another tunnel's stream, as in double HBONE.
+  [[nodiscard]] bool nested() const {
+    return transport_->carrier() != io::Channel::Carrier::kKernel;
+  }
   [[nodiscard]] Duration idle_time() const { return context_.loop.now() - last_opened_; }
   [[nodiscard]] Session& session() { return session_; }
   [[nodiscard]] const Session& session() const { return session_; }
@@ -111,6 +120,9 @@ class Tunnel final : public io::Channel::Listener,
   }
 
  private:
+  // A peer has this long to acknowledge our retirement, or to answer our close with its own.
+  static constexpr Duration kCourtesyTime = std::chrono::seconds(1);
+
   enum class State : std::uint8_t { kDialling, kHandshaking, kImported, kOpen, kClosing, kClosed };
   enum class Trust : std::uint8_t { kHolds, kRootLeaving, kEnded };
 
@@ -123,7 +135,8 @@ class Tunnel final : public io::Channel::Listener,
   void OnData(MutableBytes data) override;
   void OnEnd() override;
   void OnWritable() override { Schedule(); }
-  void OnFailed(const Error& error) override;
+  void OnFailed(const Failure& failure) override;
+  [[nodiscard]] Movable* movable() override { return this; }
 
   // From TLS.
   MutableBytes Reserve(std::size_t min_bytes) override { return transport_->Reserve(min_bytes); }
@@ -137,7 +150,7 @@ class Tunnel final : public io::Channel::Listener,
   [[nodiscard]] bool TransportCongested() const override { return transport_->Room() == 0; }
   void Schedule() override { context_.loop.Defer(*this); }
   void OnRequest(io::Handle<Stream> stream) override;
-  [[nodiscard]] Error DescribeTimeout() const override;
+  [[nodiscard]] Failure DescribeTimeout() const override;
 
   void RunTask() override;
   void Advance();
@@ -148,14 +161,14 @@ class Tunnel final : public io::Channel::Listener,
   void OnTimer();
   void CheckLiveness();
   void Linger();
-  void FailTls(const Failure& failure);
-  void Fail(Error error);
+  // Blames the peer. That of a nested tunnel lies beyond the gateway that was dialled.
+  [[nodiscard]] Failure PeerFailure(Reason reason, std::string message) const;
+  void FailTls(Reason reason, std::string_view cause);
+  void FailTls(const Failure& failure) { FailTls(failure.reason, failure.message); }
+  void FailForSession(const Failure& failure);
+  void Fail(Failure failure);
   void Close();
   [[nodiscard]] Duration LingerTime() const;
-  // The transport, if it is another tunnel's stream.
-  [[nodiscard]] const Stream* outer() const {
-    return dynamic_cast<const Stream*>(transport_.get());
-  }
 
   // The wall clock, but never behind what it read when the tunnel began plus the time since.
   [[nodiscard]] WallTime TrustClock() const;
@@ -177,7 +190,7 @@ class Tunnel final : public io::Channel::Listener,
   tls::Session tls_;
   Session session_;
   std::shared_ptr<const SpiffeId> peer_identity_;
-  std::optional<Error> failure_;
+  std::optional<Failure> failure_;
   std::string unparsed_;  // From Import() to Resume().
   io::Timer timer_;  // The deadline for set-up, then liveness, then the wait for the peer's end.
   io::Timer retirement_timer_;

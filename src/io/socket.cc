@@ -49,7 +49,11 @@ Handle<Socket> Socket::Import(Loop& loop, SocketState state, StallMonitor& monit
   return socket;
 }
 
-Result<SocketState> Socket::Export() {
+Failure Socket::DescribeTimeout() const {
+  return Failure::OfPeer(Reason::kTimeout, "io error: connection timed out");
+}
+
+Result<ChannelState> Socket::Export(const StreamReferences& /*streams*/) {
   UniqueFd copy(::fcntl(fd(), F_DUPFD_CLOEXEC, 0));
   if (!copy) return FailErrno("duplicate a socket", errno);
   return SocketState{.fd = std::move(copy),
@@ -84,8 +88,8 @@ bool Socket::MayStartOperations() {
 }
 
 void Socket::Couple(Channel& a, Channel& b) {
-  auto* first = dynamic_cast<Socket*>(&a);
-  auto* second = dynamic_cast<Socket*>(&b);
+  Socket* first = a.SpliceEnd();
+  Socket* second = b.SpliceEnd();
   if (first == nullptr || second == nullptr) return;
   first->partner_ = second;
   second->partner_ = first;
@@ -173,7 +177,7 @@ void Socket::OnCompletion(Op op, int result, MutableBytes received) {
   if (op == Op::kAwaitData) return OnDataAwaited();
   if (op == Op::kConnect) {
     // A reset can overtake the news of a connection that was made, and bytes may precede it.
-    const bool was_made = result == 0 || IsReset(Error{.code = -result});
+    const bool was_made = result == 0 || result == -ECONNRESET || result == -EPIPE;
     if (was_made) return listener()->OnOpened();
     reading_over_ = true;
   } else if (op == Op::kSend || result < 0) {
@@ -247,7 +251,7 @@ void Socket::Advance() {
   }
   if (FailureIsDue() && (may_start || reading_over_)) {
     failure_reported_ = true;
-    listener()->OnFailed(Error{ErrnoText(error_), error_});
+    listener()->OnFailed(Failure::OfSocket(error_));
   } else if (error_ == EPIPE && !refusal_reported_) {
     refusal_reported_ = true;
     listener()->OnWritesRefused();

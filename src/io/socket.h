@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <string>
 
 #include "base/address.h"
 #include "base/unique_fd.h"
@@ -12,18 +11,6 @@
 #include "io/stall_monitor.h"
 
 namespace culvert::io {
-
-// All that another process needs to carry on with a socket.
-struct SocketState {
-  UniqueFd fd;
-  std::string unsent;
-  bool reading_over = false;
-  bool finish_asked = false;
-  bool end_sent = false;
-  bool writes_refused = false;  // The peer has closed, and that has been reported.
-  bool monitored = false;
-  ReceiveBuffer::Stage receive_buffer = ReceiveBuffer::Stage::kUnmanaged;
-};
 
 // Call Listen() in the turn that makes it.
 class Socket final : public Channel,
@@ -35,7 +22,7 @@ class Socket final : public Channel,
   // Reports OnOpened() or OnFailed(). It sets no deadline: drop the handle to give up.
   [[nodiscard]] static Handle<Socket> Dial(Loop& loop, UniqueFd fd, const SocketAddress& peer);
 
-  // Frozen and disowned. `monitor` is as for MonitorWith(), if the state asks for one.
+  // The socket starts frozen and disowned. It uses `monitor` if the exported one was monitored.
   [[nodiscard]] static Handle<Socket> Import(Loop& loop, SocketState state, StallMonitor& monitor);
 
   // If both are sockets, lets each write bulk data straight to the other, until either is released.
@@ -43,19 +30,10 @@ class Socket final : public Channel,
 
   // Fails the connection if its peer stops acknowledging. The monitor must outlive the handle.
   void MonitorWith(StallMonitor& monitor) { monitor_ = &monitor; }
-  // Its peer is in the same pod: see ReceiveBuffer.
+  // Notes that its peer is in the same pod, which ReceiveBuffer makes use of.
   void MarkPodLocal() { receive_buffer_.SetStage(ReceiveBuffer::Stage::kUnset); }
 
-  // Ends its operations and starts none, until Thaw(). Those that win the race are reported, and
-  // writes are queued. A socket that is failing cannot be frozen, and goes on to its end.
-  void Freeze();
-  void Thaw();
-  // Whether it is frozen, and has nothing more to report.
-  [[nodiscard]] bool Quiesced() const;
-  // Only when Quiesced(). The state has a descriptor of its own.
-  [[nodiscard]] Result<SocketState> Export();
-  // Releasing a socket that is frozen and disowned leaves its connection as it is.
-  void Disown() { notes().shared = true; }
+  // Undoes Disown().
   void Own() { notes().shared = false; }
 
   void Pace(std::size_t room, std::size_t backlog) override;
@@ -65,6 +43,15 @@ class Socket final : public Channel,
   void Finish() override;
   [[nodiscard]] bool Finished() const override { return end_sent_; }
   void ResetOnRelease() override { reset_on_release_ = true; }
+  [[nodiscard]] Failure DescribeTimeout() const override;
+  [[nodiscard]] Carrier carrier() const override { return Carrier::kKernel; }
+  [[nodiscard]] Socket* SpliceEnd() override { return this; }
+  void Freeze() override;
+  void Thaw() override;
+  [[nodiscard]] bool Quiesced() const override;
+  // The state has a descriptor of its own.
+  [[nodiscard]] Result<ChannelState> Export(const StreamReferences& streams) override;
+  void Disown() override { notes().shared = true; }
 
  private:
   friend Releaser;

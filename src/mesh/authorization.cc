@@ -155,10 +155,20 @@ std::string Verdict::RefusalText() const {
   if (reason == Reason::kDenyMatched) {
     return fmt::format("{}explicitly denied by: {}", kPrefix, policy->Key());
   }
-  if (allowed() && undecided()) {
-    return fmt::format("{}policy has not arrived: {}", kPrefix, awaited_policy);
-  }
+  if (undecided()) return fmt::format("{}policy {} has not arrived", kPrefix, awaited_policy);
   return fmt::format("{}allow policies exist, but none allowed", kPrefix);
+}
+
+Failure DenialOf(const Verdict& verdict, const ConnectionFacts& connection) {
+  Reason reason = Reason::kPolicyDeny;
+  if (verdict.undecided()) {
+    reason = Reason::kPolicyMissing;
+  } else if (verdict.policy == nullptr) {
+    reason = Reason::kPolicyNoAllow;
+  } else if (connection.source_identity == nullptr && IsPeerAuthentication(verdict.policy->name)) {
+    reason = Reason::kPlaintextToStrict;
+  }
+  return Failure::Local(reason, verdict.RefusalText());
 }
 
 Verdict Authorize(const Snapshot& mesh, const Workload& local, const ConnectionFacts& connection) {

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/address.h"
+#include "base/failure.h"
 #include "base/spiffe_id.h"
 #include "mesh/model.h"
 #include "mesh/policy.h"
@@ -63,6 +64,9 @@ struct Verdict {
   // policy rejection: ...".
   [[nodiscard]] std::string RefusalText() const;
 };
+
+// Describes a verdict that denies the connection, or that is still undecided when the wait ends.
+[[nodiscard]] Failure DenialOf(const Verdict& verdict, const ConnectionFacts& connection);
 
 // Evaluates the workload's policies. It allocates only for dry runs and missing policies.
 [[nodiscard]] Verdict Authorize(const Snapshot& mesh, const Workload& local,

@@ -11,13 +11,9 @@
 namespace culvert::mesh {
 namespace {
 
-constexpr std::uint16_t kBadRequest = 400;
-constexpr std::uint16_t kUnavailable = 503;
-
 template <typename... Args>
-std::unexpected<Refusal> Refuse(std::uint16_t status, fmt::format_string<Args...> format,
-                                Args&&... args) {
-  return std::unexpected(Refusal{status, fmt::format(format, std::forward<Args>(args)...)});
+std::unexpected<Failure> Refuse(Reason reason, fmt::format_string<Args...> format, Args&&... args) {
+  return std::unexpected(Failure::Local(reason, fmt::format(format, std::forward<Args>(args)...)));
 }
 
 // The destination that a CONNECT authority names.
@@ -43,15 +39,13 @@ bool IsWaypointFor(const Snapshot& mesh, const Workload& local, std::string_view
   return found;
 }
 
-std::expected<RequestedTarget, Refusal> ResolveByAddress(const Snapshot& mesh,
-                                                         const Settings& settings,
-                                                         const Workload& local,
-                                                         const IpAddress& local_ip,
-                                                         const SocketAddress& address) {
+Result<RequestedTarget, Failure> ResolveByAddress(const Snapshot& mesh, const Settings& settings,
+                                                  const Workload& local, const IpAddress& local_ip,
+                                                  const SocketAddress& address) {
   if (address.ip != local_ip && !local.application_tunnel &&
       !IsWaypointFor(mesh, local, local.network, address.ip) &&
       !IsWaypointFor(mesh, local, settings.network, address.ip)) {
-    return Refuse(kBadRequest, "ip mismatch: {} != {}", local_ip, address.ip);
+    return Refuse(Reason::kBadRequest, "ip mismatch: {} != {}", local_ip, address.ip);
   }
   return RequestedTarget{.port = address.port, .address = address};
 }
@@ -66,32 +60,34 @@ IpAddress PreferredVip(const Service& service, const Name& network) {
       ->ip;
 }
 
-std::expected<RequestedTarget, Refusal> ResolveByHostname(const Snapshot& mesh,
-                                                          const Workload& local,
-                                                          std::string_view authority) {
+Result<RequestedTarget, Failure> ResolveByHostname(const Snapshot& mesh, const Workload& local,
+                                                   std::string_view authority) {
   const std::size_t colon = authority.find_first_of(":[]@/");
   const bool has_host = colon != 0 && colon != std::string_view::npos && authority[colon] == ':';
   const auto port = has_host ? ParsePort(authority.substr(colon + 1)) : std::nullopt;
-  if (!port) return Refuse(kBadRequest, "no valid authority pseudo header: {}", authority);
+  if (!port) return Refuse(Reason::kBadRequest, "no valid authority pseudo header: {}", authority);
   const std::string_view hostname = authority.substr(0, colon);
 
   const Service* service = mesh.FindServiceByHostname(hostname, local.ns);
   if (service == nullptr) {
-    return Refuse(kUnavailable, "no service or workload for hostname: {}", hostname);
+    return Refuse(Reason::kNoRoute, "no service or workload for hostname: {}", hostname);
   }
   const Membership* membership = local.FindMembership(service->ns, service->hostname);
   if (membership == nullptr && !local.application_tunnel && !IsWaypointOf(mesh, *service, local)) {
-    return Refuse(kUnavailable, "workload {} is neither an endpoint nor a waypoint of service {}",
-                  local.uid, hostname);
+    return Refuse(Reason::kNoRoute,
+                  "workload {} is neither an endpoint nor a waypoint of service {}", local.uid,
+                  hostname);
   }
   const std::optional<std::uint16_t> target_port = service->TargetPort(membership, *port);
   if (!target_port) {
-    return Refuse(kUnavailable, "requested service {} found, but cannot resolve port", authority);
+    return Refuse(Reason::kNoRoute, "requested service {} found, but cannot resolve port",
+                  authority);
   }
   RequestedTarget requested{.port = *target_port, .address = {.port = *port}, .service = service};
   if (local.application_tunnel) {
     if (service->vips.empty()) {
-      return Refuse(kUnavailable, "requested service {} found, but has no IP addresses", hostname);
+      return Refuse(Reason::kNoRoute, "requested service {} found, but has no IP addresses",
+                    hostname);
     }
     requested.address.ip = PreferredVip(*service, local.network);
   }
@@ -119,11 +115,10 @@ const Service* GuessService(const Snapshot& mesh, const Workload& local,
 
 }  // namespace
 
-std::expected<InboundTarget, Refusal> RouteInbound(const Snapshot& mesh, const Settings& settings,
-                                                   const Workload& local,
-                                                   const InboundRequest& request) {
+Result<InboundTarget, Failure> RouteInbound(const Snapshot& mesh, const Settings& settings,
+                                            const Workload& local, const InboundRequest& request) {
   const std::optional<SocketAddress> address = SocketAddress::Parse(request.authority);
-  const std::expected<RequestedTarget, Refusal> requested =
+  const Result<RequestedTarget, Failure> requested =
       address ? ResolveByAddress(mesh, settings, local, request.local_ip, *address)
               : ResolveByHostname(mesh, local, request.authority);
   if (!requested) return std::unexpected(requested.error());
@@ -131,7 +126,7 @@ std::expected<InboundTarget, Refusal> RouteInbound(const Snapshot& mesh, const S
   const ApplicationTunnel tunnel = local.application_tunnel.value_or(ApplicationTunnel());
   const std::uint16_t port = tunnel.port != 0 ? tunnel.port : requested->port;
   if (settings.IsProxyPort(requested->port) || settings.IsProxyPort(port)) {
-    return Refuse(kUnavailable, "{}", kRecursiveCall);
+    return Refuse(Reason::kNoRoute, "{}", kRecursiveCall);
   }
   // The destination is always the address that the tunnel reached, so that no authority can make us
   // dial elsewhere.
@@ -152,12 +147,14 @@ std::expected<InboundTarget, Refusal> RouteInbound(const Snapshot& mesh, const S
   return target;
 }
 
-Result<InboundTarget> RoutePlaintext(const Snapshot& mesh, const Settings& settings,
-                                     const Workload& local, const SocketAddress& destination,
-                                     const std::function<bool(const IpAddress&)>& pod_has_address) {
-  if (settings.IsProxyPort(destination.port)) return Fail("{}", kRecursiveCall);
+Result<InboundTarget, Failure> RoutePlaintext(
+    const Snapshot& mesh, const Settings& settings, const Workload& local,
+    const SocketAddress& destination,
+    const std::function<bool(const IpAddress&)>& pod_has_address) {
+  if (settings.IsProxyPort(destination.port)) return Refuse(Reason::kNoRoute, "{}", kRecursiveCall);
   if (!local.HasIp(destination.ip) && !pod_has_address(destination.ip)) {
-    return Fail("ip mismatch: {} is not an address of workload {}", destination.ip, local.uid);
+    return Refuse(Reason::kNoRoute, "ip mismatch: {} is not an address of workload {}",
+                  destination.ip, local.uid);
   }
   return InboundTarget{.destination = destination,
                        .dial = destination,

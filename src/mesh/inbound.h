@@ -10,6 +10,7 @@
 
 #include "base/address.h"
 #include "base/error.h"
+#include "base/failure.h"
 #include "mesh/model.h"
 #include "mesh/settings.h"
 #include "mesh/snapshot.h"
@@ -38,22 +39,17 @@ struct InboundTarget {
   const Service* service = nullptr;         // Only telemetry uses it. It may be null.
 };
 
-struct Refusal {
-  std::uint16_t status = 0;  // 400 or 503.
-  std::string reason;        // It may quote the peer's text.
-};
-
 // Routes one CONNECT request to the workload `local`.
-[[nodiscard]] std::expected<InboundTarget, Refusal> RouteInbound(const Snapshot& mesh,
-                                                                 const Settings& settings,
-                                                                 const Workload& local,
-                                                                 const InboundRequest& request);
+[[nodiscard]] Result<InboundTarget, Failure> RouteInbound(const Snapshot& mesh,
+                                                          const Settings& settings,
+                                                          const Workload& local,
+                                                          const InboundRequest& request);
 
 // Routes a plaintext connection, given its original destination. That must be the pod's, or the
 // proxy would relay for anyone who routes packets through the pod. A record can lag and never lists
 // secondary interfaces, so for an address that it lacks `pod_has_address` is asked whether the
 // pod's network namespace has it.
-[[nodiscard]] Result<InboundTarget> RoutePlaintext(
+[[nodiscard]] Result<InboundTarget, Failure> RoutePlaintext(
     const Snapshot& mesh, const Settings& settings, const Workload& local,
     const SocketAddress& destination, const std::function<bool(const IpAddress&)>& pod_has_address);
 

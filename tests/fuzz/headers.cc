@@ -3,7 +3,6 @@
 #include "hbone/headers.h"
 
 #include <algorithm>
-#include <cerrno>
 #include <string>
 
 #include "base/spiffe_id.h"
@@ -62,7 +61,10 @@ void CheckRouting(const Request& request) {
     const auto target =
         RouteInbound(mesh, settings, local,
                      {local.ips.front(), request.authority, ForwardedHost(request.forwarded)});
-    if (!target) return CULVERT_CHECK(target.error().status == 400 || target.error().status == 503);
+    if (!target) {
+      const Reason reason = target.error().reason;
+      return CULVERT_CHECK(reason == Reason::kBadRequest || reason == Reason::kNoRoute);
+    }
     const IpAddress& ip = target->dial.ip;
     CULVERT_CHECK(local.HasIp(ip) || (local.application_tunnel && ip.IsLoopback()));
     CULVERT_CHECK(!settings.IsProxyPort(target->dial.port));
@@ -83,9 +85,10 @@ void FuzzHeaders(fuzz::Input& input) {
   }
   CheckBaggageBounds(request.baggage);
   CheckRouting(request);
-  const Error refusal = response.ToError();
+  const Failure refusal = response.ToFailure();
   CULVERT_CHECK(refusal.message.size() <= 100);
-  CULVERT_CHECK((refusal.code == EPERM) == (response.status == 401 || response.status == 403));
+  CULVERT_CHECK((refusal.reason == Reason::kPeerDenied) ==
+                (response.status == 401 || response.status == 403));
 }
 
 const fuzz::Registration kHeadersTarget("headers", FuzzHeaders);

@@ -3,7 +3,6 @@
 // The input is a byte of options, the seed of the slicing, and the steps. What consecutive steps of
 // the peer send is one read, so anything can follow the frame for which the peer is refused.
 #include <algorithm>
-#include <cerrno>
 #include <deque>
 #include <functional>
 #include <map>
@@ -99,10 +98,10 @@ struct Application final : io::Channel::Listener {
   }
   void OnEnd() override { CULVERT_CHECK(open && !std::exchange(ended, true) && !failed); }
   void OnWritable() override { CULVERT_CHECK(!failed); }
-  void OnFailed(const Error& error) override {
+  void OnFailed(const Failure& error) override {
     CULVERT_CHECK(!std::exchange(failed, true));
     // Only a request that was never answered may be sent again.
-    CULVERT_CHECK(error.code != EAGAIN || !open);
+    CULVERT_CHECK(error.retry != Retry::kOtherTunnel || !open);
     stream.reset();
   }
 
@@ -236,7 +235,8 @@ class SessionRig final : Session::Host, io::Task {
         session_->RefuseNewStreams();
         break;
       case 'K':
-        session_->FailStreams({"the tunnel was cut", ECONNABORTED}, /*replayable=*/true);
+        session_->FailStreams(Failure::OfPeer(Reason::kUnreachable, "the tunnel was cut"),
+                              /*replayable=*/true);
         break;
       default:
         return false;
@@ -448,14 +448,17 @@ class SessionRig final : Session::Host, io::Task {
     CULVERT_CHECK(!server_ || session_->stream_count() <= context_.settings.limits.streams);
     CULVERT_CHECK(!conduct_.refused || session_->failure() || session_->Over());
     if (!session_->failure() && !session_->Over()) return;
-    session_->FailStreams({"the tunnel has ended", EPROTO}, /*replayable=*/true);
+    session_->FailStreams(Failure::OfPeer(Reason::kProtocol, "the tunnel has ended"),
+                          /*replayable=*/true);
     session_.reset();
   }
 
   [[nodiscard]] std::size_t TransportBacklog() const override { return backlog_; }
   [[nodiscard]] bool TransportCongested() const override { return backlog_ >= 192 * kKiB; }
   void Schedule() override { world_.loop.Defer(*this); }
-  [[nodiscard]] Error DescribeTimeout() const override { return {"timed out", ETIME}; }
+  [[nodiscard]] Failure DescribeTimeout() const override {
+    return Failure::OfPeer(Reason::kTimeout, "timed out");
+  }
   [[nodiscard]] const std::shared_ptr<const SpiffeId>& peer_identity() const override {
     return peer_;
   }

@@ -89,14 +89,14 @@ class Version1 : public ::testing::Test {
     Plug(connection.server, applications.server);
     if (const auto* socket = std::get_if<io::SocketState>(&connection.server)) {
       applications.queued_for_server += socket->unsent.size();
-    } else if (const auto* place = std::get_if<proxy::StreamReference>(&connection.server)) {
+    } else if (const auto* place = std::get_if<io::StreamReference>(&connection.server)) {
       for (const auto& stream : parcel.tunnels.at(place->tunnel_index).state.http2.streams) {
         if (stream.id == place->stream_id) applications.queued_for_server += stream.unsent.size();
       }
     }
   }
 
-  void Plug(proxy::ChannelState& side, test::App& application) {
+  void Plug(io::ChannelState& side, test::App& application) {
     auto* socket = std::get_if<io::SocketState>(&side);
     if (socket == nullptr) return;
     const auto [near, far] = world_.engine.MakeConnection();
@@ -220,9 +220,8 @@ TEST_F(Version1, ASpoiledParcelIsDeclinedWithItsFaultAndLeavesNothing) {
       {"lacks its transport", [](ConnectionGroup& p) { p.tunnels[0].transport = {}; }},
       {"lacks a side", [](ConnectionGroup& p) { p.connections[0].client = {}; }},
       {"joins two streams",
-       [](ConnectionGroup& p) { p.connections[0].client = proxy::StreamReference(); }},
-      {"is unknown",
-       [](ConnectionGroup& p) { p.connections[0].server = proxy::StreamReference(); }},
+       [](ConnectionGroup& p) { p.connections[0].client = io::StreamReference(); }},
+      {"is unknown", [](ConnectionGroup& p) { p.connections[0].server = io::StreamReference(); }},
       {"belongs to no connection", [](ConnectionGroup& p) { p.connections.pop_back(); }}};
   for (const auto& [fault, spoil] : faults) {
     ConnectionGroup parcel = BusiestParcel();

@@ -2,8 +2,6 @@
 
 #include <gtest/gtest.h>
 
-#include <cerrno>
-
 namespace culvert::hbone {
 namespace {
 
@@ -45,13 +43,15 @@ TEST(Request, JoinsRepeatedBaggageLines) {
 }
 
 TEST(Response, TellsADenialFromAnyOtherRefusal) {
-  const Error denied = Response{.status = 401}.ToError();
+  const Failure denied = Response{.status = 401}.ToFailure();
   EXPECT_EQ(denied.message, "http status: 401 Unauthorized");
-  EXPECT_EQ(denied.code, EPERM);
-  const Error refused =
-      Response{.status = 503, .proxy_status = FormatProxyStatus("connection_refused")}.ToError();
+  EXPECT_EQ(denied.reason, Reason::kPeerDenied);
+  EXPECT_EQ(denied.retry, Retry::kNever);
+  const Failure refused =
+      Response{.status = 503, .proxy_status = FormatProxyStatus("connection_refused")}.ToFailure();
   EXPECT_EQ(refused.message, "http status: 503 Service Unavailable (connection_refused)");
-  EXPECT_EQ(refused.code, EREMOTEIO);
+  EXPECT_EQ(refused.side, Side::kBeyond);
+  EXPECT_EQ(refused.retry, Retry::kOtherEndpoint);
 }
 
 }  // namespace

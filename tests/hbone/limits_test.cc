@@ -56,7 +56,7 @@ class SessionLimits : public testing::TestWithParam<bool>, Session::Host, Accoun
   [[nodiscard]] bool TransportCongested() const override { return false; }
   void Schedule() override {}
   void OnRequest(io::Handle<Stream> /*stream*/) override { ++requests_; }
-  [[nodiscard]] Error DescribeTimeout() const override { return {}; }
+  [[nodiscard]] Failure DescribeTimeout() const override { return {}; }
   [[nodiscard]] const std::shared_ptr<const SpiffeId>& peer_identity() const override {
     return nobody_;
   }
@@ -106,7 +106,7 @@ TEST_P(SessionLimits, AnUnfinishedFrameIsCharged) {
 
 TEST_P(SessionLimits, AGoawayWithAnErrorIsAFailureThatNamesIt) {
   session_.Receive(AsBytes("\0\0\x08\x07\0\0\0\0\0\0\0\0\0\0\0\0\x0b"sv));
-  EXPECT_EQ(session_.failure().value_or(Error()).message,
+  EXPECT_EQ(session_.failure().value_or(Failure()).message,
             "h2 failed: the peer ended the tunnel with ENHANCE_YOUR_CALM");
 }
 

@@ -68,11 +68,11 @@ struct Reader final : io::Channel::Listener {
   void OnData(MutableBytes data) override { received += AsText(data); }
   void OnEnd() override {}
   void OnWritable() override {}
-  void OnFailed(const Error& error) override { failure = error; }
+  void OnFailed(const Failure& error) override { failure = error; }
 
   io::Handle<Stream> stream;
   std::string received;
-  std::optional<Error> failure;
+  std::optional<Failure> failure;
   bool opened = false;
 };
 
@@ -179,7 +179,7 @@ class Peer final : Session::Host, Account {
   [[nodiscard]] std::size_t TransportBacklog() const override { return 0; }
   [[nodiscard]] bool TransportCongested() const override { return false; }
   void Schedule() override {}
-  [[nodiscard]] Error DescribeTimeout() const override { return {}; }
+  [[nodiscard]] Failure DescribeTimeout() const override { return {}; }
   [[nodiscard]] const std::shared_ptr<const SpiffeId>& peer_identity() const override {
     return nobody_;
   }

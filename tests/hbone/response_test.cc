@@ -2,7 +2,6 @@
 
 #include <gtest/gtest.h>
 
-#include <cerrno>
 #include <string>
 
 #include "tests/hbone/raw_peer.h"
@@ -33,7 +32,7 @@ TEST(ResponseToConnect, ARedirectionIsARefusal) {
   const Reader& reader = peer.Request();
   peer.Write(Status("300"));
   EXPECT_FALSE(reader.opened);
-  EXPECT_EQ(reader.failure.value_or(Error()).message, "http status: 300");
+  EXPECT_EQ(reader.failure.value_or(Failure()).message, "http status: 300");
 }
 
 TEST(ResponseToConnect, AMalformedOneResetsOnlyItsStream) {
@@ -54,7 +53,7 @@ TEST(ResponseToConnect, AMalformedOneResetsOnlyItsStream) {
 
     EXPECT_FALSE(reader.opened);
     EXPECT_EQ(reader.received, "");
-    EXPECT_EQ(reader.failure.value_or(Error()).code, EPROTO);
+    EXPECT_EQ(reader.failure.value_or(Failure()).reason, Reason::kProtocol);
     ASSERT_EQ(peer.SentOf(kReset).size(), 1U);
     EXPECT_EQ(peer.SentOf(kReset).front().first, kProtocolError);
     EXPECT_TRUE(peer.Open().opened);

@@ -2,7 +2,6 @@
 
 #include <gtest/gtest.h>
 
-#include <cerrno>
 #include <vector>
 
 #include "tests/hbone/raw_peer.h"
@@ -82,7 +81,7 @@ TEST(RefuseNewStreams, AClientSendsBackTheRequestsThatHaveNotLeft) {
   peer.session->RefuseNewStreams();
   peer.EndTurn();
 
-  EXPECT_EQ(waiting.failure.value_or(Error()).code, EAGAIN);
+  EXPECT_EQ(waiting.failure.value_or(Failure()).retry, Retry::kOtherTunnel);
   EXPECT_EQ(peer.SentOf(kHeaders).size(), 1U);
   EXPECT_FALSE(peer.session->HasRoom(100));
   ExpectOnlyTheFirstStreamWorks(peer);

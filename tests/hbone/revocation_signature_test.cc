@@ -33,7 +33,7 @@ TEST_F(RevocationSignatureTest, ABadOneRefusesANewPeer) {
   const test::App client(tunnels_.Open());
   world_.Run();
   EXPECT_FALSE(client.opened);
-  EXPECT_NE(client.error_code(), 0);
+  EXPECT_TRUE(client.failure);
 }
 
 TEST_F(RevocationSignatureTest, AGoodOneAdmitsAPeerThatALaterBadOneDoesNotCut) {
@@ -44,7 +44,7 @@ TEST_F(RevocationSignatureTest, AGoodOneAdmitsAPeerThatALaterBadOneDoesNotCut) {
   tunnels_.server_context.revocations = RootsList(/*spoiled=*/true);
   tunnels_.servers.back().tunnel->CheckRevocation();
   world_.Run();
-  EXPECT_EQ(client.error_code(), 0) << client.error_text();
+  EXPECT_FALSE(client.failure) << client.error_text();
 }
 
 }  // namespace

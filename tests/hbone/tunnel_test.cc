@@ -1,7 +1,6 @@
 // A pool against our own server, on the simulated engine.
 #include <gtest/gtest.h>
 
-#include <cerrno>
 #include <list>
 
 #include "tests/support/sim_tunnels.h"
@@ -93,7 +92,7 @@ TEST_F(TunnelTest, AnAbortArrivesAsAResetAfterTheBytesBeforeIt) {
   server.Abort();
   world_.Run();
   EXPECT_EQ(client.received, "partial");
-  EXPECT_EQ(client.error_code(), ECONNRESET);
+  EXPECT_EQ(client.reason(), Reason::kReset);
   EXPECT_FALSE(client.ended);
 }
 
@@ -108,7 +107,7 @@ TEST_F(TunnelTest, APeerThatEndsAndLeavesIsACleanEndUntilSomethingIsWritten) {
   EXPECT_TRUE(client.ended && !client.failure);
   client.Write("more");
   world_.Run();
-  EXPECT_EQ(client.error_code(), EPIPE);
+  EXPECT_EQ(client.reason(), Reason::kReset);
 }
 
 TEST_F(TunnelTest, ARefusalCarriesItsStatusAndLeavesTheTunnelUsable) {
@@ -131,7 +130,7 @@ TEST_F(TunnelTest, OversizedHeadersCostOnlyTheirOwnStream) {
   };
   const App& refused = Open();
   world_.Run();
-  EXPECT_EQ(refused.error_code(), EPROTO);
+  EXPECT_EQ(refused.reason(), Reason::kProtocol);
   tunnels_.on_request = accept;
   Connect();
   EXPECT_EQ(tunnels_.wires.size(), 1U);
@@ -283,7 +282,7 @@ TEST_F(TunnelTest, TheWrongIdentityFailsEveryWaitingStream) {
   Open();
   Open();
   world_.Run(2s);
-  for (const App& client : clients_) EXPECT_EQ(client.error_code(), EACCES);
+  for (const App& client : clients_) EXPECT_EQ(client.reason(), Reason::kPeerIdentity);
   EXPECT_TRUE(servers_.empty());
   EXPECT_EQ(tunnels_.open_tunnels, 0);
 }
@@ -295,7 +294,7 @@ TEST_F(TunnelTest, ATimeoutSaysHowFarTheTunnelGot) {
   const App& stuck = Open();
   world_.engine.EndOf(tunnels_.wires[1] + 1).silent = true;
   world_.Run(10s);
-  EXPECT_EQ(unanswered.error_code(), ETIMEDOUT);
+  EXPECT_EQ(unanswered.reason(), Reason::kUnanswered);
   EXPECT_EQ(stuck.error_text(), "io error: timed out waiting for the TLS handshake");
 }
 
@@ -306,8 +305,9 @@ TEST_F(TunnelTest, ASilentPeerIsFoundByPingAndUnansweredRequestsMayBeReplayed) {
   world_.Run(29s);
   EXPECT_FALSE(established.failure);
   world_.Run(1s);
-  EXPECT_EQ(established.error_code(), ECONNABORTED);
-  EXPECT_EQ(unanswered.error_code(), EAGAIN);
+  EXPECT_EQ(established.reason(), Reason::kUnreachable);
+  EXPECT_FALSE(established.may_replay());
+  EXPECT_TRUE(unanswered.may_replay());
 }
 
 TEST_F(TunnelTest, AFullTunnelGetsASiblingAndIsUsedAgainOnceItHasRoom) {
@@ -325,7 +325,7 @@ TEST_F(TunnelTest, RequestsBeyondThePeersLimitAreSentBackAtOnce) {
   for (std::size_t i = 0; i < PeerLimits().streams + 1; ++i) Open();
   world_.Run();
   EXPECT_EQ(servers_.size(), PeerLimits().streams);
-  EXPECT_EQ(clients_.back().error_code(), EAGAIN);
+  EXPECT_TRUE(clients_.back().may_replay());
   Connect();
   EXPECT_EQ(tunnels_.wires.size(), 2U);
 }
@@ -336,7 +336,7 @@ TEST_F(TunnelTest, AnIdleTunnelClosesOnlyAfterItsLastStream) {
   EXPECT_EQ(tunnels_.open_tunnels, 1);
   client.Abort();
   world_.Run();
-  EXPECT_EQ(server.error_code(), ECONNRESET);
+  EXPECT_EQ(server.reason(), Reason::kReset);
   EXPECT_EQ(tunnels_.open_tunnels, 0);
   EXPECT_FALSE(tunnels_.servers.front().tunnel || tunnels_.servers.front().failure);
 }
@@ -370,8 +370,8 @@ TEST_F(TunnelTest, RevokingThePeerCutsALiveTunnel) {
       tls::RevocationList::Parse(pki.root.Revoke({pki.client->chain().front().pem})).value();
   ServerTunnel().CheckRevocation();
   world_.Run();
-  EXPECT_EQ(server.error_code(), EKEYREVOKED);
-  EXPECT_EQ(client.error_code(), ECONNABORTED);
+  EXPECT_EQ(server.reason(), Reason::kRevoked);
+  EXPECT_EQ(client.reason(), Reason::kUnreachable);
 }
 
 TEST_F(TunnelTest, ANestedTunnelDeliversAnUploadThatOutlastsItsStream) {

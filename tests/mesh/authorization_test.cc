@@ -120,7 +120,7 @@ TEST_F(AuthorizationTest, DryRunsAreReportedAndDecideNothing) {
 TEST_F(AuthorizationTest, MissingPolicyLeavesEverythingButADenialUndecided) {
   server_.authorization_policies = {"ns/late"};
   EXPECT_TRUE(Tunnelled().undecided());
-  EXPECT_TRUE(Tunnelled().RefusalText().ends_with("policy has not arrived: ns/late"));
+  EXPECT_TRUE(Tunnelled().RefusalText().ends_with("policy ns/late has not arrived"));
   store_.Upsert(Allow("other", miss_));
   EXPECT_TRUE(Tunnelled().undecided());
   store_.Upsert(Deny("stop", hit_));

@@ -14,16 +14,16 @@ class InboundTest : public ::testing::Test {
     store_.Upsert(local_);
     return *store_.Publish()->FindWorkload(local_.uid);
   }
-  std::expected<InboundTarget, Refusal> Connect(std::string_view authority,
-                                                std::string_view forwarded_host = {}) {
+  Result<InboundTarget, Failure> Connect(std::string_view authority,
+                                         std::string_view forwarded_host = {}) {
     const Workload& local = Publish();
     return RouteInbound(*store_.snapshot(), settings_, local,
                         {local_.ips.front(), authority, forwarded_host});
   }
-  // The address dialled, or the status.
+  // Returns the address dialled, or the reason for the refusal.
   std::string Outcome(std::string_view authority) {
     const auto target = Connect(authority);
-    return target ? target->dial.ToString() : std::to_string(target.error().status);
+    return target ? target->dial.ToString() : std::string(ToString(target.error().reason));
   }
 
   Store store_;
@@ -43,7 +43,7 @@ TEST_F(InboundTest, OwnAddressIsDialledFromThePeersAddress) {
 TEST_F(InboundTest, MalformedAuthorityIsABadRequest) {
   for (const char* authority : {"", "web", "10.0.0.1", ":80", "web:", "web:65536", "web:-1",
                                 "web:80:80", "[web]:80", "::1:80", "me@web:80", "web/x:80"}) {
-    EXPECT_EQ(Outcome(authority), "400") << authority;
+    EXPECT_EQ(Outcome(authority), "bad_request") << authority;
   }
 }
 
@@ -53,28 +53,28 @@ TEST_F(InboundTest, AnotherPodsAddressIsAMismatch) {
   store_.Upsert(other);
   store_.Upsert(web_);
   store_.Upsert(Pod("waypoint", {"10.0.0.9"}));
-  EXPECT_EQ(Connect("10.0.0.2:80").error().reason, "ip mismatch: 10.0.0.1 != 10.0.0.2");
-  EXPECT_EQ(Outcome("10.96.0.1:80"), "400");
+  EXPECT_EQ(Connect("10.0.0.2:80").error().message, "ip mismatch: 10.0.0.1 != 10.0.0.2");
+  EXPECT_EQ(Outcome("10.96.0.1:80"), "bad_request");
 }
 
 TEST_F(InboundTest, ProxysOwnPortsAreRefusedHoweverTheyAreReached) {
-  EXPECT_EQ(Outcome("10.0.0.1:15008"), "503");
+  EXPECT_EQ(Outcome("10.0.0.1:15008"), "no_route");
   store_.Upsert(web_);
   local_ = MemberOf("web", local_, {{81, 15006}});
-  EXPECT_EQ(Outcome("web:81"), "503");
+  EXPECT_EQ(Outcome("web:81"), "no_route");
   local_.application_tunnel = {.port = 15001};
-  EXPECT_EQ(Outcome("10.0.0.1:80"), "503");
+  EXPECT_EQ(Outcome("10.0.0.1:80"), "no_route");
 }
 
 TEST_F(InboundTest, HostnameNeedsMembershipAndAPort) {
   store_.Upsert(web_);
-  EXPECT_EQ(Outcome("web:80"), "503");
+  EXPECT_EQ(Outcome("web:80"), "no_route");
   local_ = MemberOf("web", local_, {{81, 9000}});
   EXPECT_EQ(Outcome("web:80"), "10.0.0.1:8080");
   EXPECT_EQ(Outcome("web:81"), "10.0.0.1:9000");
-  EXPECT_EQ(Outcome("web:82"), "503");
-  EXPECT_EQ(Outcome("web:83"), "503");
-  EXPECT_EQ(Outcome("unknown:80"), "503");
+  EXPECT_EQ(Outcome("web:82"), "no_route");
+  EXPECT_EQ(Outcome("web:83"), "no_route");
+  EXPECT_EQ(Outcome("unknown:80"), "no_route");
 }
 
 TEST_F(InboundTest, AttachedWaypointTakesItsTargetsAddressesButDialsItself) {
@@ -111,7 +111,7 @@ TEST_F(InboundTest, ProxyHeaderForAHostnameHasTheServicesOwnNetworkIpv4AndPort) 
   EXPECT_EQ(header.destination, At("10.96.0.1:80"));
   EXPECT_EQ(header.service_hostname, "web");
   store_.Upsert(Svc("web", {"10.96.0.0/24"}));
-  EXPECT_EQ(Outcome("web:80"), "503");
+  EXPECT_EQ(Outcome("web:80"), "no_route");
 }
 
 TEST_F(InboundTest, TelemetryServiceIsTheForwardedOneElseTheFirstThatTargetsThePort) {
@@ -128,7 +128,7 @@ TEST_F(InboundTest, PlaintextGoesOnlyToThePodsOwnAddresses) {
   local_.application_tunnel = {ApplicationTunnel::Protocol::kProxy, 15088};
   const Workload& local = Publish();
   const auto plaintext = [&](std::string_view destination) {
-    const Result<InboundTarget> target =
+    const Result<InboundTarget, Failure> target =
         RoutePlaintext(*store_.snapshot(), settings_, local, At(destination),
                        [](const IpAddress& ip) { return ip == Ip("10.5.0.1"); });
     return target ? target->dial.ToString() : target.error().message;

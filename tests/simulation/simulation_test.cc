@@ -63,9 +63,9 @@ enum class Path : std::uint8_t { kPlaintext, kTunnel, kWidenedTunnel, kNestedTun
 // Plays the outbound set-up: it waits for the stream, and then starts the relay.
 struct SimulatedConnection final : test::App {
   void OnOpened() override { near_relay.Start(*loop, std::move(from_client), std::move(channel)); }
-  void OnFailed(const Error& error) override {
+  void OnFailed(const Failure& error) override {
     channel.reset();
-    if (error.code != EAGAIN || !replay()) from_client.reset();
+    if (error.retry != Retry::kOtherTunnel || !replay()) from_client.reset();
   }
 
   io::Loop* loop = nullptr;

@@ -38,14 +38,16 @@ class Tunnels final : public hbone::Pool::Observer {
     void OnRetiring(hbone::Retirement cause) override {
       tunnels.server_retirements.push_back(cause);
     }
-    void OnClosed(const std::optional<Error>& error) override {
+    void OnExport(proxy::ConnectionGroup& /*group*/, io::ChannelState /*transport*/,
+                  hbone::TunnelState /*state*/) override {}
+    void OnClosed(const std::optional<Failure>& error) override {
       failure = error;
       tunnel.reset();
     }
 
     Tunnels& tunnels;
     std::optional<hbone::Tunnel> tunnel;
-    std::optional<Error> failure;
+    std::optional<Failure> failure;
   };
 
   static constexpr std::size_t kBudget = 16 * kMiB;
@@ -67,7 +69,9 @@ class Tunnels final : public hbone::Pool::Observer {
                         hbone::Retirement cause) override {
     client_retirements.push_back(cause);
   }
-  void OnTunnelGone(const SocketAddress& /*peer*/, const std::optional<Error>& /*why*/) override {
+  void OnTunnelExport(proxy::ConnectionGroup& /*group*/, const hbone::PoolKey& /*key*/,
+                      io::ChannelState /*transport*/, hbone::TunnelState /*state*/) override {}
+  void OnTunnelGone(const SocketAddress& /*peer*/, const std::optional<Failure>& /*why*/) override {
     --open_tunnels;
   }
 

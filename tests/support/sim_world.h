@@ -52,14 +52,18 @@ class App : public io::Channel::Listener, Pinned {
   }
   void OnEnd() override { ended = true; }
   void OnWritable() override {}
-  void OnFailed(const Error& error) override { failure = error; }
+  void OnFailed(const Failure& error) override { failure = error; }
 
   [[nodiscard]] int error_code() const { return failure ? failure->code : 0; }
+  [[nodiscard]] std::optional<Reason> reason() const {
+    return failure ? std::optional(failure->reason) : std::nullopt;
+  }
+  [[nodiscard]] bool may_replay() const { return failure && failure->retry == Retry::kOtherTunnel; }
   [[nodiscard]] std::string error_text() const { return failure ? failure->message : ""; }
 
   io::Handle<io::Channel> channel;
   std::string received;
-  std::optional<Error> failure;
+  std::optional<Failure> failure;
   bool opened = false;
   bool ended = false;
   bool stalled = false;  // It asks for no more after the next data.

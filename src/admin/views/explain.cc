@@ -25,31 +25,30 @@ void WriteWorkloadName(JsonWriter& json, const mesh::Workload* workload) {
   workload != nullptr ? json.Text(fmt::format("{}/{}", workload->ns, workload->name)) : json.Null();
 }
 
-void WriteParty(JsonWriter& json, const Party& party) {
+void WriteClient(JsonWriter& json, const Client& client) {
   json.BeginObject();
-  WriteWorkloadName(json.Key("workload"), party.workload);
-  json.Key("address").Text(party.ip.ToString());
-  WriteIdentity(json.Key("identity"), party.identity);
+  WriteWorkloadName(json.Key("workload"), client.workload);
+  json.Key("address").Text(client.ip.ToString());
+  WriteIdentity(json.Key("identity"), client.identity);
   json.EndObject();
 }
 
-std::string_view VerdictWord(const Judgement& judgement) {
-  if (!judgement.verdict) return "refused";
-  if (judgement.verdict->undecided()) return "undecided";
-  return judgement.verdict->allowed() ? "allowed" : "denied";
+std::string_view VerdictWord(const InboundDecision& decision) {
+  if (!decision.verdict) return "refused";
+  if (decision.verdict->undecided()) return "undecided";
+  return decision.verdict->allowed() ? "allowed" : "denied";
 }
 
-// For a connection that is not admitted, the error of its line in the access log.
-std::string VerdictReason(const Judgement& judgement) {
-  if (!judgement.verdict) return judgement.refusal;
-  const mesh::Verdict& verdict = *judgement.verdict;
-  if (verdict.undecided() || !verdict.allowed()) return verdict.RefusalText();
+// For a connection that is not admitted, this returns the error of its line in the access log.
+std::string VerdictReason(const InboundDecision& decision) {
+  if (decision.failure) return decision.failure->message;
+  const mesh::Verdict verdict = decision.verdict.value_or(mesh::Verdict());
   if (verdict.policy != nullptr) return "allowed by: " + verdict.policy->Key();
   return "no deny policy matches, and no allow policy applies";
 }
 
-void WriteJudgedPolicy(JsonWriter& json, const mesh::Policy& policy, const mesh::Verdict& verdict,
-                       const mesh::ConnectionFacts& facts) {
+void WriteAppliedPolicy(JsonWriter& json, const mesh::Policy& policy, const mesh::Verdict& verdict,
+                        const mesh::ConnectionFacts& facts) {
   namespace words = mesh::spellings;
   json.BeginObject();
   json.Key("policy").Text(policy.Key());
@@ -66,22 +65,24 @@ void WriteJudgedPolicy(JsonWriter& json, const mesh::Policy& policy, const mesh:
   json.EndObject();
 }
 
-void WriteJudgement(JsonWriter& json, const mesh::Snapshot& mesh, const Judgement& judgement) {
+void WriteInboundDecision(JsonWriter& json, const mesh::Snapshot& mesh,
+                          const InboundDecision& decision) {
   json.BeginObject();
-  WriteWorkloadName(json.Key("workload"), judgement.workload);
-  json.Key("address").Text(judgement.facts.destination.ToString());
-  WriteParty(json.Key("peer"), judgement.peer);
-  json.Key("verdict").Text(VerdictWord(judgement));
-  json.Key("reason").Text(VerdictReason(judgement));
+  WriteWorkloadName(json.Key("workload"), decision.workload);
+  json.Key("address").Text(decision.facts.destination.ToString());
+  WriteClient(json.Key("peer"), decision.peer);
+  json.Key("verdict").Text(VerdictWord(decision));
+  json.Key("reason").Text(VerdictReason(decision));
+  json.Key("refusal").TextOrNull(decision.failure ? ToString(decision.failure->reason) : "");
   json.Key("policies").BeginArray();
-  if (judgement.verdict) {
-    for (const mesh::Policy* policy : ApplicablePolicies(mesh, *judgement.workload)) {
-      WriteJudgedPolicy(json, *policy, *judgement.verdict, judgement.facts);
+  if (decision.verdict) {
+    for (const mesh::Policy* policy : ApplicablePolicies(mesh, *decision.workload)) {
+      WriteAppliedPolicy(json, *policy, *decision.verdict, decision.facts);
     }
   }
   json.EndArray();
   json.Key("missingPolicies")
-      .Array(judgement.verdict.value_or(mesh::Verdict()).missing_policies,
+      .Array(decision.verdict.value_or(mesh::Verdict()).missing_policies,
              [&](std::string_view key) { json.Text(key); });
   json.EndObject();
 }
@@ -96,14 +97,14 @@ void WriteExplainedEndpoint(JsonWriter& json, const ExplainedEndpoint& endpoint)
   json.EndArray();
   WriteIdentity(json.Key("identity"), workload.identity());
   json.Key("capacity").Number(workload.capacity);
-  json.Key("verdict").TextOrNull(endpoint.judgement ? VerdictWord(*endpoint.judgement) : "");
+  json.Key("verdict").TextOrNull(endpoint.decision ? VerdictWord(*endpoint.decision) : "");
   json.EndObject();
 }
 
 std::string ToJson(const mesh::Snapshot& mesh, const Explanation& answer) {
   JsonWriter json;
   json.BeginObject();
-  WriteParty(json.Key("from"), answer.from);
+  WriteClient(json.Key("from"), answer.from);
   json.Key("to").Text(answer.to.ToString());
   json.Key("route").Text(answer.route);
   json.Key("reason").Text(answer.reason);
@@ -118,7 +119,7 @@ std::string ToJson(const mesh::Snapshot& mesh, const Explanation& answer) {
     json.Text(identity.uri());
   });
   json.Key("authorization");
-  answer.judgement ? WriteJudgement(json, mesh, *answer.judgement) : json.Null();
+  answer.decision ? WriteInboundDecision(json, mesh, *answer.decision) : json.Null();
   json.Key("notes").Array(answer.notes, [&](std::string_view note) { json.Text(note); });
   json.EndObject();
   return json.Take();
@@ -128,7 +129,7 @@ std::string ToJson(const mesh::Snapshot& mesh, const Explanation& answer) {
 
 Result<std::string> Explain(const mesh::Snapshot& mesh, const mesh::Settings& settings,
                             std::string_view from, std::string_view to) {
-  const Result<Explanation> answer = Investigate(mesh, settings, from, to);
+  const Result<Explanation> answer = BuildExplanation(mesh, settings, from, to);
   if (!answer) return std::unexpected(answer.error());
   return ToJson(mesh, *answer);
 }

@@ -13,7 +13,7 @@
 namespace culvert::admin {
 namespace {
 
-// The address that the workload would use with `other`.
+// Returns the address that the workload would use with `other`.
 IpAddress AddressFacing(const mesh::Workload& workload, const IpAddress& other) {
   if (workload.HasIp(other)) return other;
   const auto same = std::ranges::find(workload.ips, other.family(), &IpAddress::family);
@@ -25,7 +25,7 @@ bool IsMeshed(const mesh::Workload& workload) {
   return workload.protocol == mesh::TunnelProtocol::kHbone || workload.native_tunnel;
 }
 
-Party PartyOf(const mesh::Workload* workload, const IpAddress& ip) {
+Client ClientOf(const mesh::Workload* workload, const IpAddress& ip) {
   return {workload, ip,
           workload != nullptr && IsMeshed(*workload) ? workload->identity() : nullptr};
 }
@@ -45,10 +45,10 @@ const mesh::Workload* FindPod(const mesh::Snapshot& mesh, const mesh::Settings& 
   return best;
 }
 
-Result<Party> FindSource(const mesh::Snapshot& mesh, const mesh::Settings& settings,
-                         std::string_view from, const IpAddress& target) {
+Result<Client> FindSource(const mesh::Snapshot& mesh, const mesh::Settings& settings,
+                          std::string_view from, const IpAddress& target) {
   if (const std::optional<IpAddress> ip = IpAddress::Parse(from)) {
-    return PartyOf(mesh.FindWorkloadByIp(settings.network, *ip), *ip);
+    return ClientOf(mesh.FindWorkloadByIp(settings.network, *ip), *ip);
   }
   std::string_view name = from;
   const std::string_view ns = TakeUntil(name, '/');
@@ -57,7 +57,7 @@ Result<Party> FindSource(const mesh::Snapshot& mesh, const mesh::Settings& setti
   }
   const mesh::Workload* pod = FindPod(mesh, settings, ns, name);
   if (pod == nullptr) return Fail(R"(from="{}": the mesh has no such workload)", from);
-  return PartyOf(pod, AddressFacing(*pod, target));
+  return ClientOf(pod, AddressFacing(*pod, target));
 }
 
 std::string_view RouteWord(const mesh::Route& route) {
@@ -92,19 +92,15 @@ std::string_view RouteReason(mesh::Route::Reason reason) {
   std::unreachable();
 }
 
-bool Objects(const Judgement& judgement) {
-  return !judgement.verdict || !judgement.verdict->allowed() || judgement.verdict->undecided();
-}
-
 void SortByUid(std::vector<mesh::Candidate>& candidates) {
   std::ranges::sort(candidates, {},
                     [](const auto& it) { return std::string_view(it.workload->uid); });
 }
 
-class Investigation {
+class Explainer {
  public:
-  Investigation(const mesh::Snapshot& mesh, const mesh::Settings& settings, const Party& from,
-                const SocketAddress& to)
+  Explainer(const mesh::Snapshot& mesh, const mesh::Settings& settings, const Client& from,
+            const SocketAddress& to)
       : mesh_(&mesh), settings_(&settings), answer_{.from = from, .to = to} {
     const mesh::Workload* source = from.workload;
     network_ = source != nullptr ? source->network.view() : settings.network;
@@ -116,8 +112,12 @@ class Investigation {
 
   Explanation Run() && {
     const mesh::Workload* source = answer_.from.workload;
-    source != nullptr&& IsMeshed(*source) ? FromPod(*source) : FromOutsider();
-    if (answer_.judgement && !IsMeshed(*answer_.judgement->workload)) {
+    if (source != nullptr && IsMeshed(*source)) {
+      FromPod(*source);
+    } else {
+      FromOutsider();
+    }
+    if (answer_.decision && !IsMeshed(*answer_.decision->workload)) {
       answer_.notes.emplace_back(
           "the destination is not marked as in the mesh, and only a proxy enforces policies");
     }
@@ -129,7 +129,7 @@ class Investigation {
     answer_.route = "plaintext";
     answer_.reason = "the source is not in the mesh, so it has no identity and uses no waypoint";
     for (const mesh::Candidate& to : Destinations()) {
-      answer_.endpoints.push_back({to.workload, to.port, Judge(answer_.from, to)});
+      answer_.endpoints.push_back({to.workload, to.port, Decide(answer_.from, to)});
     }
   }
 
@@ -164,7 +164,7 @@ class Investigation {
         route.via_waypoint() || workload.protocol == mesh::TunnelProtocol::kHbone;
     if (tunnelled && workload.identity() != nullptr)
       answer_.identities.insert(*workload.identity());
-    if (!route.via_waypoint()) endpoint.judgement = Judge(answer_.from, candidate);
+    if (!route.via_waypoint()) endpoint.decision = Decide(answer_.from, candidate);
   }
 
   void BeyondWaypoint(const mesh::Route& route) {
@@ -174,11 +174,11 @@ class Investigation {
     if (answer_.service != nullptr && answer_.service->weighted_waypoints.size() > 1) {
       answer_.notes.emplace_back("the service has weighted waypoints, and this is one of them");
     }
-    const Party waypoint{route.workload, route.next_hop.ip, route.workload->identity()};
-    for (const mesh::Candidate& to : Destinations()) Judge(waypoint, to);
+    const Client waypoint{route.workload, route.next_hop.ip, route.workload->identity()};
+    for (const mesh::Candidate& to : Destinations()) Decide(waypoint, to);
   }
 
-  // Where the connection may end up when the choice is not ours, but a waypoint's or kube-proxy's.
+  // Returns where the connection may end up when a waypoint or kube-proxy makes the choice.
   [[nodiscard]] std::vector<mesh::Candidate> Destinations() const {
     if (owner_ != nullptr) return {{owner_, answer_.to.port}};
     std::vector<mesh::Candidate> found;
@@ -194,58 +194,58 @@ class Investigation {
     return found;
   }
 
-  // Also keeps the judgement that the answer will show in full.
-  Judgement Judge(Party peer, const mesh::Candidate& to) {
+  // This also keeps the decision that the answer will show in full.
+  InboundDecision Decide(Client peer, const mesh::Candidate& to) {
     const mesh::Workload& workload = *to.workload;
     if (workload.protocol != mesh::TunnelProtocol::kHbone) peer.identity = nullptr;
     const SocketAddress address{AddressFacing(workload, answer_.to.ip), to.port};
-    Judgement judgement{&workload, peer, {peer.ip, peer.identity, address}};
-    const Result<SocketAddress> destination = Admit(workload, address, peer.identity != nullptr);
-    if (destination) {
-      judgement.facts.destination = *destination;
-      judgement.verdict = Authorize(*mesh_, workload, judgement.facts);
+    InboundDecision decision{&workload, peer, {peer.ip, peer.identity, address}};
+    const Result<mesh::InboundTarget, Failure> target =
+        RouteAt(workload, address, peer.identity != nullptr);
+    if (target) {
+      decision.facts.destination = target->destination;
+      const mesh::Verdict& verdict =
+          decision.verdict.emplace(Authorize(*mesh_, workload, decision.facts));
+      if (verdict.undecided() || !verdict.allowed()) {
+        decision.failure = DenialOf(verdict, decision.facts);
+      }
     } else {
-      judgement.refusal = destination.error().message;
+      decision.failure = target.error();
     }
-    if (!answer_.judgement || (Objects(judgement) && !Objects(*answer_.judgement))) {
-      answer_.judgement = judgement;
+    if (!answer_.decision || (decision.failure && !answer_.decision->failure)) {
+      answer_.decision = decision;
     }
-    return judgement;
+    return decision;
   }
 
-  // The destination that policies see.
-  [[nodiscard]] Result<SocketAddress> Admit(const mesh::Workload& workload,
-                                            const SocketAddress& address, bool tunnelled) const {
+  [[nodiscard]] Result<mesh::InboundTarget, Failure> RouteAt(const mesh::Workload& workload,
+                                                             const SocketAddress& address,
+                                                             bool tunnelled) const {
     if (tunnelled) {
-      const std::string authority = address.ToString();
-      const auto target = RouteInbound(*mesh_, *settings_, workload, {address.ip, authority});
-      if (!target) return Fail("{}", target.error().reason);
-      return target->destination;
+      return RouteInbound(*mesh_, *settings_, workload, {address.ip, address.ToString()});
     }
-    const auto target = RoutePlaintext(*mesh_, *settings_, workload, address,
-                                       [](const IpAddress&) { return true; });
-    if (!target) return std::unexpected(target.error());
-    return target->destination;
+    return RoutePlaintext(*mesh_, *settings_, workload, address,
+                          [](const IpAddress&) { return true; });
   }
 
   const mesh::Snapshot* mesh_;
   const mesh::Settings* settings_;
   std::string_view network_;
-  const mesh::Workload* owner_ = nullptr;  // Of the address dialled.
+  const mesh::Workload* owner_ = nullptr;  // The workload that has the address dialled.
   Explanation answer_;
 };
 
 }  // namespace
 
-Result<Explanation> Investigate(const mesh::Snapshot& mesh, const mesh::Settings& settings,
-                                std::string_view from, std::string_view to) {
+Result<Explanation> BuildExplanation(const mesh::Snapshot& mesh, const mesh::Settings& settings,
+                                     std::string_view from, std::string_view to) {
   const std::optional<SocketAddress> target = SocketAddress::Parse(Trim(to));
   if (!target || target->port == 0) {
     return Fail(R"(to="{}": expected ip:port, such as 10.0.0.1:80 or [fd00::1]:80)", to);
   }
-  const Result<Party> source = FindSource(mesh, settings, Trim(from), target->ip);
+  const Result<Client> source = FindSource(mesh, settings, Trim(from), target->ip);
   if (!source) return std::unexpected(source.error());
-  return Investigation(mesh, settings, *source, *target).Run();
+  return Explainer(mesh, settings, *source, *target).Run();
 }
 
 }  // namespace culvert::admin

@@ -1,4 +1,4 @@
-// Follows an imagined connection through the data path's own decisions.
+// Follows a hypothetical connection through the data path's own decisions.
 #pragma once
 
 #include <cstdint>
@@ -10,6 +10,7 @@
 
 #include "base/address.h"
 #include "base/error.h"
+#include "base/failure.h"
 #include "base/spiffe_id.h"
 #include "mesh/authorization.h"
 #include "mesh/model.h"
@@ -19,30 +20,30 @@
 namespace culvert::admin {
 
 // The side that opens a connection.
-struct Party {
+struct Client {
   const mesh::Workload* workload = nullptr;  // Null if the mesh does not know it.
   IpAddress ip;
   const SpiffeId* identity = nullptr;  // Null if it presents none.
 };
 
-// What the proxy in front of `workload` makes of a connection from `peer`.
-struct Judgement {
+// What the proxy in front of `workload` decides about a connection from `peer`.
+struct InboundDecision {
   const mesh::Workload* workload = nullptr;
-  Party peer;
+  Client peer;
   mesh::ConnectionFacts facts;
-  std::optional<mesh::Verdict> verdict;  // Unset if it is refused before any policy is asked,
-  std::string refusal;                   // ... for this reason.
+  std::optional<mesh::Verdict> verdict;  // Unset if it is refused before any policy applies.
+  std::optional<Failure> failure;        // Set unless it is admitted.
 };
 
 struct ExplainedEndpoint {
   const mesh::Workload* workload = nullptr;
   std::uint16_t port = 0;
-  std::optional<Judgement> judgement;  // Unset for a waypoint, and on another network.
+  std::optional<InboundDecision> decision;  // Unset for a waypoint, and on another network.
 };
 
-// Points into the snapshot.
+// It points into the snapshot.
 struct Explanation {
-  Party from;
+  Client from;
   SocketAddress to;
   std::string_view route;
   std::string reason;
@@ -50,12 +51,12 @@ struct Explanation {
   std::string gateway;
   std::vector<ExplainedEndpoint> endpoints;  // By uid.
   std::set<SpiffeId> identities;
-  std::optional<Judgement> judgement;  // Of the first destination that objects, else the first.
+  std::optional<InboundDecision> decision;  // The first refusal, or else the first of all.
   std::vector<std::string_view> notes;
 };
 
-[[nodiscard]] Result<Explanation> Investigate(const mesh::Snapshot& mesh,
-                                              const mesh::Settings& settings, std::string_view from,
-                                              std::string_view to);
+[[nodiscard]] Result<Explanation> BuildExplanation(const mesh::Snapshot& mesh,
+                                                   const mesh::Settings& settings,
+                                                   std::string_view from, std::string_view to);
 
 }  // namespace culvert::admin

@@ -1,9 +1,9 @@
 #include "proxy/connection/connection.h"
 
-#include <cerrno>
+#include <algorithm>
 #include <utility>
 
-#include "proxy/connection/connection_group.h"
+#include "proxy/pod/served_pod.h"
 
 namespace culvert::proxy {
 namespace {
@@ -13,9 +13,9 @@ Cost CostOf(Protocol protocol) {
 }
 
 // Only a client that came through a tunnel has no socket of its own.
-std::optional<Direction> AcceptedSocketOf(const ExportedConnection& moved) {
-  const Direction direction = moved.record.direction;
-  if (direction == Direction::kInbound && moved.path.protocol != Protocol::kTcp)
+std::optional<Direction> AcceptedSocketOf(const ExportedConnection& exported) {
+  const Direction direction = exported.record.direction;
+  if (direction == Direction::kInbound && exported.path.protocol != Protocol::kTcp)
     return std::nullopt;
   return direction;
 }
@@ -23,7 +23,7 @@ std::optional<Direction> AcceptedSocketOf(const ExportedConnection& moved) {
 }  // namespace
 
 Connection::Connection(ServedPod& pod, std::optional<Direction> accepted,
-                       const telemetry::ConnectionInfo& info, Instant started, Path path,
+                       const telemetry::ConnectionInfo& info, Instant started, ConnectionPath path,
                        io::Handle<io::Channel> client, io::Handle<io::Channel> server)
     : Flow(pod, accepted, CostOf(path.protocol)),
       record_(context().recorder, info, started),
@@ -31,16 +31,26 @@ Connection::Connection(ServedPod& pod, std::optional<Direction> accepted,
       relay_(context().loop, *this, std::move(client), std::move(server),
              context().options.reset_propagation) {}
 
-Connection::Connection(ServedPod& pod, ExportedConnection moved, io::Handle<io::Channel> client,
+Connection::Connection(ServedPod& pod, ExportedConnection exported, io::Handle<io::Channel> client,
                        io::Handle<io::Channel> server)
-    : Flow(pod, AcceptedSocketOf(moved), CostOf(moved.path.protocol)),
-      record_(context().recorder, moved.record, context().loop.now()),
-      path_(std::move(moved.path)),
+    : Flow(pod, AcceptedSocketOf(exported), CostOf(exported.path.protocol)),
+      record_(context().recorder, exported.record, context().loop.now()),
+      path_(std::move(exported.path)),
       relay_(context().loop, *this, std::move(client), std::move(server),
-             context().options.reset_propagation, moved.relay) {}
+             context().options.reset_propagation, exported.relay) {}
 
-ExportedConnection Connection::Export() const {
-  return {.relay = relay_.Export(), .record = record_.Export(context().loop.now()), .path = path_};
+bool Connection::IsRoot() const {
+  return std::ranges::none_of(channels(), [](const io::Channel* channel) {
+    return channel != nullptr && channel->carrier() == io::Channel::Carrier::kTunnel;
+  });
+}
+
+void Connection::Export(ConnectionGroup& group, std::array<io::ChannelState, 2> exported) {
+  group.connections.push_back({.client = std::move(exported[0]),
+                               .server = std::move(exported[1]),
+                               .relay = relay_.Export(),
+                               .record = record_.Export(context().loop.now()),
+                               .path = path_});
 }
 
 void Connection::Depart() {
@@ -52,17 +62,15 @@ void Connection::OnCut(std::string_view cause, log::Level level) {
   record_.Close(telemetry::Flag::kNone, cause, level, context().loop.now());
 }
 
-void Connection::Review() {
+void Connection::Reauthorize() {
   if (record_.direction() != Direction::kInbound) return;
-  WorkerContext& worker = context();
-  const Judgement judgement =
-      pod().Rejudge({record_.source().ip, path_.client_identity.get(), path_.addressed});
-  // While a policy is on its way, the earlier verdict stands.
-  if (judgement.outcome != Judgement::Outcome::kRefused) return;
-  const std::string error = "connection closed due to policy change: " + judgement.text;
-  worker.metrics.Refused(judgement.reason, Direction::kInbound, record_.source(), path_.addressed,
-                         error, worker.loop.WallNow());
-  record_.Close(telemetry::Flag::kDeny, error, log::Level::kError, worker.loop.now());
+  const PolicyDecision decision =
+      pod().Reauthorize({record_.source().ip, path_.client_identity.get(), path_.addressed});
+  // While a policy is on its way, the earlier decision stands.
+  if (decision.outcome != PolicyDecision::Outcome::kDenied) return;
+  const Failure failure = decision.failure.Prefixed("connection closed due to policy change");
+  CountRefusal({Direction::kInbound, record_.source(), path_.addressed}, failure);
+  record_.Close(telemetry::Flag::kDeny, failure.message, log::Level::kError, context().loop.now());
   End();
 }
 
@@ -81,8 +89,8 @@ void Connection::Describe(Inspection& inspection) const {
        .age = context().loop.now() - record_.opened_at()});
 }
 
-void Connection::OnRelayed(Relay::End from, std::size_t bytes) {
-  if (from == Relay::End::kClient) return record_.AddClientBytes(bytes);
+void Connection::OnRelayed(RelayEnd from, std::size_t bytes) {
+  if (from == RelayEnd::kClient) return record_.AddClientBytes(bytes);
   record_.AddServerBytes(bytes);
 }
 
@@ -91,16 +99,16 @@ bool Connection::OnQueued(std::size_t bytes) {
   return pod().account().slowed();
 }
 
-void Connection::OnRelayOver(const std::optional<Relay::Failure>& failure) {
+void Connection::OnRelayOver(const std::optional<LegFailure>& failure) {
   const Instant now = context().loop.now();
-  if (!failure || io::IsReset(failure->error)) {
+  if (!failure || failure->cause.reason == Reason::kReset) {
     record_.Close(now);
   } else {
-    const bool revoked = failure->error.code == EKEYREVOKED;
+    const bool revoked = failure->cause.reason == Reason::kRevoked;
     record_.Close(
         revoked ? telemetry::Flag::kCertRevoked : telemetry::Flag::kConnect,
-        fmt::format("lost the {}: {}", failure->end == Relay::End::kClient ? "client" : "server",
-                    failure->error.message),
+        fmt::format("lost the {}: {}", failure->end == RelayEnd::kClient ? "client" : "server",
+                    failure->cause.message),
         log::Level::kError, now);
   }
   End();

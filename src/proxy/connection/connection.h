@@ -1,61 +1,56 @@
-// An established connection: its relay, its books, and what is needed to judge it again.
+// An established connection: its relay, its telemetry, and what is needed to authorize it again.
 #pragma once
 
-#include <memory>
+#include <array>
 #include <optional>
 #include <string_view>
+#include <vector>
 
-#include "base/address.h"
-#include "base/spiffe_id.h"
-#include "io/tracker.h"
-#include "mesh/interned.h"
+#include "io/movable.h"
 #include "proxy/connection/relay.h"
-#include "proxy/pod/served_pod.h"
-#include "proxy/shared/inspection.h"
+#include "proxy/pod/flow.h"
+#include "proxy/shared/connection_group.h"
+#include "proxy/shared/connection_path.h"
 #include "telemetry/traffic.h"
 
 namespace culvert::proxy {
 
-struct ExportedConnection;
-
 // It holds no snapshot, so a long connection keeps no old mesh alive.
-class Connection final : public Flow, public Relay::Owner, public io::Trackable {
+class Connection final : public Flow, Relay::Owner, io::Movable {
  public:
-  struct Path {
-    std::shared_ptr<const SpiffeId> client_identity;  // Inbound, with mutual TLS.
-    mesh::Name forwarded_service;                     // Inbound.
-    SocketAddress addressed;  // Outbound, what the pod dialled. Inbound, what policies see.
-    SocketAddress actual;     // What we dialled.
-    Protocol protocol = Protocol::kTcp;
-  };
-
   Connection(ServedPod& pod, std::optional<Direction> accepted,
-             const telemetry::ConnectionInfo& info, Instant started, Path path,
+             const telemetry::ConnectionInfo& info, Instant started, ConnectionPath path,
              io::Handle<io::Channel> client, io::Handle<io::Channel> server);
-  // Carries on another process's connection, on these channels in place of those in `moved`.
-  Connection(ServedPod& pod, ExportedConnection moved, io::Handle<io::Channel> client,
+  // Carries on the predecessor's connection, on these channels in place of those in `exported`.
+  Connection(ServedPod& pod, ExportedConnection exported, io::Handle<io::Channel> client,
              io::Handle<io::Channel> server);
 
-  // All but its channels.
-  [[nodiscard]] ExportedConnection Export() const;
-  // Ends it without a line in the log: another process carries on.
-  void Depart();
-  [[nodiscard]] const Relay& relay() const { return relay_; }
-
-  [[nodiscard]] bool settled() const override { return true; }
+  [[nodiscard]] io::Movable* movable() override { return this; }
   void OnCut(std::string_view cause, log::Level level) override;
-  void Review() override;
+  void Reauthorize() override;
   void Describe(Inspection& inspection) const override;
 
  private:
-  ~Connection() override = default;
-
-  void OnRelayed(Relay::End from, std::size_t bytes) override;
+  void OnRelayed(RelayEnd from, std::size_t bytes) override;
   [[nodiscard]] bool OnQueued(std::size_t bytes) override;
-  void OnRelayOver(const std::optional<Relay::Failure>& failure) override;
+  void OnRelayOver(const std::optional<LegFailure>& failure) override;
+
+  [[nodiscard]] std::array<io::Channel*, 2> channels() const override { return relay_.channels(); }
+  [[nodiscard]] std::vector<CarriedStream> CarriedStreams() const override { return {}; }
+  [[nodiscard]] bool IsRoot() const override;
+  [[nodiscard]] Load MeasureLoad() const override {
+    return {.connections = 1, .queued_bytes = Queued()};
+  }
+  [[nodiscard]] Readiness CheckReadiness() const override { return Readiness::kReady; }
+  [[nodiscard]] bool Quiesced() const override { return true; }
+  void Export(ConnectionGroup& group, std::array<io::ChannelState, 2> exported) override;
+  // Only an event on one of its channels can change it, and frozen channels have none.
+  [[nodiscard]] bool ChangedSinceExport() const override { return false; }
+  void Depart() override;
+  void StayBehind() override {}
 
   telemetry::ConnectionRecord record_;
-  Path path_;
+  ConnectionPath path_;
   Relay relay_;
 };
 

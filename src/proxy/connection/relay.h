@@ -7,106 +7,92 @@
 #include <memory>
 #include <optional>
 
-#include "base/error.h"
+#include "base/failure.h"
 #include "base/pinned.h"
 #include "io/channel.h"
 #include "io/loop.h"
+#include "proxy/shared/relay_state.h"
 
 namespace culvert::proxy {
 
 // Each direction ends by itself, a reader paces its writer, and a failure arrives as a reset.
-// Destroying a relay that is not over resets both sides.
+// Destroying a relay that is not over resets both legs.
 class Relay : Pinned {
  public:
-  enum class End : std::uint8_t { kClient, kServer };
-
-  struct Failure {
-    End end;
-    Error error;
-  };
-
-  // All that another process needs to carry it on, apart from its channels.
-  struct State {
-    bool client_ended = false;
-    bool server_ended = false;
-    // One side has failed, and what it had finished sending is still owed to the other.
-    std::optional<Failure> failure;
-    bool discarded_data = false;
-  };
-
   class Owner {
    public:
-    virtual void OnRelayed(End from, std::size_t bytes) = 0;
-    // The memory that both directions' queues hold. Returns whether to queue as little as possible.
+    virtual void OnRelayed(RelayEnd from, std::size_t bytes) = 0;
+    // Reports the memory that both queues hold. Returns whether to queue as little as possible.
     [[nodiscard]] virtual bool OnQueued(std::size_t /*bytes*/) { return false; }
-    // The last call, in which the owner destroys the relay.
-    virtual void OnRelayOver(const std::optional<Failure>& failure) = 0;
+    // Returns what a handover moves together with the relay's channels.
+    [[nodiscard]] virtual io::Movable* movable() = 0;
+    // This is the last call, in which the owner destroys the relay.
+    virtual void OnRelayOver(const std::optional<LegFailure>& failure) = 0;
 
    protected:
     Owner() = default;
     virtual ~Owner() = default;
   };
 
-  // Without `propagate_resets`, one side's failure reaches the other as a clean end.
+  // Without `propagate_resets`, one leg's failure reaches the other as a clean end.
   Relay(io::Loop& loop, Owner& owner, io::Handle<io::Channel> client,
         io::Handle<io::Channel> server, bool propagate_resets);
-  // The side of the state's failure may be null.
+  // Carries on an exported relay. The channel of a leg that had failed may be null.
   Relay(io::Loop& loop, Owner& owner, io::Handle<io::Channel> client,
-        io::Handle<io::Channel> server, bool propagate_resets, const State& state);
+        io::Handle<io::Channel> server, bool propagate_resets, const RelayState& state);
   ~Relay();
 
-  [[nodiscard]] State Export() const;
-  // The client's and the server's. One that has failed is null.
+  [[nodiscard]] RelayState Export() const;
+  // Returns the client's channel and the server's. One that has failed is null.
   [[nodiscard]] std::array<io::Channel*, 2> channels() const {
     return {client_.channel_.get(), server_.channel_.get()};
   }
-  // Null unless a relay reads the channel.
-  [[nodiscard]] static Owner* OwnerOf(const io::Channel& channel);
 
  private:
-  class Side final : public io::Channel::Listener {
+  class Leg final : public io::Channel::Listener {
    public:
-    Side(Relay& relay, End end, io::Handle<io::Channel> channel, bool ended);
-    ~Side() override = default;
+    Leg(Relay& relay, RelayEnd end, io::Handle<io::Channel> channel, bool ended);
+    ~Leg() override = default;
 
     void OnData(MutableBytes data) override;
     void OnForwarded(std::size_t bytes) override;
     void OnEnd() override;
     void OnWritable() override;
     void OnWritesRefused() override;
-    void OnFailed(const Error& error) override;
+    void OnFailed(const Failure& cause) override;
+    [[nodiscard]] io::Movable* movable() override { return relay_.owner_.movable(); }
 
    private:
     friend Relay;
 
-    [[nodiscard]] Side& other() const {
-      return end_ == End::kClient ? relay_.server_ : relay_.client_;
+    [[nodiscard]] Leg& other() const {
+      return end_ == RelayEnd::kClient ? relay_.server_ : relay_.client_;
     }
-    // Where its bytes go, or null if nobody takes them any more.
+    // Returns where its bytes go, or null if nobody takes them any more.
     [[nodiscard]] io::Channel* Sink() const;
     [[nodiscard]] std::size_t Footprint() const { return channel_ ? channel_->Footprint() : 0; }
     void Pace();
 
     Relay& relay_;
     io::Handle<io::Channel> channel_;  // Null once it has failed.
-    End end_;
+    RelayEnd end_;
     bool ended_;
   };
-  struct Aftermath;
+  struct DrainAfterFailure;
 
   void CheckOver();
-  void OnSideFailed(Side& side, const Error& error);
-  void BeginDrainAfterFailure(Side& side, const Error& error);
+  void OnLegFailed(Leg& leg, const Failure& cause);
+  void BeginDrainAfterFailure(Leg& leg, const Failure& cause);
   void AwaitDelivery();
-  void Conclude(const Failure& failure);
+  void Conclude(const LegFailure& failure);
 
   io::Loop& loop_;
   Owner& owner_;
-  Side client_;
-  Side server_;
-  std::unique_ptr<Aftermath> aftermath_;
+  Leg client_;
+  Leg server_;
+  std::unique_ptr<DrainAfterFailure> drain_;
   bool propagate_resets_;
-  bool spare_reset_ = false;
+  bool close_cleanly_ = false;
 };
 
 }  // namespace culvert::proxy

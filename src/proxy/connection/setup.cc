@@ -1,74 +1,88 @@
 #include "proxy/connection/setup.h"
 
-#include <cerrno>
+#include <array>
 #include <utility>
+
+#include "proxy/connection/connection.h"
+#include "proxy/pod/served_pod.h"
 
 namespace culvert::proxy {
 namespace {
 
-telemetry::Flag FlagOf(Reason reason, const Error& error) {
+constexpr auto kStateNames = std::to_array<std::string_view>(
+    {"new", "awaiting the pod's record", "awaiting a resource", "awaiting the pod's certificate",
+     "awaiting a policy", "resolving", "dialling", "established", "refused", "abandoned"});
+static_assert(kStateNames.size() == std::to_underlying(Setup::State::kAbandoned) + 1);
+
+telemetry::Flag ResponseFlag(Reason reason) {
   using telemetry::Flag;
   switch (reason) {
-    case Reason::kPolicyDeny:
-    case Reason::kPolicyNoAllow:
-    case Reason::kPlaintextToStrict:
-    case Reason::kPolicyMissing:
-      return Flag::kDeny;
     case Reason::kNoCertificate:
       return Flag::kIdentityError;
+    case Reason::kUnanswered:
+      return Flag::kNetworkPolicy;
+    case Reason::kProtocol:
+      return Flag::kH2HandshakeFailure;
     default:
-      if (error.code == ETIMEDOUT) return Flag::kNetworkPolicy;
-      return error.code == EPROTO ? Flag::kH2HandshakeFailure : Flag::kConnect;
+      return IsPolicyDenial(reason) ? Flag::kDeny : Flag::kConnect;
   }
 }
 
 }  // namespace
 
 Setup::Setup(ServedPod& pod, const Ends& ends, io::Handle<io::Channel> client, bool holds_socket)
-    : Arrival(pod, ends, holds_socket),
+    : Flow(pod, holds_socket ? std::optional(ends.direction) : std::nullopt,
+           holds_socket ? kSetupCost : kStreamSetupCost),
+      ends_(ends),
       started_(context().loop.now()),
-      timer_(context().loop, [this] { OnTimeout(); }),
+      timer_(context().loop, [this] { Enter(OnTimeout()); }),
+      waiter_(context().loop, [this] { Enter(Route()); }),
       client_(std::move(client)) {
   client_->Listen(client_watcher_);
 }
 
-void Setup::Watcher::OnFailed(const Error& error) {
-  if (of_server_) return setup_.OnServerFailed(error);
-  setup_.OnCut(fmt::format("the client left before it was connected: {}", error.message),
-               log::Level::kInfo);
-  setup_.End();
+void Setup::Enter(State next) {
+  if (std::exchange(state_, next) != next) {
+    log::At(log::Level::kTrace, log::kProxy, "set-up from {} to {}: {}", ends_.source,
+            ends_.destination, kStateNames.at(std::to_underlying(next)));
+  }
+  if (next >= State::kEstablished) End();
+}
+
+Setup::State Setup::AwaitServer(io::Handle<io::Channel> server) {
+  server_ = std::move(server);
+  server_->Listen(server_watcher_);
+  return State::kDialling;
+}
+
+Setup::State Setup::Refuse(const Failure& failure) {
+  CountRefusal(ends_, failure);
+  Report(ResponseFlag(failure.reason), failure.message, log::Level::kError);
+  TellClient(failure);
+  return State::kRefused;
+}
+
+Setup::State Setup::Establish(const telemetry::ConnectionInfo& info, ConnectionPath path) {
+  context().metrics.Connected(ends_.direction, context().loop.now() - started_);
+  pod().Add<Connection>(accepted(), info, started_, std::move(path), std::move(client_),
+                        std::move(server_));
+  return State::kEstablished;
+}
+
+Setup::State Setup::Abandon(const Failure& failure) {
+  OnCut("the client left before it was connected: " + failure.message, log::Level::kInfo);
+  return State::kAbandoned;
 }
 
 void Setup::OnCut(std::string_view cause, log::Level level) {
   Report(telemetry::Flag::kNone, cause, level);
 }
 
-void Setup::TellClient(Reason /*reason*/, const Error& /*error*/) {
-  if (!context().options.reset_propagation) client_->Finish();
-}
-
-void Setup::Dialling(io::Handle<io::Channel> server) {
-  server_ = std::move(server);
-  if (server_) server_->Listen(server_watcher_);
-}
-
-void Setup::Refuse(Reason reason, const Error& error) {
-  CountRefusal(reason, error.message);
-  Report(FlagOf(reason, error), error.message, log::Level::kError);
-  TellClient(reason, error);
-  End();
-}
-
-void Setup::Establish(const telemetry::ConnectionInfo& info, Connection::Path path) {
-  context().metrics.Connected(ends().direction, context().loop.now() - started_);
-  new Connection(pod(), accepted(), info, started_, std::move(path), std::move(client_),
-                 std::move(server_));
-  End();
-}
-
 void Setup::Report(telemetry::Flag flag, std::string_view error, log::Level level) const {
   const std::optional<telemetry::ConnectionInfo> info = Info();
-  if (!info) return LogUnrouted(error);
+  if (!info) {
+    return telemetry::LogConnectionFailed(ends_.direction, ends_.source, ends_.destination, error);
+  }
   telemetry::ConnectionRecord(context().recorder, *info, started_)
       .Close(flag, error, level, context().loop.now());
 }

@@ -1,50 +1,59 @@
 #include "proxy/inbound/plaintext.h"
 
-#include <sys/socket.h>
-
+#include <memory>
 #include <utility>
 
-#include "inpod/sockets.h"
 #include "proxy/inbound/inbound.h"
 
 namespace culvert::proxy {
 namespace {
 
-// The kernel binds an ordinary socket only to an address of its own namespace.
-bool PodHasAddress(const inpod::Pod& pod, const IpAddress& ip) {
-  const Result<UniqueFd> probe = pod.Socket(ip.family(), SOCK_STREAM);
-  const RawSocketAddress address = SocketAddress{ip, 0}.ToRaw();
-  return probe && ::bind(probe->get(), address.get(), address.length) == 0;
-}
-
-class PlaintextInbound final : public Inbound {
+class PlaintextProtocol final : public InboundProtocol {
  public:
-  PlaintextInbound(ServedPod& pod, const Ends& ends, io::Handle<io::Channel> client)
-      : Inbound(pod, ends, std::move(client), /*identity=*/nullptr) {}
+  PlaintextProtocol(const ServedPod& pod, io::Channel& client, const SocketAddress& destination)
+      : pod_(pod), client_(client), destination_(destination) {}
 
  private:
-  ~PlaintextInbound() override = default;
-
-  std::expected<mesh::InboundTarget, Rejection> Route(const mesh::Workload& local) override {
-    Result<mesh::InboundTarget> target = mesh::RoutePlaintext(
-        *context().mesh, context().options.mesh, local, ends().destination,
-        [this](const IpAddress& ip) { return PodHasAddress(*pod().pod(), ip); });
-    if (!target) return std::unexpected(Rejection{Reason::kNoRoute, std::move(target.error())});
-    return *target;
+  Awaited<std::monostate> Authenticate(const mesh::Workload& /*local*/,
+                                       Waiter& /*waiter*/) override {
+    return std::monostate();
   }
+
+  [[nodiscard]] Result<mesh::InboundTarget, Failure> FindTarget(
+      const mesh::Workload& local) const override {
+    const WorkerContext& worker = pod_.context();
+    return mesh::RoutePlaintext(
+        *worker.mesh, worker.options.mesh, local, destination_,
+        [this](const IpAddress& ip) { return pod_.sockets().HasAddress(ip); });
+  }
+
+  void Accept(const mesh::Workload& /*local*/, const mesh::InboundTarget& /*target*/,
+              io::Channel& /*server*/, ConnectionPath& /*path*/) override {}
+
+  void Refuse(const Failure& /*failure*/) override {
+    if (!pod_.context().options.reset_propagation) client_.Finish();
+  }
+
+  void Annotate(telemetry::ConnectionInfo& /*info*/) const override {}
+
+  const ServedPod& pod_;
+  io::Channel& client_;
+  SocketAddress destination_;
 };
 
 }  // namespace
 
 void AcceptPlaintext(ServedPod& pod, UniqueFd socket, const SocketAddress& peer) {
-  const Result<SocketAddress> target = inpod::OriginalDestination(socket.get(), peer.ip.family());
+  const Result<SocketAddress> target = pod.sockets().OriginalDestination(socket, peer.ip.family());
   if (!target) {
     return telemetry::LogConnectionFailed(Direction::kInbound, peer, {}, target.error().message);
   }
   io::Handle<io::Socket> client = io::Socket::Adopt(pod.context().loop, std::move(socket));
   if (!pod.Admit(kSetupCost, Direction::kInbound, peer)) return;
   client->MonitorWith(pod.context().stall_monitor);
-  (new PlaintextInbound(pod, {Direction::kInbound, peer, *target}, std::move(client)))->Begin();
+  auto protocol = std::make_unique<PlaintextProtocol>(pod, *client, *target);
+  pod.Add<Inbound>(std::move(protocol), Ends{Direction::kInbound, peer, *target}, std::move(client))
+      .Start();
 }
 
 }  // namespace culvert::proxy

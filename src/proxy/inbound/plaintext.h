@@ -7,7 +7,7 @@
 
 namespace culvert::proxy {
 
-// For a socket from the plaintext listener.
+// Takes a socket from the plaintext listener.
 void AcceptPlaintext(ServedPod& pod, UniqueFd socket, const SocketAddress& peer);
 
 }  // namespace culvert::proxy

@@ -1,107 +1,44 @@
 #include "proxy/inbound/tunnel.h"
 
-#include <cerrno>
 #include <optional>
 #include <utility>
 
 #include "hbone/tunnel.h"
-#include "inpod/sockets.h"
-#include "proxy/connection/arrival.h"
-#include "proxy/inbound/stream.h"
+#include "proxy/connection/prerequisites.h"
+#include "proxy/inbound/connect.h"
+#include "proxy/shared/connection_group.h"
 
 namespace culvert::proxy {
 namespace {
 
-// It can do nothing until the pod has its certificate and roots.
-class TlsArrival : public Arrival {
- protected:
-  using Arrival::Arrival;
-  ~TlsArrival() override = default;
-
-  void Refuse(Reason reason, const Error& error) {
-    CountRefusal(reason, error.message);
-    LogUnrouted(error.message);
-    OnRefused();
-    End();
-  }
-
- private:
-  virtual void OnCredentials(const CredentialsPtr& credentials) = 0;
-  virtual void OnRefused() {}
-
-  // The listener's pod selects the certificate, whatever address was dialled.
-  void Resume() final {
-    const Result<const mesh::Workload*> local = AwaitRecord();
-    if (!local) return Refuse(Reason::kNoWorkload, local.error());
-    if (*local == nullptr) return;
-    const Result<CredentialsPtr> credentials = AwaitCredentials(**local);
-    if (!credentials) return Refuse(Reason::kNoCertificate, credentials.error());
-    if (!*credentials) return;
-    OnCredentials(*credentials);
-  }
-};
-
-// A request on an imported tunnel, which cannot be judged until the pod has its roots.
-class UnjudgedRequest final : public TlsArrival, io::Channel::Listener {
+class InboundTunnel final : public Flow, hbone::Tunnel::Owner {
  public:
-  UnjudgedRequest(ServedPod& pod, const Ends& ends, std::weak_ptr<hbone::Tunnel> tunnel,
-                  io::Handle<hbone::Stream> stream)
-      : TlsArrival(pod, ends, /*holds_socket=*/false),
-        tunnel_(std::move(tunnel)),
-        stream_(std::move(stream)) {
-    charge().SetQueued(stream_->opening().header_bytes);
-    stream_->Listen(*this);
-  }
-
- private:
-  ~UnjudgedRequest() override = default;
-
-  void OnCredentials(const CredentialsPtr& credentials) override {
-    const std::shared_ptr<hbone::Tunnel> tunnel = tunnel_.lock();
-    if (tunnel == nullptr) return End();
-    tunnel->SetRoots(credentials->anchors());
-    if (!tunnel->CheckTrust()) {
-      return Refuse(Reason::kTls, {"the peer's certificate is no longer trusted"});
-    }
-    AcceptStream(pod(), ends(), std::move(stream_));
-    End();
-  }
-
-  void OnData(MutableBytes /*data*/) override {}
-  void OnEnd() override {}
-  void OnWritable() override {}
-  void OnFailed(const Error& /*error*/) override { End(); }
-
-  void OnRefused() override {
-    stream_->Refuse(503, hbone::FormatProxyStatus("tls_certificate_error"));
-  }
-
-  std::weak_ptr<hbone::Tunnel> tunnel_;
-  io::Handle<hbone::Stream> stream_;
-};
-
-class InboundTunnel final : public TlsArrival, public hbone::Tunnel::Owner {
- public:
-  InboundTunnel(ServedPod& pod, const Ends& ends, io::Handle<io::Socket> socket)
-      : TlsArrival(pod, ends, /*holds_socket=*/true),
-        socket_(std::move(socket)),
-        handshake_(std::in_place, pod.MakeRoomForHandshake(), *this, ends.source.ip),
+  InboundTunnel(ServedPod& pod, const Ends& ends)
+      : Flow(pod, Direction::kInbound, kSetupCost),
+        ends_(ends),
+        waiter_(context().loop, [this] { StartHandshake(); }),
         retired_(pod.draining()) {
+    context().metrics.TunnelOpened(Direction::kInbound);
+  }
+  ~InboundTunnel() override { context().metrics.TunnelClosed(Direction::kInbound); }
+
+  // Exactly one of these two follows the constructor. Accept() may end the flow.
+  void Accept(io::Handle<io::Socket> socket) {
+    socket_ = std::move(socket);
+    handshake_.emplace(pod().MakeRoomForHandshake(), *this, ends_.source.ip);
     charge().SetCost(kHandshakeCost);
-    context().metrics.TunnelOpened(Direction::kInbound);
+    StartHandshake();
   }
 
-  InboundTunnel(ServedPod& pod, const Ends& ends, std::unique_ptr<hbone::Tunnel> imported)
-      : TlsArrival(pod, ends, /*holds_socket=*/true),
-        tunnel_(std::move(imported)),
-        retired_(pod.draining()) {
+  void Adopt(std::unique_ptr<hbone::Tunnel> imported) {
+    tunnel_ = std::move(imported);
     charge().SetCost(kTunnelCost);
-    context().metrics.TunnelOpened(Direction::kInbound);
     tunnel_->Resume(*this);
     if (retired_) tunnel_->Retire();
   }
 
-  using Arrival::ends;
+ private:
+  [[nodiscard]] io::Movable* movable() override { return tunnel_.get(); }
   [[nodiscard]] hbone::Tunnel* tunnel() const override { return tunnel_.get(); }
 
   void Retire() override {
@@ -112,21 +49,33 @@ class InboundTunnel final : public TlsArrival, public hbone::Tunnel::Owner {
   void Describe(Inspection& inspection) const override {
     if (!tunnel_) return;
     inspection.tunnels.push_back(
-        DescribeTunnel(pod(), Direction::kInbound, ends().source, *tunnel_));
+        DescribeTunnel(pod(), Direction::kInbound, ends_.source, *tunnel_));
   }
 
   [[nodiscard]] std::size_t Queued() const override {
     return tunnel_ ? tunnel_->session().queued() : 0;
   }
 
- private:
-  ~InboundTunnel() override { context().metrics.TunnelClosed(Direction::kInbound); }
-
-  void OnCredentials(const CredentialsPtr& credentials) override {
-    tunnel_ =
-        std::make_shared<hbone::Tunnel>(context().tunnels, *this, std::move(socket_), credentials,
-                                        tls::ServerRole{context().options.trust_domain_aliases});
+  // The listener's pod selects the certificate, whatever address was dialled.
+  void StartHandshake() {
+    const Awaited<const mesh::Workload*> record = AwaitRecord(pod(), waiter_);
+    if (record.pending()) return;
+    if (record.failed()) return Refuse(record.failure());
+    const Awaited<CredentialsPtr> credentials = AwaitCredentials(pod(), *record.value(), waiter_);
+    if (credentials.pending()) return;
+    if (credentials.failed()) return Refuse(credentials.failure());
+    tunnel_ = std::make_shared<hbone::Tunnel>(
+        context().tunnels, static_cast<Owner&>(*this), std::move(socket_), credentials.value(),
+        tls::ServerRole{context().options.trust_domain_aliases});
     if (retired_) tunnel_->Retire();
+  }
+
+  // Ends the flow.
+  void Refuse(const Failure& failure) {
+    CountRefusal(ends_, failure);
+    telemetry::LogConnectionFailed(Direction::kInbound, ends_.source, ends_.destination,
+                                   failure.message);
+    End();
   }
 
   hbone::Account& account() override { return pod().account(); }
@@ -137,55 +86,62 @@ class InboundTunnel final : public TlsArrival, public hbone::Tunnel::Owner {
   }
 
   void OnRequest(io::Handle<hbone::Stream> stream) override {
-    if (tunnel_->has_roots()) return AcceptStream(pod(), ends(), std::move(stream));
-    if (!pod().Admit(kStreamSetupCost, Direction::kInbound, ends().source)) {
-      return stream->Refuse(503, hbone::FormatProxyStatus("connection_limit_reached"));
-    }
-    (new UnjudgedRequest(pod(), ends(), tunnel_, std::move(stream)))->Begin();
+    AcceptConnect(pod(), ends_, tunnel_, std::move(stream));
   }
 
   void OnRetiring(hbone::Retirement cause) override {
-    pod().ReportRetirement(Direction::kInbound, ends().source, *tunnel_, cause);
+    pod().ReportRetirement(Direction::kInbound, ends_.source, *tunnel_, cause);
   }
 
-  void OnClosed(const std::optional<Error>& failure) override {
+  void OnExport(ConnectionGroup& group, io::ChannelState transport,
+                hbone::TunnelState state) override {
+    group.tunnels.push_back({ends_, std::move(transport), std::move(state)});
+  }
+
+  void OnClosed(const std::optional<Failure>& failure) override {
     if (!failure) return End();
-    if (failure->code == EKEYREVOKED) context().metrics.PeerRevoked(Direction::kInbound);
-    const Reason reason = ReasonOf(*failure);
-    if (reason != Reason::kUnreachable) return Refuse(reason, *failure);
-    if (!tunnel_->peer_identity()) return Refuse(Reason::kTls, *failure);
-    if (failure->code == EPROTO || failure->code == ETIME) {
-      return Refuse(Reason::kBadRequest, *failure);
+    switch (failure->reason) {
+      case Reason::kRevoked:
+        context().metrics.PeerRevoked(Direction::kInbound);
+        return Refuse(*failure);
+      case Reason::kPeerIdentity:
+      case Reason::kTls:
+        return Refuse(*failure);
+      default:
+        break;
     }
-    // Peers come and go. Each connection that this reached has logged it.
-    log::Debug(log::kProxy, "the tunnel from {} failed: {}", ends().source, failure->message);
+    // A server counts a client that stalls or misbehaves under the step at which it did.
+    if (!tunnel_->peer_identity()) return Refuse(Failure::OfPeer(Reason::kTls, failure->message));
+    if (failure->reason == Reason::kProtocol || failure->reason == Reason::kTimeout) {
+      return Refuse(Failure::OfPeer(Reason::kBadRequest, failure->message));
+    }
+    // Peers come and go, and each connection that the failure reached has logged it.
+    log::Debug(log::kProxy, "the tunnel from {} failed: {}", ends_.source, failure->message);
     End();
   }
 
-  io::Handle<io::Socket> socket_;  // Until there is a certificate.
+  Ends ends_;
+  Waiter waiter_;
+  io::Handle<io::Socket> socket_;  // Held here until the pod has a certificate.
   std::optional<Handshakes::Entry> handshake_;
-  std::shared_ptr<hbone::Tunnel> tunnel_;  // Its only owner.
+  std::shared_ptr<hbone::Tunnel> tunnel_;  // Requests hold only weak pointers to it.
   bool retired_;
 };
 
 }  // namespace
 
 void AcceptTunnel(ServedPod& pod, UniqueFd socket, const SocketAddress& peer) {
-  const Result<SocketAddress> local = inpod::LocalAddress(socket.get());
+  const Result<SocketAddress> local = pod.sockets().LocalAddress(socket);
   if (!local) {
     return telemetry::LogConnectionFailed(Direction::kInbound, peer, {}, local.error().message);
   }
   io::Handle<io::Socket> client = io::Socket::Adopt(pod.context().loop, std::move(socket));
   if (!pod.Admit(kHandshakeCost, Direction::kInbound, peer)) return;
-  (new InboundTunnel(pod, {Direction::kInbound, peer, *local}, std::move(client)))->Begin();
+  pod.Add<InboundTunnel>(Ends{Direction::kInbound, peer, *local}).Accept(std::move(client));
 }
 
 void AdoptTunnel(ServedPod& pod, const Ends& ends, std::unique_ptr<hbone::Tunnel> tunnel) {
-  new InboundTunnel(pod, ends, std::move(tunnel));
-}
-
-Ends EndsOfAccepted(const hbone::Tunnel& tunnel) {
-  return dynamic_cast<const InboundTunnel&>(tunnel.owner()).ends();
+  pod.Add<InboundTunnel>(ends).Adopt(std::move(tunnel));
 }
 
 }  // namespace culvert::proxy

@@ -5,16 +5,14 @@
 
 #include "base/address.h"
 #include "base/unique_fd.h"
-#include "proxy/connection/arrival.h"
 #include "proxy/pod/served_pod.h"
+#include "proxy/shared/connection_path.h"
 
 namespace culvert::proxy {
 
-// For a socket from the HBONE listener.
+// Takes a socket from the HBONE listener.
 void AcceptTunnel(ServedPod& pod, UniqueFd socket, const SocketAddress& peer);
 // Resumes a tunnel that was imported.
 void AdoptTunnel(ServedPod& pod, const Ends& ends, std::unique_ptr<hbone::Tunnel> tunnel);
-// Of a tunnel that came from either of these.
-[[nodiscard]] Ends EndsOfAccepted(const hbone::Tunnel& tunnel);
 
 }  // namespace culvert::proxy

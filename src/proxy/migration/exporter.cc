@@ -9,49 +9,39 @@
 namespace culvert::proxy {
 namespace {
 
-// In idle connections. A batch this heavy is paused for a few milliseconds.
+// A weight of one is an idle connection. A batch this heavy is frozen for a few milliseconds.
 constexpr std::size_t kBatchWeight = 100;
 // A batch takes several turns whatever its size, so a worker with long turns moves more at once.
 constexpr Duration kTurnTimePerWeight = std::chrono::microseconds(100);
 constexpr std::size_t kHeaviestBatch = 2'000;
-// One that is heavier, some 256 MiB, waits until its queues are shorter.
-constexpr std::size_t kHeaviestMove = 16'000;
-// For a member that does not come to rest.
-constexpr Duration kPatience = std::chrono::milliseconds(5);
+// A heavier group, which holds some 256 MiB, waits until its queues are shorter.
+constexpr std::size_t kHeaviestGroup = 16'000;
+// A group that does not quiesce in this time is left for another pass.
+constexpr Duration kQuiesceTimeout = std::chrono::milliseconds(5);
 constexpr Duration kPollInterval = std::chrono::microseconds(100);
 // However slow the turns are, cancelling, dialling an application and flushing take a few.
 constexpr unsigned kFewestPolls = 8;
 
-bool IsOnTunnel(const Connection& connection) {
-  return std::ranges::any_of(connection.relay().channels(), [](const io::Channel* channel) {
-    const auto* stream = dynamic_cast<const hbone::Stream*>(channel);
-    return stream != nullptr && stream->id() != 0;
-  });
-}
-
 }  // namespace
 
 void Exporter::Enlist(ServedPod& pod, bool may_move, Census& census) {
-  const auto enlist = [&](Connection* connection, hbone::Tunnel* tunnel) {
-    if (!may_move || (connection != nullptr ? connection->tracked() : tunnel->tracked())) return;
+  const auto enlist = [&](io::Movable& movable) {
+    if (!may_move || !movable.IsRoot() || movable.tracked()) return;
     ++census.candidates;
     PendingExports one;
-    const std::size_t weight = one.emplace_back(pod, connection, tunnel).Weight();
-    if (weight <= kHeaviestMove) queued_[weight].splice(queued_[weight].end(), one);
+    const std::size_t weight = one.emplace_back(pod.pod()->uid(), movable).Weight();
+    if (weight <= kHeaviestGroup) queued_[weight].splice(queued_[weight].end(), one);
   };
   for (Flow& flow : pod.flows()) {
-    if (auto* connection = dynamic_cast<Connection*>(&flow)) {
-      ++census.connections;
-      if (!IsOnTunnel(*connection)) enlist(connection, nullptr);
-    } else if (hbone::Tunnel* tunnel = flow.tunnel()) {
-      enlist(nullptr, tunnel);
+    if (io::Movable* movable = flow.movable()) {
+      census.connections += movable->MeasureLoad().connections;
+      enlist(*movable);
     } else if (may_move) {
       ++census.unsettled;
     }
   }
-  pod.pool().ForEachTunnel([&](const hbone::PoolKey& /*key*/, hbone::Tunnel& tunnel) {
-    if (dynamic_cast<io::Socket*>(&tunnel.transport()) != nullptr) enlist(nullptr, &tunnel);
-  });
+  pod.pool().ForEachTunnel(
+      [&](const hbone::PoolKey& /*key*/, hbone::Tunnel& tunnel) { enlist(tunnel); });
 }
 
 void Exporter::Collect(Collected done) {
@@ -75,36 +65,36 @@ void Exporter::BeginBatch() {
 }
 
 void Exporter::Poll() {
-  std::vector<PendingExports::iterator> still;
+  std::vector<PendingExports::iterator> quiesced;
   if (polls_++ == 0) paused_at_ = loop_.now();
   for (auto next = batch_.begin(); next != batch_.end();) {
-    const auto move = next++;
-    const PendingExport::Step step = move->Advance();
-    if (step == PendingExport::Step::kQuiesced) still.push_back(move);
-    if (step == PendingExport::Step::kNotNow) batch_.erase(move);
-    if (step == PendingExport::Step::kNever) Decline(move);
+    const auto pending = next++;
+    const PendingExport::Step step = pending->Advance();
+    if (step == PendingExport::Step::kQuiesced) quiesced.push_back(pending);
+    if (step == PendingExport::Step::kNotNow) batch_.erase(pending);
+    if (step == PendingExport::Step::kNever) Decline(pending);
   }
-  const bool time_is_up = polls_ >= kFewestPolls && loop_.now() - paused_at_ >= kPatience;
-  if (still.size() < batch_.size() && !time_is_up) return poll_.Start(kPollInterval);
+  const bool time_is_up = polls_ >= kFewestPolls && loop_.now() - paused_at_ >= kQuiesceTimeout;
+  if (quiesced.size() < batch_.size() && !time_is_up) return poll_.Start(kPollInterval);
   turn_time_ = (loop_.now() - paused_at_) / polls_;
-  Deliver(still);
+  Deliver(quiesced);
 }
 
-void Exporter::Deliver(const std::vector<PendingExports::iterator>& still) {
+void Exporter::Deliver(const std::vector<PendingExports::iterator>& quiesced) {
   PendingExports exported;
-  std::vector<ConnectionGroup> parcels;
-  for (const auto move : still) {
-    Result<ConnectionGroup> parcel = move->Export();
-    if (!parcel) {
-      log::Debug(log::kProxy, "cannot hand a connection over yet: {}", parcel.error().message);
+  std::vector<ConnectionGroup> groups;
+  for (const auto pending : quiesced) {
+    Result<ConnectionGroup> group = pending->Export();
+    if (!group) {
+      log::Debug(log::kProxy, "cannot hand a connection over yet: {}", group.error().message);
       continue;
     }
-    parcels.push_back(std::move(*parcel));
-    exported.splice(exported.end(), batch_, move);
+    groups.push_back(std::move(*group));
+    exported.splice(exported.end(), batch_, pending);
   }
   batch_ = std::move(exported);
-  if (parcels.empty()) return BeginBatch();
-  std::exchange(done_, nullptr)(std::move(parcels));
+  if (groups.empty()) return BeginBatch();
+  std::exchange(done_, nullptr)(std::move(groups));
 }
 
 void Exporter::Conclude(const std::vector<std::string>& objections,
@@ -112,23 +102,23 @@ void Exporter::Conclude(const std::vector<std::string>& objections,
   Release plan{.paused = loop_.engine().Now() - paused_at_};
   std::vector<PendingExports::iterator> released;
   for (auto next = batch_.begin(); next != batch_.end();) {
-    const auto move = next++;
+    const auto pending = next++;
     const bool wanted = objections.at(plan.parcels.size()).empty();
-    plan.parcels.push_back(wanted && move->Unchanged());
-    if (!wanted) Decline(move);
+    plan.parcels.push_back(wanted && pending->Unchanged());
+    if (!wanted) Decline(pending);
     if (!plan.parcels.back()) continue;
-    plan.connections += move->CountConnections();
-    released.push_back(move);
+    plan.connections += pending->CountConnections();
+    released.push_back(pending);
   }
   if (release(plan)) {
-    for (const auto move : released) move->Depart();
+    for (const auto pending : released) pending->Depart();
   }
   batch_.clear();
 }
 
-void Exporter::Decline(PendingExports::iterator move) {
-  move->Decline();
-  declined_.splice(declined_.end(), batch_, move);
+void Exporter::Decline(PendingExports::iterator pending) {
+  pending->Decline();
+  declined_.splice(declined_.end(), batch_, pending);
 }
 
 void Exporter::Reset() {

@@ -1,4 +1,4 @@
-// Gives one worker's connections away, a batch at a time, while the rest keep flowing.
+// Exports one worker's connections a batch at a time, while the rest keep flowing.
 #pragma once
 
 #include <cstddef>
@@ -11,8 +11,9 @@
 #include "base/pinned.h"
 #include "base/time.h"
 #include "io/loop.h"
-#include "proxy/connection/connection_group.h"
 #include "proxy/migration/pending_export.h"
+#include "proxy/pod/served_pod.h"
+#include "proxy/shared/connection_group.h"
 
 namespace culvert::proxy {
 
@@ -23,7 +24,7 @@ struct Census {
 };
 
 // A pass is BeginPass(), Enlist() for each pod, then Collect() and Conclude() until nothing is
-// left. What was not at rest in time is left for another pass.
+// left. A group that did not quiesce in time is left for another pass.
 class Exporter : Pinned {
  public:
   using Collected = std::move_only_function<void(std::vector<ConnectionGroup>)>;
@@ -38,10 +39,10 @@ class Exporter : Pinned {
   void BeginPass() { queued_.clear(); }
   // Counts what the pod holds, and queues it if it `may_move`.
   void Enlist(ServedPod& pod, bool may_move, Census& census);
-  // Freezes the next batch. The lightest go first, so that one that cannot travel holds up few.
+  // Freezes the next batch. The lightest go first, so that one that cannot move holds up few.
   void Collect(Collected done);
-  // `objections` has an entry for each parcel. Those with none that are unchanged are given up, if
-  // `release` succeeds: it must tell the other process all or nothing. The rest carry on here.
+  // `objections` has an entry for each group. Those with none that are unchanged are given up, if
+  // `release` succeeds: it must tell the successor all or nothing. The rest carry on here.
   void Conclude(const std::vector<std::string>& objections,
                 const std::function<bool(const Release&)>& release);
   // Lets everything carry on, and forgets what was declined.
@@ -52,18 +53,18 @@ class Exporter : Pinned {
 
   void BeginBatch();
   void Poll();
-  void Deliver(const std::vector<PendingExports::iterator>& still);
-  void Decline(PendingExports::iterator move);
+  void Deliver(const std::vector<PendingExports::iterator>& quiesced);
+  void Decline(PendingExports::iterator pending);
 
   io::Loop& loop_;
   io::Timer poll_;
   std::map<std::size_t, PendingExports> queued_;  // By weight.
   PendingExports batch_;
-  PendingExports
-      declined_;  // Kept so that their roots stay tracked, and so are not enlisted again.
+  // These are kept so that their roots stay tracked, and so are not enlisted again.
+  PendingExports declined_;
   Collected done_;
   Instant paused_at_;
-  Duration turn_time_{};  // Of the loop, during the last batch.
+  Duration turn_time_{};  // The mean of the loop during the last batch.
   unsigned polls_ = 0;
 };
 

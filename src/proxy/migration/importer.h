@@ -1,4 +1,4 @@
-// The parcels that one worker has been offered, until it hears whether they are its own.
+// The groups that one worker has been offered, until it hears whether they are its own.
 #pragma once
 
 #include <cstddef>
@@ -15,17 +15,17 @@ namespace culvert::proxy {
 
 class Importer : Pinned {
  public:
-  // Tells apart the parcels of all exchanges that are under way.
+  // A ticket tells apart the groups of all handovers that are under way.
   using Ticket = std::uint64_t;
 
-  [[nodiscard]] Result<> Prepare(Ticket ticket, ServedPod& pod, ConnectionGroup parcel) {
-    const Result<PendingImport*> pending = PendingImport::Prepare(pod, std::move(parcel));
+  [[nodiscard]] Result<> Prepare(Ticket ticket, ServedPod& pod, ConnectionGroup group) {
+    const Result<PendingImport*> pending = PendingImport::Prepare(pod, std::move(group));
     if (!pending) return std::unexpected(pending.error());
     pending_.try_emplace(ticket, *pending);
     return {};
   }
 
-  // Returns how many connections it has taken on. A parcel whose pod has gone is lost with it.
+  // Returns how many connections it has taken on. A group whose pod has gone is lost with it.
   std::size_t Conclude(Ticket ticket, bool released, Duration away = {}) {
     const auto entry = pending_.extract(ticket);
     PendingImport* pending = entry ? entry.mapped().get() : nullptr;

@@ -1,61 +1,33 @@
 #include "proxy/migration/pending_export.h"
 
 #include <algorithm>
-#include <unordered_map>
+#include <array>
 #include <utility>
-
-#include "proxy/inbound/tunnel.h"
 
 namespace culvert::proxy {
 namespace {
 
 // Copying this much takes about as long as moving an idle connection.
 constexpr std::size_t kBytesPerWeight = 16 * kKiB;
-// And so does replaying this much of a window.
+// Replaying this much of a spent window does too.
 constexpr std::size_t kWindowBytesPerWeight = 4 * kMiB;
 
-using StreamPlaces = std::unordered_map<const io::Channel*, StreamReference>;
-
-io::Socket* AsSocket(io::Channel* channel) { return dynamic_cast<io::Socket*>(channel); }
-
-template <typename Visit>
-void ForEachSocket(const Connection& connection, const Visit& visit) {
-  for (io::Channel* channel : connection.relay().channels()) {
-    if (io::Socket* socket = AsSocket(channel)) visit(*socket);
+void OnEachChannel(const io::Movable* member, void (io::Channel::*action)()) {
+  if (member == nullptr) return;
+  for (io::Channel* channel : member->channels()) {
+    if (channel != nullptr) (channel->*action)();
   }
-}
-
-bool IsQuiesced(io::Channel* channel) {
-  if (const io::Socket* socket = AsSocket(channel)) return socket->Quiesced();
-  const auto* stream = dynamic_cast<const hbone::Stream*>(channel);
-  return stream == nullptr || stream->Quiesced();
-}
-
-Result<> ExportChannel(io::Channel* channel, const StreamPlaces& places, ChannelState& into) {
-  if (io::Socket* socket = AsSocket(channel)) {
-    Result<io::SocketState> state = socket->Export();
-    if (!state) return std::unexpected(state.error());
-    into = std::move(*state);
-  } else if (const auto place = places.find(channel); place != places.end()) {
-    into = place->second;
-  } else if (channel != nullptr) {
-    into = ClosedStream{channel->Finished()};
-  }
-  return {};
 }
 
 }  // namespace
 
 PendingExport::Members PendingExport::Find() const {
   Members members;
-  if (Connection* connection = connection_.get()) members.connections.push_back(connection);
-  if (hbone::Tunnel* tunnel = tunnel_.get()) members.tunnels.push_back(tunnel);
-  for (std::size_t i = 0; i < members.tunnels.size(); ++i) {
-    for (const hbone::Stream& stream : members.tunnels[i]->session().streams()) {
-      if (auto* inner = dynamic_cast<hbone::Tunnel*>(stream.listener())) {
-        members.tunnels.push_back(inner);
-      } else if (auto* connection = dynamic_cast<Connection*>(Relay::OwnerOf(stream))) {
-        members.connections.push_back(connection);
+  if (io::Movable* root = root_.get()) members.all.push_back(root);
+  for (std::size_t i = 0; i < members.all.size(); ++i) {
+    for (const io::Movable::CarriedStream& stream : members.all[i]->CarriedStreams()) {
+      if (io::Movable* reader = stream.channel->movable_reader()) {
+        members.all.push_back(reader);
       } else {
         members.complete = false;
       }
@@ -64,110 +36,99 @@ PendingExport::Members PendingExport::Find() const {
   return members;
 }
 
+io::Movable::Load PendingExport::MeasureLoad(const Members& members) {
+  io::Movable::Load total;
+  for (const io::Movable* member : members.all) {
+    const io::Movable::Load load = member->MeasureLoad();
+    total.connections += load.connections;
+    total.queued_bytes += load.queued_bytes;
+    total.spent_window_bytes += load.spent_window_bytes;
+  }
+  return total;
+}
+
 std::size_t PendingExport::Weight() const {
   const Members members = Find();
-  std::size_t bytes = 0;
-  for (const Connection* connection : members.connections) bytes += connection->Queued();
-  std::size_t window = 0;
-  for (hbone::Tunnel* tunnel : members.tunnels) {
-    bytes += tunnel->session().queued();
-    for (const hbone::Stream& stream : tunnel->session().streams()) window += stream.spent_window();
-  }
-  return members.connections.size() + members.tunnels.size() + (bytes / kBytesPerWeight) +
-         (window / kWindowBytesPerWeight);
+  const io::Movable::Load load = MeasureLoad(members);
+  return members.all.size() + (load.queued_bytes / kBytesPerWeight) +
+         (load.spent_window_bytes / kWindowBytesPerWeight);
 }
 
 PendingExport::Step PendingExport::Advance() {
+  using Readiness = io::Movable::Readiness;
   const Members members = Find();
-  if (members.connections.empty() && members.tunnels.empty()) return Step::kNotNow;
-  if (std::ranges::any_of(members.tunnels, &hbone::Tunnel::Immovable)) return Step::kNever;
-  if (!std::ranges::all_of(members.tunnels, &hbone::Tunnel::Negotiated)) return Step::kNotNow;
-  hbone::Tunnel* root = tunnel_.get();
-  // A request of ours needs the peer's answer. The peer's own needs only the application's.
-  if (!members.complete && hbone::Pool::KeyOf(*root) != nullptr) return Step::kNotNow;
-
-  begun_ = true;
-  if (root != nullptr) AsSocket(&root->transport())->Freeze();
-  for (Connection* connection : members.connections) {
-    if (!connection->tracked()) stopped_connections_.emplace_back(connection);
-    ForEachSocket(*connection, [](io::Socket& socket) { socket.Freeze(); });
+  Readiness readiness = members.all.empty() ? Readiness::kNotNow : Readiness::kReady;
+  for (const io::Movable* member : members.all) {
+    readiness = std::max(readiness, member->CheckReadiness());
   }
-  return Quiesced(members) ? Step::kQuiesced : Step::kPaused;
+  if (readiness == Readiness::kNever) return Step::kNever;
+  if (readiness == Readiness::kNotNow) return Step::kNotNow;
+
+  root_frozen_ = true;
+  for (io::Movable* member : members.all) {
+    if (!member->tracked()) frozen_.emplace_back(member);
+    OnEachChannel(member, &io::Channel::Freeze);
+  }
+  return Quiesced(members) ? Step::kQuiesced : Step::kFrozen;
 }
 
 bool PendingExport::Quiesced(const Members& members) {
-  const auto tunnel_is_still = [](const hbone::Tunnel* tunnel) {
-    return tunnel->Quiesced() && IsQuiesced(&tunnel->transport());
+  const auto channel_quiesced = [](const io::Channel* channel) {
+    return channel == nullptr || channel->Quiesced();
   };
-  const auto connection_is_still = [](const Connection* connection) {
-    return std::ranges::all_of(connection->relay().channels(), IsQuiesced);
-  };
-  return members.complete && std::ranges::all_of(members.tunnels, tunnel_is_still) &&
-         std::ranges::all_of(members.connections, connection_is_still);
+  return members.complete && std::ranges::all_of(members.all, [&](const io::Movable* member) {
+           return member->Quiesced() && std::ranges::all_of(member->channels(), channel_quiesced);
+         });
 }
 
 Result<ConnectionGroup> PendingExport::Export() {
   const Members members = Find();
-  exported_members_ = members.connections.size() + members.tunnels.size();
-  ConnectionGroup parcel{.pod_uid = pod_.pod()->uid()};
-  StreamPlaces places;
-  Result<> step;
-  for (hbone::Tunnel* tunnel : members.tunnels) {
-    const auto index = static_cast<std::uint32_t>(parcel.tunnels.size());
-    for (const hbone::Stream& stream : tunnel->session().streams()) {
-      places[&stream] = {index, stream.id()};
+  exported_members_ = members.all.size();
+  ConnectionGroup group{.pod_uid = pod_uid_};
+  io::StreamReferences streams;
+  for (io::Movable* member : members.all) {
+    const auto tunnel_index = static_cast<std::uint32_t>(group.tunnels.size());
+    for (const auto& [channel, id] : member->CarriedStreams())
+      streams[channel] = {tunnel_index, id};
+    const std::array<io::Channel*, 2> channels = member->channels();
+    std::array<io::ChannelState, 2> states;
+    for (std::size_t i = 0; i < channels.size(); ++i) {
+      if (channels.at(i) == nullptr) continue;
+      Result<io::ChannelState> state = channels.at(i)->Export(streams);
+      if (!state) return std::unexpected(state.error());
+      states.at(i) = *std::move(state);
     }
-    ExportedTunnel& moved = parcel.tunnels.emplace_back(ExportedTunnel{.state = tunnel->Export()});
-    if (const hbone::PoolKey* key = hbone::Pool::KeyOf(*tunnel)) {
-      moved.origin = *key;
-    } else {
-      moved.origin = EndsOfAccepted(*tunnel);
-    }
-    if (step) step = ExportChannel(&tunnel->transport(), places, moved.transport);
+    member->Export(group, std::move(states));
   }
-  for (const Connection* connection : members.connections) {
-    ExportedConnection& moved = parcel.connections.emplace_back(connection->Export());
-    const auto [client, server] = connection->relay().channels();
-    if (step) step = ExportChannel(client, places, moved.client);
-    if (step) step = ExportChannel(server, places, moved.server);
-  }
-  if (!step) return std::unexpected(step.error());
-  return parcel;
+  return group;
 }
 
 bool PendingExport::Unchanged() const {
   const Members members = Find();
-  return members.connections.size() + members.tunnels.size() == exported_members_ &&
-         Quiesced(members) &&
-         std::ranges::none_of(members.tunnels, &hbone::Tunnel::changed_since_export);
+  return members.all.size() == exported_members_ && Quiesced(members) &&
+         std::ranges::none_of(members.all, &io::Movable::ChangedSinceExport);
 }
 
 void PendingExport::Depart() {
   const Members members = Find();
-  begun_ = false;
-  if (hbone::Tunnel* root = tunnel_.get()) AsSocket(&root->transport())->Disown();
-  for (hbone::Tunnel* tunnel : members.tunnels) tunnel->Depart();
-  for (Connection* connection : members.connections) {
-    ForEachSocket(*connection, [](io::Socket& socket) { socket.Disown(); });
-    connection->Depart();
+  root_frozen_ = false;
+  for (io::Movable* member : members.all) {
+    OnEachChannel(member, &io::Channel::Disown);
+    member->Depart();
   }
 }
 
 void PendingExport::Decline() {
-  Resume();
-  if (hbone::Tunnel* root = tunnel_.get()) root->Retire();
+  Thaw();
+  if (io::Movable* root = root_.get()) root->StayBehind();
 }
 
-void PendingExport::Resume() {
-  const auto thaw = [](const Connection* connection) {
-    if (connection == nullptr) return;
-    ForEachSocket(*connection, [](io::Socket& socket) { socket.Thaw(); });
-  };
-  for (const io::Tracker<Connection>& stopped : stopped_connections_) thaw(stopped.get());
-  stopped_connections_.clear();
-  if (!std::exchange(begun_, false)) return;
-  thaw(connection_.get());
-  if (hbone::Tunnel* root = tunnel_.get()) AsSocket(&root->transport())->Thaw();
+void PendingExport::Thaw() {
+  for (const io::Tracker<io::Movable>& member : frozen_) {
+    OnEachChannel(member.get(), &io::Channel::Thaw);
+  }
+  frozen_.clear();
+  if (std::exchange(root_frozen_, false)) OnEachChannel(root_.get(), &io::Channel::Thaw);
 }
 
 }  // namespace culvert::proxy

@@ -1,64 +1,62 @@
-// One attempt to bring a parcel's worth of live connections to rest, and to give them up.
+// One attempt to freeze a group of live connections, export it, and give it up.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 #include <list>
+#include <string>
 #include <vector>
 
 #include "base/error.h"
 #include "base/pinned.h"
-#include "hbone/tunnel.h"
+#include "io/movable.h"
 #include "io/tracker.h"
-#include "proxy/connection/connection.h"
-#include "proxy/connection/connection_group.h"
+#include "proxy/shared/connection_group.h"
 
 namespace culvert::proxy {
 
-// Its root is a tunnel on a socket, or a connection that is on no tunnel. Any member may end at any
-// time. Destroying it lets whatever it has stopped go on.
+// The group is a root with all that the root carries, and any member may end at any time.
+// Destroying this object thaws whatever it has frozen.
 class PendingExport : Pinned {
  public:
-  enum class Step : std::uint8_t { kPaused, kQuiesced, kNotNow, kNever };
+  enum class Step : std::uint8_t { kFrozen, kQuiesced, kNotNow, kNever };
 
-  // The root must not be tracked, and one of the two must be null.
-  PendingExport(ServedPod& pod, Connection* connection, hbone::Tunnel* tunnel)
-      : pod_(pod), connection_(connection), tunnel_(tunnel) {}
-  ~PendingExport() { Resume(); }
+  // `root` must not be tracked, and `pod_uid` must live as long as it does.
+  PendingExport(const std::string& pod_uid, io::Movable& root) : pod_uid_(pod_uid), root_(&root) {}
+  ~PendingExport() { Thaw(); }
 
-  // Roughly how long it takes, in idle connections.
+  // Estimates how long the move takes, in units of one idle connection.
   [[nodiscard]] std::size_t Weight() const;
-  [[nodiscard]] std::size_t CountConnections() const { return Find().connections.size(); }
+  [[nodiscard]] std::size_t CountConnections() const { return MeasureLoad(Find()).connections; }
 
-  // Call it in successive turns of the loop.
+  // Freezes the group. Call it in successive turns of the loop, while it returns kFrozen.
   [[nodiscard]] Step Advance();
-  // Only in the turn of a kQuiesced.
+  // Call it only in the turn in which Advance() returned kQuiesced.
   [[nodiscard]] Result<ConnectionGroup> Export();
-  // Whether the parcel still describes every member.
+  // Tells whether what was exported still describes every member.
   [[nodiscard]] bool Unchanged() const;
-  // Only in the turn in which it is Unchanged(). Ends every member, and leaves their sockets alone.
+  // Ends every member and leaves its sockets alone. Call it only in a turn in which Unchanged().
   void Depart();
-  // It stays here: lets it go on, and asks its peer for no more streams.
+  // Thaws the group, which stays in this process and should take on no new work.
   void Decline();
 
  private:
   struct Members {
-    std::vector<hbone::Tunnel*> tunnels;  // Each after the one that carries it.
-    std::vector<Connection*> connections;
-    bool complete = true;  // No stream is still being set up, or ending.
+    std::vector<io::Movable*> all;  // Each comes after the one that carries it.
+    bool complete = true;           // No stream is still being set up, or ending.
   };
 
   [[nodiscard]] Members Find() const;
+  [[nodiscard]] static io::Movable::Load MeasureLoad(const Members& members);
   [[nodiscard]] static bool Quiesced(const Members& members);
-  void Resume();
+  void Thaw();
 
-  ServedPod& pod_;  // It lives as long as the root does.
-  io::Tracker<Connection> connection_;
-  io::Tracker<hbone::Tunnel> tunnel_;
-  // What was stopped. A member that leaves the tunnel meanwhile must go on too.
-  std::list<io::Tracker<Connection>> stopped_connections_;
+  const std::string& pod_uid_;
+  io::Tracker<io::Movable> root_;
+  // The other frozen members. One that leaves its tunnel meanwhile must be thawed too.
+  std::list<io::Tracker<io::Movable>> frozen_;
   std::size_t exported_members_ = 0;
-  bool begun_ = false;
+  bool root_frozen_ = false;
 };
 
 }  // namespace culvert::proxy

@@ -1,4 +1,4 @@
-// Another process's parcel, rebuilt, and waiting to be released to us.
+// A predecessor's connection group that has been rebuilt, and waits to be released to us.
 #pragma once
 
 #include <cstddef>
@@ -11,16 +11,19 @@
 #include "base/error.h"
 #include "hbone/tunnel.h"
 #include "io/tracker.h"
-#include "proxy/connection/connection_group.h"
 #include "proxy/pod/served_pod.h"
+#include "proxy/shared/connection_group.h"
 
 namespace culvert::proxy {
 
-// Until Activate() it neither reads, writes, seals nor counts, and ending it leaves no trace.
+// Until Activate() it neither reads, writes, encrypts nor counts, and ending it leaves no trace.
 class PendingImport final : public Flow, public io::Trackable, hbone::Tunnel::Owner {
  public:
-  // All that can fail. The result belongs to `pod`.
-  [[nodiscard]] static Result<PendingImport*> Prepare(ServedPod& pod, ConnectionGroup parcel);
+  // Does every part of the import that can fail. The pod owns the result.
+  [[nodiscard]] static Result<PendingImport*> Prepare(ServedPod& pod, ConnectionGroup group);
+
+  // Only Prepare() makes one.
+  explicit PendingImport(ServedPod& pod) : Flow(pod, std::nullopt, {}) {}
 
   [[nodiscard]] std::size_t connection_count() const { return connections_.size(); }
   // Each ends this object. Connections meet our own policies and revocations before a byte moves.
@@ -36,23 +39,25 @@ class PendingImport final : public Flow, public io::Trackable, hbone::Tunnel::Ow
   struct RebuiltConnection {
     io::Handle<io::Channel> client;
     io::Handle<io::Channel> server;
-    ExportedConnection moved;
+    ExportedConnection exported;
   };
 
-  explicit PendingImport(ServedPod& pod) : Flow(pod, std::nullopt, {}) {}
-  ~PendingImport() override = default;
+  [[nodiscard]] io::Movable* movable() override { return nullptr; }
 
+  // Its tunnels are inert, and get their real owners in Activate().
   hbone::Account& account() override { return pod().account(); }
-  void OnClosed(const std::optional<Error>& /*failure*/) override {}
+  void OnExport(ConnectionGroup& /*group*/, io::ChannelState /*transport*/,
+                hbone::TunnelState /*state*/) override {}
+  void OnClosed(const std::optional<Failure>& /*failure*/) override {}
 
-  [[nodiscard]] Result<> Rebuild(ConnectionGroup parcel);
-  [[nodiscard]] Result<> RebuildTunnel(ExportedTunnel moved);
-  [[nodiscard]] Result<> RebuildConnection(ExportedConnection moved);
-  // Null for a side that has failed.
-  [[nodiscard]] Result<io::Handle<io::Channel>> RebuildChannel(ChannelState state);
+  [[nodiscard]] Result<> Rebuild(ConnectionGroup group);
+  [[nodiscard]] Result<> RebuildTunnel(ExportedTunnel exported);
+  [[nodiscard]] Result<> RebuildConnection(ExportedConnection exported);
+  // Returns null for a side that has failed.
+  [[nodiscard]] Result<io::Handle<io::Channel>> RebuildChannel(io::ChannelState state);
 
   std::vector<RebuiltTunnel> tunnels_;
-  std::map<StreamReference, io::Handle<hbone::Stream>> unclaimed_streams_;
+  std::map<io::StreamReference, io::Handle<hbone::Stream>> unclaimed_streams_;
   std::vector<RebuiltConnection> connections_;
   std::vector<io::Socket*> sockets_;
 };

@@ -1,11 +1,9 @@
 #include "proxy/outbound/outbound.h"
 
 #include <algorithm>
-#include <cerrno>
 #include <functional>
 #include <utility>
 
-#include "inpod/sockets.h"
 #include "mesh/on_demand.h"
 #include "telemetry/baggage.h"
 
@@ -13,11 +11,11 @@ namespace culvert::proxy {
 namespace {
 
 constexpr std::size_t kMaxEndpointsTried = 3;
-// Of one hostname. One that refuses costs only a round trip, so there is time for many.
+// An address that refuses costs only a round trip, so there is time for many of one hostname.
 constexpr std::size_t kMaxAddressesTried = 16;
-// Of a CONNECT that a tunnel did not act on. Each goes to another tunnel, so a few are plenty.
+// Each replay of a CONNECT goes to another tunnel, so a few are plenty.
 constexpr std::size_t kMaxReplays = 8;
-// A target, its waypoints and their gateways.
+// On-demand xDS asks for a target, its waypoints and their gateways.
 constexpr std::size_t kMaxDemands = 16;
 
 using Kind = mesh::Route::Kind;
@@ -26,25 +24,16 @@ bool IsTunnelled(const mesh::Route& route) {
   return route.kind == Kind::kHbone || route.kind == Kind::kDoubleHbone;
 }
 
-// A waypoint, a gateway or a sidecar.
+// Tells whether the next hop is a waypoint or a gateway, which passes the connection on.
+bool HasIntermediary(const mesh::Route& route) {
+  return route.via_waypoint() || route.kind == Kind::kDoubleHbone;
+}
+
 bool MayBeEnvoy(const mesh::Route& route) {
-  return route.via_waypoint() || route.kind == Kind::kDoubleHbone || route.workload->native_tunnel;
+  return HasIntermediary(route) || route.workload->native_tunnel;
 }
 
-// A denial is an answer, and a lack of our own is no fault of the endpoint's.
-bool BlamesEndpoint(const Error& error) {
-  return error.code != EPERM && error.code != EMFILE && error.code != ENFILE &&
-         error.code != ENOMEM && error.code != ENOBUFS;
-}
-
-// Behind a waypoint or a gateway, most failures are somebody else's. Only a failed dial is its own.
-bool WorthAvoiding(const mesh::Route& route, const Error& error) {
-  if (!route.via_waypoint() && route.kind != Kind::kDoubleHbone) return true;
-  return error.code == ECONNREFUSED || error.code == ETIMEDOUT || error.code == EHOSTUNREACH ||
-         error.code == ENETUNREACH;
-}
-
-// Each pod has its own view: what a NetworkPolicy keeps from one may serve another well.
+// Each pod has its own view: an endpoint that a NetworkPolicy hides from one may serve another.
 mesh::EndpointKey AsSeenBy(const ServedPod& pod, mesh::EndpointKey endpoint) {
   endpoint.host ^= std::hash<std::string>()(pod.pod()->uid());
   return endpoint;
@@ -55,65 +44,60 @@ mesh::EndpointKey AtAddress(mesh::EndpointKey endpoint, const IpAddress& ip) {
   return endpoint;
 }
 
+Failure NoHealthyUpstream(std::string_view cause) {
+  return Failure::Local(Reason::kNoRoute, fmt::format("no healthy upstream: {}", cause));
+}
+
 }  // namespace
 
-void AcceptOutbound(ServedPod& pod, UniqueFd socket, const SocketAddress& peer) {
-  const Result<SocketAddress> target = inpod::OriginalDestination(socket.get(), peer.ip.family());
-  if (!target) {
-    return telemetry::LogConnectionFailed(Direction::kOutbound, peer, {}, target.error().message);
-  }
-  const bool loops = pod.context().options.mesh.IsProxyPort(target->port) &&
-                     inpod::LocalAddress(socket.get()) == *target;
-  io::Handle<io::Socket> client = io::Socket::Adopt(pod.context().loop, std::move(socket));
-  client->MarkPodLocal();
-  if (!pod.Admit(kSetupCost, Direction::kOutbound, peer)) return;
-  auto* outbound = new Outbound(pod, std::move(client), peer, *target);
-  if (loops) return outbound->RefuseLoop();
-  outbound->Begin();
+Outbound::Outbound(ServedPod& pod, const ClientProtocol& protocol, io::Handle<io::Channel> client,
+                   const SocketAddress& source, const SocketAddress& target)
+    : Setup(pod, {Direction::kOutbound, source, target}, std::move(client), /*holds_socket=*/true),
+      protocol_(protocol) {}
+
+Failure Outbound::LoopFailure() {
+  return Failure::Local(Reason::kNoRoute, std::string(mesh::kRecursiveCall));
 }
 
-Outbound::Outbound(ServedPod& pod, io::Handle<io::Channel> client, const SocketAddress& source,
-                   const SocketAddress& target)
-    : Setup(pod, {Direction::kOutbound, source, target}, std::move(client), /*holds_socket=*/true) {
-}
-
-void Outbound::RefuseLoop() { Refuse(Reason::kNoRoute, {std::string(mesh::kRecursiveCall)}); }
-
-void Outbound::Resume() {
+Setup::State Outbound::Route() {
   attempt_.reset();
-  const Result<const mesh::Workload*> source = AwaitRecord();
-  if (!source) return Refuse(Reason::kNoWorkload, source.error());
-  if (*source == nullptr) return;
-  const Result<bool> known = was_routed_ ? true : AwaitResources(**source);
-  if (!known) return Refuse(Reason::kNoRoute, known.error());
-  if (!*known) return;
-  const Result<mesh::Route> route = Route(**source);
-  if (!route) return Refuse(Reason::kNoRoute, route.error());
+  const Awaited<const mesh::Workload*> record = AwaitRecord(pod(), waiter());
+  if (record.pending()) return State::kAwaitingRecord;
+  if (record.failed()) return Refuse(record.failure());
+  const mesh::Workload& source = *record.value();
+
+  const Awaited<std::monostate> resources = AwaitResources(source);
+  if (resources.pending()) return State::kAwaitingResource;
+  if (resources.failed()) return Refuse(resources.failure());
+
+  const Result<mesh::Route> route = FindRoute(source);
+  if (!route) return Refuse(Failure::Local(Reason::kNoRoute, route.error().message));
   if (was_routed_ && route->kind == Kind::kPassthrough) {
-    return Refuse(Reason::kNoRoute, {"no healthy upstream: the destination has left the mesh"});
+    return Refuse(NoHealthyUpstream("the destination has left the mesh"));
   }
-  Start(**source, *route);
+  return BeginAttempt(source, *route);
 }
 
-// An unanswered question fails the connection: to guess would send mesh traffic in plaintext.
-Result<bool> Outbound::AwaitResources(const mesh::Workload& source) {
+// An unanswered request fails the connection, because a guess could send mesh traffic in plaintext.
+Awaited<std::monostate> Outbound::AwaitResources(const mesh::Workload& source) {
+  constexpr Waiter::Subject kSubject = Waiter::Subject::kAddress;
   WorkerContext& worker = context();
-  if (!worker.link.xds_on_demand()) return true;
-  if (!demanded_.empty() && TimeIsUp(Subject::kAddress, worker.options.connect_timeout)) {
-    return Fail("no healthy upstream: the control plane has not answered for {}", demanded_.back());
+  if (was_routed_ || !worker.link.xds_on_demand()) return std::monostate();
+  const Duration limit = worker.options.connect_timeout;
+  if (!demanded_.empty() && waiter().TimeIsUp(kSubject, limit)) {
+    return NoHealthyUpstream("the control plane has not answered for " + demanded_.back());
   }
   std::optional<std::string> name =
       mesh::NextMissingResource(*worker.mesh, source, ends().destination, demanded_);
-  if (!name || demanded_.size() == kMaxDemands) return true;
+  if (!name || demanded_.size() == kMaxDemands) return std::monostate();
   demanded_.push_back(std::move(*name));
-  if (Await(Subject::kAddress, worker.options.connect_timeout,
-            worker.link.DemandResource(demanded_.back()))) {
-    return false;
+  if (waiter().Await(kSubject, limit, worker.link.DemandResource(demanded_.back()))) {
+    return Pending();
   }
-  return Fail("no healthy upstream: no time to ask the control plane for {}", demanded_.back());
+  return NoHealthyUpstream("no time to ask the control plane for " + demanded_.back());
 }
 
-Result<mesh::Route> Outbound::Route(const mesh::Workload& source) const {
+Result<mesh::Route> Outbound::FindRoute(const mesh::Workload& source) const {
   WorkerContext& worker = context();
   mesh::Avoid avoid{.tried = tried_};
   if (!worker.avoided.Empty(worker.loop.now())) {
@@ -125,35 +109,36 @@ Result<mesh::Route> Outbound::Route(const mesh::Workload& source) const {
                              {ends().source.ip, ends().destination}, avoid, worker.loop.random());
 }
 
-void Outbound::Start(const mesh::Workload& source, const mesh::Route& route) {
+Setup::State Outbound::BeginAttempt(const mesh::Workload& source, const mesh::Route& route) {
   WorkerContext& worker = context();
   was_routed_ = true;
   attempt_ = Attempt{worker.mesh, &source, route};
-  stream_ = nullptr;
-  Dialling(nullptr);
+  DropServer();
   lookup_.reset();
   StartTimer();
   if (route.next_hop_hostname.empty()) return Dial();
   worker.recorder.CountOnDemandDns(source, route.next_hop_hostname);
   lookup_ = worker.dns.Resolve(route.next_hop_hostname,
-                               [this](const auto& addresses) { OnResolved(addresses); });
+                               [this](const auto& addresses) { Enter(OnResolved(addresses)); });
+  return State::kResolving;
 }
 
 // The time that is left is shared among the next few endpoints and addresses that may be tried.
 void Outbound::StartTimer() {
   const Instant now = context().loop.now();
   if (!deadline_) deadline_ = now + context().options.connect_timeout;
-  const std::size_t endpoints = MayRetry() ? kMaxEndpointsTried - tried_.size() : 1;
+  const std::size_t endpoints = MayTryAnotherEndpoint() ? kMaxEndpointsTried - tried_.size() : 1;
   const std::size_t shares =
       std::min(endpoints + attempt_->spare_addresses.size(), kMaxEndpointsTried);
   timer().StartAt(now + ((*deadline_ - now) / static_cast<int>(shares)));
 }
 
-void Outbound::OnResolved(const Result<std::vector<IpAddress>>& addresses) {
+Setup::State Outbound::OnResolved(const Result<std::vector<IpAddress>>& addresses) {
   const mesh::Route& route = attempt_->route;
   if (!addresses) {
-    return FailAttempt({fmt::format("no ip addresses were resolved for workload: {}: {}",
-                                    route.workload->uid, addresses.error().message)});
+    return RetryOrRefuse(Failure::OfPeer(
+        Reason::kUnreachable, fmt::format("no ip addresses were resolved for workload: {}: {}",
+                                          route.workload->uid, addresses.error().message)));
   }
   WorkerContext& worker = context();
   std::vector<IpAddress>& spare = attempt_->spare_addresses = *addresses;
@@ -170,62 +155,60 @@ void Outbound::OnResolved(const Result<std::vector<IpAddress>>& addresses) {
   });
   const std::size_t most = worker.options.endpoint_retry ? kMaxAddressesTried : 1;
   if (spare.size() > most) spare.erase(spare.begin(), spare.end() - static_cast<int>(most));
-  DialNextAddress();
+  return DialNextAddress();
 }
 
-void Outbound::DialNextAddress() {
+Setup::State Outbound::DialNextAddress() {
   mesh::Route& route = attempt_->route;
   route.next_hop.ip = attempt_->spare_addresses.back();
   attempt_->spare_addresses.pop_back();
-  stream_ = nullptr;
-  Dialling(nullptr);
+  DropServer();
   StartTimer();
   if (route.next_hop.ip.IsLoopback() && context().options.mesh.IsProxyPort(route.next_hop.port)) {
-    return RefuseLoop();
+    return Refuse(LoopFailure());
   }
-  Dial();
+  return Dial();
 }
 
-void Outbound::Dial() {
+Setup::State Outbound::Dial() {
   const mesh::Route& route = attempt_->route;
   if (IsTunnelled(route)) return DialTunnel();
-  Result<io::Handle<io::Socket>> socket = pod().Dial(route.next_hop);
-  if (!socket) return FailAttempt(socket.error());
+  PodSockets::Dialled socket = pod().sockets().Dial(route.next_hop);
+  if (!socket) return RetryOrRefuse(socket.error());
   (*socket)->MonitorWith(context().stall_monitor);
-  Dialling(std::move(*socket));
+  return AwaitServer(std::move(*socket));
 }
 
-void Outbound::DialTunnel() {
+Setup::State Outbound::DialTunnel() {
   const mesh::Route& route = attempt_->route;
   attempt_->authority = route.Authority(route.next_hop.ip);
-  // Asked for even if a tunnel is at hand: a pod whose certificate has lapsed starts nothing new.
-  const Result<CredentialsPtr> credentials = AwaitCredentials(*attempt_->source);
-  if (!credentials) return Refuse(Reason::kNoCertificate, credentials.error());
-  if (!*credentials) {
+  // A pod whose certificate has expired starts nothing new, even on a pooled tunnel.
+  const Awaited<CredentialsPtr> credentials = AwaitCredentials(pod(), *attempt_->source, waiter());
+  if (credentials.failed()) return Refuse(credentials.failure());
+  if (credentials.pending()) {
     timer().Cancel();
     if (tried_.empty()) deadline_.reset();
-    return;
+    return State::kAwaitingCertificate;
   }
   hbone::Pool& pool = pod().pool();
   const hbone::PoolKey key = MakeKey(route.identities);
   hbone::Request request = MakeRequest();
   io::Handle<hbone::Stream> stream = pool.TryOpen(key, request);
   if (!stream) {
-    Result<io::Handle<io::Socket>> socket = pod().Dial(route.next_hop);
-    if (!socket) return FailAttempt(socket.error());
-    inpod::ConfigureTunnel((*socket)->fd());
-    stream = pool.Dial(key, std::move(request), std::move(*socket), *credentials);
+    PodSockets::Dialled socket = pod().sockets().DialTunnel(route.next_hop);
+    if (!socket) return RetryOrRefuse(socket.error());
+    stream = pool.Dial(key, std::move(request), std::move(*socket), credentials.value());
   }
   if (MayBeEnvoy(route)) stream->WidenWindow();
   if (route.kind == Kind::kDoubleHbone) {
     hbone::Request inner = MakeRequest();
     inner.forwarded_network = context().options.mesh.network;
     stream = pool.Nest(MakeKey(route.inner_identities), std::move(inner), std::move(stream),
-                       *credentials);
+                       credentials.value());
     if (route.via_waypoint()) stream->WidenWindow();
   }
   stream_ = stream.get();
-  Dialling(std::move(stream));
+  return AwaitServer(std::move(stream));
 }
 
 hbone::Request Outbound::MakeRequest() const {
@@ -245,7 +228,7 @@ hbone::PoolKey Outbound::MakeKey(const mesh::AcceptedIdentities& identities) con
           .accepted_identities = identities.ToVector()};
 }
 
-void Outbound::OnServerOpened() {
+Setup::State Outbound::OnServerOpened() {
   const mesh::Route& route = attempt_->route;
   telemetry::ConnectionInfo info = *Info();
   Protocol protocol = route.kind == Kind::kHbone ? Protocol::kHbone : Protocol::kTcp;
@@ -257,78 +240,85 @@ void Outbound::OnServerOpened() {
     info.destination.baggage = &baggage;
     info.destination.identity = stream_->opening().peer.get();
   }
-  GreetClient();
-  Establish(info,
-            {.addressed = ends().destination, .actual = route.next_hop, .protocol = protocol});
+  protocol_.Accept(client());
+  return Establish(
+      info, {.addressed = ends().destination, .actual = route.next_hop, .protocol = protocol});
 }
 
-void Outbound::OnServerFailed(const Error& error) {
-  const bool tunnelled = std::exchange(stream_, nullptr) != nullptr;
-  Dialling(nullptr);
-  if (tunnelled && error.code == EAGAIN && replays_++ < kMaxReplays) return DialTunnel();
-  if (tunnelled) return FailAttempt(error);
-  // From a tunnel, these codes would mean something else.
-  const bool misleads = error.code == EPERM || error.code == EACCES || error.code == ETIMEDOUT;
-  FailAttempt({fmt::format("io error: {}", error.message), misleads ? EHOSTUNREACH : error.code});
+Setup::State Outbound::OnServerFailed(const Failure& failure) {
+  DropServer();
+  if (failure.retry == Retry::kOtherTunnel && replays_++ < kMaxReplays) return DialTunnel();
+  return RetryOrRefuse(IsTunnelled(attempt_->route) ? failure : failure.Prefixed("io error"));
 }
 
-void Outbound::OnTimeout() {
-  const Error error = stream_ != nullptr ? stream_->DescribeTimeout()
-                                         : Error{"io error: connection timed out", ETIME};
-  if (context().loop.now() >= *deadline_) return FailAttempt(error);
-  // With no other endpoint to turn to, this one gets the rest of the time.
+Setup::State Outbound::OnTimeout() {
+  const Failure failure = state() == State::kDialling
+                              ? server().DescribeTimeout()
+                              : Failure::OfPeer(Reason::kTimeout, "io error: connection timed out");
+  if (context().loop.now() >= *deadline_) return RetryOrRefuse(failure);
+  // If there is no other endpoint to turn to, this one gets the rest of the time.
   timer().StartAt(*deadline_);
-  std::ignore = TryAnother(error);
+  return TryAnother(failure).value_or(state());
 }
 
-bool Outbound::MayRetry() const {
+void Outbound::TellClient(const Failure& failure) {
+  protocol_.Refuse(client(), failure, context().options);
+}
+
+Setup::State Outbound::RetryOrRefuse(const Failure& failure) {
+  const std::optional<State> next = TryAnother(failure);
+  return next ? *next : Refuse(failure);
+}
+
+std::optional<Setup::State> Outbound::TryAnother(const Failure& failure) {
+  if (failure.retry == Retry::kNever) return std::nullopt;
+  const std::optional<State> next = TryAnotherAddress(failure);
+  return next ? next : TryAnotherEndpoint(failure);
+}
+
+std::optional<Setup::State> Outbound::TryAnotherAddress(const Failure& failure) {
+  WorkerContext& worker = context();
+  if (attempt_->spare_addresses.empty() || worker.loop.now() >= *deadline_) return std::nullopt;
+  const mesh::Route& failed = attempt_->route;
+  AvoidIfAtFault(AtAddress(failed.endpoint, failed.next_hop.ip), failure);
+  log::Info(log::kProxy, "address {} of {} failed, trying another: {}", failed.next_hop,
+            failed.next_hop_hostname, failure.message);
+  worker.metrics.EndpointRetried(failure.reason);
+  return DialNextAddress();
+}
+
+std::optional<Setup::State> Outbound::TryAnotherEndpoint(const Failure& failure) {
+  WorkerContext& worker = context();
+  const mesh::Route& failed = attempt_->route;
+  if (!worker.options.endpoint_retry || !failed.retryable) return std::nullopt;
+  AvoidIfAtFault(failed.endpoint, failure);
+  const mesh::Workload* source = pod().FindRecord();
+  if (!MayTryAnotherEndpoint() || source == nullptr || worker.loop.now() >= *deadline_) {
+    return std::nullopt;
+  }
+  tried_.push_back(failed.endpoint);
+  const Result<mesh::Route> route = FindRoute(*source);
+  // A service that has gone meanwhile must not turn into a passthrough.
+  if (!route || route->kind == Kind::kPassthrough) {
+    tried_.pop_back();
+    return std::nullopt;
+  }
+  log::Info(log::kProxy, "endpoint {} of {} failed, trying another: {}", failed.next_hop,
+            ends().destination, failure.message);
+  worker.metrics.EndpointRetried(failure.reason);
+  return BeginAttempt(*source, *route);
+}
+
+bool Outbound::MayTryAnotherEndpoint() const {
   return context().options.endpoint_retry && attempt_->route.retryable &&
          tried_.size() + 1 < kMaxEndpointsTried;
 }
 
-bool Outbound::TryAnother(const Error& error) {
-  return BlamesEndpoint(error) && (TryAnotherAddress(error) || TryAnotherEndpoint(error));
-}
-
-bool Outbound::TryAnotherAddress(const Error& error) {
-  WorkerContext& worker = context();
-  if (attempt_->spare_addresses.empty() || worker.loop.now() >= *deadline_) return false;
-  const mesh::Route& failed = attempt_->route;
-  if (WorthAvoiding(failed, error)) {
-    worker.link.OnEndpointFailed(AsSeenBy(pod(), AtAddress(failed.endpoint, failed.next_hop.ip)));
-  }
-  log::Info(log::kProxy, "address {} of {} failed, trying another: {}", failed.next_hop,
-            failed.next_hop_hostname, error.message);
-  worker.metrics.EndpointRetried(ReasonOf(error));
-  DialNextAddress();
-  return true;
-}
-
-bool Outbound::TryAnotherEndpoint(const Error& error) {
-  WorkerContext& worker = context();
-  const mesh::Route& failed = attempt_->route;
-  if (!worker.options.endpoint_retry || !failed.retryable) return false;
-  if (WorthAvoiding(failed, error)) {
-    worker.link.OnEndpointFailed(AsSeenBy(pod(), failed.endpoint));
-  }
-  const mesh::Workload* source = pod().FindRecord();
-  if (!MayRetry() || source == nullptr || worker.loop.now() >= *deadline_) return false;
-  tried_.push_back(failed.endpoint);
-  const Result<mesh::Route> route = Route(*source);
-  // A service that has gone meanwhile must not turn into a passthrough.
-  if (!route || route->kind == Kind::kPassthrough) {
-    tried_.pop_back();
-    return false;
-  }
-  log::Info(log::kProxy, "endpoint {} of {} failed, trying another: {}", failed.next_hop,
-            ends().destination, error.message);
-  worker.metrics.EndpointRetried(ReasonOf(error));
-  Start(*source, *route);
-  return true;
-}
-
-void Outbound::FailAttempt(const Error& error) {
-  if (!TryAnother(error)) Refuse(ReasonOf(error), error);
+// Beyond an ordinary endpoint lies its own application. Beyond an intermediary lies another pod.
+void Outbound::AvoidIfAtFault(const mesh::EndpointKey& endpoint, const Failure& failure) const {
+  const bool at_fault = failure.side == Side::kPeer ||
+                        (failure.side == Side::kBeyond && !HasIntermediary(attempt_->route));
+  if (at_fault) context().link.OnEndpointFailed(AsSeenBy(pod(), endpoint));
 }
 
 std::optional<telemetry::ConnectionInfo> Outbound::Info() const {

@@ -1,6 +1,5 @@
 #include "proxy/outbound/socks5.h"
 
-#include <cerrno>
 #include <memory>
 #include <utility>
 
@@ -10,28 +9,28 @@
 namespace culvert::proxy {
 namespace {
 
+Socks5Code CodeFor(Reason reason) {
+  if (reason == Reason::kPeerDenied) return Socks5Code::kNotAllowed;
+  if (reason == Reason::kRefused) return Socks5Code::kConnectionRefused;
+  return reason == Reason::kNoRoute || IsUnreachable(reason) ? Socks5Code::kHostUnreachable
+                                                             : Socks5Code::kGeneralFailure;
+}
+
 // The reply waits for the dial, so it tells the truth.
-class Socks5Outbound final : public Outbound {
- public:
-  using Outbound::Outbound;
-
- private:
-  ~Socks5Outbound() override = default;
-
-  void GreetClient() override { client().Write(Socks5Reply(Socks5Code::kSucceeded)); }
-
-  void TellClient(Reason reason, const Error& error) override {
-    Socks5Code code = Socks5Code::kGeneralFailure;
-    if (reason == Reason::kPeerDenied) code = Socks5Code::kNotAllowed;
-    if (reason == Reason::kNoRoute || reason == Reason::kUnreachable) {
-      code = error.code == ECONNREFUSED ? Socks5Code::kConnectionRefused
-                                        : Socks5Code::kHostUnreachable;
-    }
-    client().Write(Socks5Reply(code));
-    client().Finish();
+class Socks5Protocol final : public ClientProtocol {
+  void Accept(io::Channel& client) const override {
+    client.Write(Socks5Reply(Socks5Code::kSucceeded));
+  }
+  void Refuse(io::Channel& client, const Failure& failure,
+              const Options& /*options*/) const override {
+    client.Write(Socks5Reply(CodeFor(failure.reason)));
+    client.Finish();
   }
 };
 
+const Socks5Protocol kSocks5Protocol;
+
+// Reads the client's request, and then gives its socket to an Outbound.
 class Socks5Client final : public Flow, io::Channel::Listener {
  public:
   Socks5Client(ServedPod& pod, io::Handle<io::Socket> socket, const SocketAddress& peer)
@@ -45,7 +44,7 @@ class Socks5Client final : public Flow, io::Channel::Listener {
   }
 
  private:
-  ~Socks5Client() override = default;
+  [[nodiscard]] io::Movable* movable() override { return nullptr; }
 
   void OnData(MutableBytes data) override {
     if (rejected_) return socket_->Pace(io::Channel::kAnyAmount, 0);
@@ -58,18 +57,19 @@ class Socks5Client final : public Flow, io::Channel::Listener {
     Resolve(std::get<std::string>(host), port);
   }
 
-  void OnEnd() override { OnFailed({"the client left during the handshake"}); }
+  void OnEnd() override { GiveUp("the client left during the handshake"); }
   void OnWritable() override {}
-
-  void OnFailed(const Error& error) override {
-    if (!rejected_) Log(Reason::kBadRequest, error.message);
-    socket_->Finish();
-    End();
-  }
+  void OnFailed(const Failure& failure) override { GiveUp(failure.message); }
 
   void OnTimeout() {
     if (!rejected_) pod().account().Reached("handshake_time");
-    OnFailed({"the handshake took too long"});
+    GiveUp("the handshake took too long");
+  }
+
+  void GiveUp(std::string_view cause) {
+    if (!rejected_) Log(Reason::kBadRequest, cause);
+    socket_->Finish();
+    End();
   }
 
   void Resolve(const std::string& name, std::uint16_t port) {
@@ -86,7 +86,7 @@ class Socks5Client final : public Flow, io::Channel::Listener {
   }
 
   void Connect(const SocketAddress& target) {
-    (new Socks5Outbound(pod(), std::move(socket_), peer_, target))->Begin();
+    pod().Add<Outbound>(kSocks5Protocol, std::move(socket_), peer_, target).Start();
     End();
   }
 
@@ -100,10 +100,9 @@ class Socks5Client final : public Flow, io::Channel::Listener {
   }
 
   void Log(Reason reason, std::string_view cause) const {
-    const std::string error = fmt::format("socks5: {}", cause);
-    context().metrics.Refused(reason, Direction::kOutbound, peer_, {}, error,
-                              context().loop.WallNow());
-    telemetry::LogConnectionFailed(Direction::kOutbound, peer_, {}, error);
+    const Failure failure = Failure::Local(reason, fmt::format("socks5: {}", cause));
+    CountRefusal({Direction::kOutbound, peer_, {}}, failure);
+    telemetry::LogConnectionFailed(Direction::kOutbound, peer_, {}, failure.message);
   }
 
   io::Handle<io::Socket> socket_;
@@ -120,7 +119,7 @@ void AcceptSocks5(ServedPod& pod, UniqueFd socket, const SocketAddress& peer) {
   io::Handle<io::Socket> client = io::Socket::Adopt(pod.context().loop, std::move(socket));
   client->MarkPodLocal();
   if (!pod.Admit(kSetupCost, Direction::kOutbound, peer)) return;
-  new Socks5Client(pod, std::move(client), peer);
+  pod.Add<Socks5Client>(std::move(client), peer);
 }
 
 }  // namespace culvert::proxy

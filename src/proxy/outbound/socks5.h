@@ -7,7 +7,7 @@
 
 namespace culvert::proxy {
 
-// For a socket from a SOCKS5 listener, on the worker that has the pod's DNS server.
+// Takes a socket from a SOCKS5 listener, on the worker that has the pod's DNS server.
 void AcceptSocks5(ServedPod& pod, UniqueFd socket, const SocketAddress& peer);
 
 }  // namespace culvert::proxy

@@ -1,31 +1,19 @@
 #include "proxy/pod/served_pod.h"
 
-#include <cerrno>
 #include <utility>
 
-#include "inpod/sockets.h"
+#include "proxy/shared/connection_group.h"
 
 namespace culvert::proxy {
 
-Flow::Flow(ServedPod& pod, std::optional<Direction> accepted, Cost cost)
-    : pod_(pod), charge_(pod.account(), cost), accepted_(accepted) {
-  pod_.flows_.push_back(*this);
-  context().link.OnFlowBegun();
-  if (accepted_) context().recorder.SocketOpened(*accepted_);
-}
-
-Flow::~Flow() {
-  if (accepted_) context().recorder.SocketClosed(*accepted_);
-  context().link.OnFlowEnded();
-}
-
-ServedPod::ServedPod(WorkerContext& services, inpod::PodPtr pod, bool transparent,
+ServedPod::ServedPod(WorkerContext& context, inpod::PodPtr pod, bool transparent,
                      std::shared_ptr<Usage> usage)
-    : context_(services),
+    : context_(context),
       pod_(std::move(pod)),
+      sockets_(context.loop, *pod_, context.options.socket),
       transparent_(transparent),
-      account_(services.loop, services.budget, std::move(usage), services.metrics, *pod_, *this),
-      pool_(services.tunnels, *this) {
+      account_(context.loop, context.budget, std::move(usage), context.metrics, *pod_, *this),
+      pool_(context.tunnels, *this) {
   OnMeshChanged();
 }
 
@@ -33,23 +21,6 @@ ServedPod::~ServedPod() { CutAll("connection closed: the pod was removed", log::
 
 const mesh::Workload* ServedPod::FindRecord() const {
   return context_.mesh->FindLocalWorkload(pod_->name(), pod_->ns(), pod_->service_account());
-}
-
-Result<io::Handle<io::Socket>> ServedPod::Dial(const SocketAddress& destination) const {
-  Result<UniqueFd> fd = inpod::DialSocket(*pod_, destination, context_.options.socket);
-  if (!fd) return FailWith("io error", fd.error());
-  return io::Socket::Dial(context_.loop, std::move(*fd), destination);
-}
-
-Result<io::Handle<io::Socket>> ServedPod::DialApplication(
-    const SocketAddress& destination, const std::optional<SocketAddress>& original_source) const {
-  Result<UniqueFd> fd =
-      inpod::DialSocket(*pod_, destination, context_.options.socket, original_source);
-  if (!fd) return FailWith("io error", fd.error());
-  inpod::ConfigurePodLocal(fd->get());
-  io::Handle<io::Socket> socket = io::Socket::Dial(context_.loop, std::move(*fd), destination);
-  socket->MarkPodLocal();
-  return socket;
 }
 
 void ServedPod::OnMeshChanged() {
@@ -69,16 +40,16 @@ void ServedPod::OnMeshChanged() {
   for (auto next = flows_.begin(); next != flows_.end();) {
     Flow& flow = *next++;
     if (became_unhealthy) flow.Retire();
-    flow.Review();
+    flow.Reauthorize();
   }
 }
 
-Judgement ServedPod::Rejudge(const mesh::ConnectionFacts& facts) const {
-  const auto judge = [&](const mesh::Workload& local) {
-    return Judge(context_.options, *context_.mesh, local, facts, /*first_time=*/false);
+PolicyDecision ServedPod::Reauthorize(const mesh::ConnectionFacts& facts) const {
+  const auto apply = [&](const mesh::Workload& local) {
+    return ApplyPolicies(context_.options, *context_.mesh, local, facts, /*first_time=*/false);
   };
-  return last_record_ ? judge(*last_record_)
-                      : judge(mesh::LenientStandIn(*context_.mesh, pod_->ns(), facts));
+  return last_record_ ? apply(*last_record_)
+                      : apply(mesh::LenientStandIn(*context_.mesh, pod_->ns(), facts));
 }
 
 void ServedPod::CheckRevocations() {
@@ -102,22 +73,27 @@ void ServedPod::CutUnsettled() {
   constexpr std::string_view kCause = "connection closed: it was not set up in time for an upgrade";
   for (auto next = flows_.begin(); next != flows_.end();) {
     Flow& flow = *next++;
-    if (flow.settled()) continue;
-    flow.OnCut(kCause, log::Level::kError);
-    flow.End();
+    if (flow.movable() == nullptr) Cut(flow, kCause, log::Level::kError);
   }
   pool_.ForEachTunnel([&](const hbone::PoolKey& /*key*/, hbone::Tunnel& tunnel) {
-    const bool inner = dynamic_cast<const hbone::Stream*>(&tunnel.transport()) != nullptr;
-    if (inner && !tunnel.Negotiated()) tunnel.Abort({std::string(kCause), ECONNABORTED});
+    if (tunnel.nested() && !tunnel.Negotiated()) {
+      tunnel.Abort(Failure::Local(Reason::kUnreachable, std::string(kCause)));
+    }
   });
 }
 
 void ServedPod::CutAll(std::string_view cause, log::Level level) {
-  while (!flows_.empty()) {
-    Flow& flow = flows_.front();
-    flow.OnCut(cause, level);
-    flow.End();
-  }
+  while (!flows_.empty()) Cut(flows_.front(), cause, level);
+}
+
+void ServedPod::Cut(Flow& flow, std::string_view cause, log::Level level) {
+  flow.OnCut(cause, level);
+  Remove(flow);
+}
+
+void ServedPod::OnTunnelExport(ConnectionGroup& group, const hbone::PoolKey& key,
+                               io::ChannelState transport, hbone::TunnelState state) {
+  group.tunnels.push_back({key, std::move(transport), std::move(state)});
 }
 
 void ServedPod::OnTunnelDialled() {
@@ -127,10 +103,10 @@ void ServedPod::OnTunnelDialled() {
 }
 
 // Each connection that a failure reaches logs it.
-void ServedPod::OnTunnelGone(const SocketAddress& peer, const std::optional<Error>& failure) {
+void ServedPod::OnTunnelGone(const SocketAddress& peer, const std::optional<Failure>& failure) {
   if (failure) {
     log::Debug(log::kProxy, "the tunnel to {} failed: {}", peer, failure->message);
-    if (failure->code == EKEYREVOKED) context_.metrics.PeerRevoked(Direction::kOutbound);
+    if (failure->reason == Reason::kRevoked) context_.metrics.PeerRevoked(Direction::kOutbound);
   }
   dialled_tunnels_.pop_back();
   context_.metrics.TunnelClosed(Direction::kOutbound);

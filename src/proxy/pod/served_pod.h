@@ -1,4 +1,4 @@
-// One pod as one worker sees it, and the base of everything that the worker does for it.
+// One pod as one worker sees it: its flows, its connection pool and its share of the budget.
 #pragma once
 
 #include <cstdint>
@@ -7,6 +7,7 @@
 #include <memory>
 #include <optional>
 #include <string_view>
+#include <utility>
 
 #include "base/log.h"
 #include "base/pinned.h"
@@ -14,61 +15,33 @@
 #include "inpod/pod.h"
 #include "io/list.h"
 #include "io/socket.h"
+#include "proxy/pod/flow.h"
 #include "proxy/pod/handshakes.h"
-#include "proxy/pod/judgement.h"
 #include "proxy/pod/pod_account.h"
+#include "proxy/pod/pod_sockets.h"
+#include "proxy/pod/policy_decision.h"
 #include "proxy/shared/context.h"
 #include "proxy/shared/inspection.h"
 
 namespace culvert::proxy {
 
-class ServedPod;
-
-// A connection, a connection being set up, or a tunnel from a peer. It is made with `new`, and its
-// pod owns it from then on: it calls End() when it is over, or is cut when the pod goes.
-class Flow : public io::ListHook<Flow>, Pinned {
- public:
-  // Only Review() may end the flow, and none may end another.
-  // It is about to be destroyed, for a reason outside itself.
-  virtual void OnCut(std::string_view /*cause*/, log::Level /*level*/) {}
-  // The pod's record or the policies have changed.
-  virtual void Review() {}
-  // The pod or the proxy is going away: peers should send nothing new.
-  virtual void Retire() {}
-  virtual void Describe(Inspection& /*inspection*/) const {}
-  [[nodiscard]] virtual bool settled() const { return tunnel() != nullptr; }
-  // If it is a tunnel from a peer.
-  [[nodiscard]] virtual hbone::Tunnel* tunnel() const { return nullptr; }
-  // The bytes that cutting it would free.
-  [[nodiscard]] virtual std::size_t Queued() const { return charge_.queued(); }
-
- protected:
-  friend ServedPod;
-
-  // `accepted` is the direction of the accepted socket that it holds, if it holds one.
-  // The pod is charged `cost` whether or not it has room: see ServedPod::Admit().
-  Flow(ServedPod& pod, std::optional<Direction> accepted, Cost cost);
-  virtual ~Flow();
-
-  void End() { delete this; }
-
-  [[nodiscard]] ServedPod& pod() const { return pod_; }
-  [[nodiscard]] WorkerContext& context() const;
-  [[nodiscard]] std::optional<Direction> accepted() const { return accepted_; }
-  [[nodiscard]] Charge& charge() { return charge_; }
-
- private:
-  ServedPod& pod_;
-  Charge charge_;
-  std::optional<Direction> accepted_;
-};
-
 class ServedPod final : hbone::Pool::Observer, PodAccount::Owner, Pinned {
  public:
-  // `transparent`: whether inbound dials keep the client's address. All workers share `usage`.
-  ServedPod(WorkerContext& services, inpod::PodPtr pod, bool transparent,
+  // If it is `transparent`, inbound dials keep the client's address. All workers share `usage`.
+  ServedPod(WorkerContext& context, inpod::PodPtr pod, bool transparent,
             std::shared_ptr<Usage> usage);
   ~ServedPod() override;
+
+  // Makes a flow of this pod, which owns it from then on.
+  template <typename Kind, typename... Arguments>
+  Kind& Add(Arguments&&... arguments) {
+    Kind& flow = *new Kind(*this, std::forward<Arguments>(arguments)...);
+    flows_.push_back(flow);
+    return flow;
+  }
+  void Remove(Flow& flow) {
+    flows_.erase_and_dispose(flows_.iterator_to(flow), std::default_delete<Flow>());
+  }
 
   [[nodiscard]] WorkerContext& context() const { return context_; }
   [[nodiscard]] const inpod::PodPtr& pod() const { return pod_; }
@@ -76,26 +49,21 @@ class ServedPod final : hbone::Pool::Observer, PodAccount::Owner, Pinned {
   [[nodiscard]] hbone::Pool& pool() { return pool_; }
   [[nodiscard]] io::List<Flow>& flows() { return flows_; }
   [[nodiscard]] PodAccount& account() override { return account_; }
-  // Set only on the worker that has the pod's listeners, and only if DNS is on.
+  [[nodiscard]] const PodSockets& sockets() const { return sockets_; }
+  // This is set only on the worker that has the pod's listeners, and only if DNS is on.
   [[nodiscard]] std::unique_ptr<dns::PodServer>& dns() { return dns_; }
-  // In the worker's present snapshot, or null.
+  // Returns the pod's record in the worker's present snapshot, or null.
   [[nodiscard]] const mesh::Workload* FindRecord() const;
-  // Judges a connection that was admitted earlier by the present policies. They apply even while
+  // Applies the present policies to a connection that was admitted earlier. They apply even while
   // the pod's record is absent: its last one stands in, if this process has seen one.
-  [[nodiscard]] Judgement Rejudge(const mesh::ConnectionFacts& facts) const;
+  [[nodiscard]] PolicyDecision Reauthorize(const mesh::ConnectionFacts& facts) const;
 
-  // Starts a connection from the pod to anywhere.
-  [[nodiscard]] Result<io::Handle<io::Socket>> Dial(const SocketAddress& destination) const;
-  // Starts one to the pod's own application; see inpod::DialSocket for `original_source`.
-  [[nodiscard]] Result<io::Handle<io::Socket>> DialApplication(
-      const SocketAddress& destination, const std::optional<SocketAddress>& original_source) const;
-
-  // Whether the budgets have room for something new. A refusal is counted. Both of these may end
-  // unfinished handshakes.
+  // Tells whether the budgets have room for something new, and counts a refusal. This and the next
+  // may end unfinished handshakes.
   [[nodiscard]] bool Admit(Cost cost, Direction direction, const SocketAddress& source);
   [[nodiscard]] Handshakes& MakeRoomForHandshake();
-  // Cuts a flood of handshakes and then whatever has the longest queues, until the pod is exhausted
-  // no longer. False, and no queue cut, if other workers hold most of what it has queued.
+  // Cuts a flood of handshakes and then whatever has the longest queues, until the pod is within
+  // its budget. Returns false, and cuts no queue, if other workers hold most of what it has queued.
   bool Shed();
   // Retires each dialled tunnel that is idle, and has an older one to stand in for it.
   void CloseSpareTunnels();
@@ -105,9 +73,9 @@ class ServedPod final : hbone::Pool::Observer, PodAccount::Owner, Pinned {
   // Each passes the roots to every tunnel, if `identity` is the pod's. See hbone::Tunnel.
   void SetRoots(const SpiffeId& identity, const tls::RootsPtr& roots);
   void ExpectRoots(const SpiffeId& identity, const tls::RootsPtr& roots);
-  // Null until the pod has had both a record and a certificate.
+  // Returns null until the pod has had both a record and a certificate.
   [[nodiscard]] const tls::RootsPtr& roots() const { return roots_; }
-  // Counts it and logs it.
+  // Counts and logs that a tunnel is retiring.
   void ReportRetirement(Direction direction, const SocketAddress& peer, const hbone::Tunnel& tunnel,
                         hbone::Retirement cause) const;
   // Retires every tunnel in both directions, those that come later too.
@@ -120,10 +88,11 @@ class ServedPod final : hbone::Pool::Observer, PodAccount::Owner, Pinned {
   void CutAll(std::string_view cause, log::Level level);
 
  private:
-  friend Flow;
-
+  void Cut(Flow& flow, std::string_view cause, log::Level level);
   void OnTunnelDialled() override;
-  void OnTunnelGone(const SocketAddress& peer, const std::optional<Error>& failure) override;
+  void OnTunnelGone(const SocketAddress& peer, const std::optional<Failure>& failure) override;
+  void OnTunnelExport(ConnectionGroup& group, const hbone::PoolKey& key, io::ChannelState transport,
+                      hbone::TunnelState state) override;
   void OnTunnelRetiring(const SocketAddress& peer, const hbone::Tunnel& tunnel,
                         hbone::Retirement cause) override {
     ReportRetirement(Direction::kOutbound, peer, tunnel, cause);
@@ -134,11 +103,12 @@ class ServedPod final : hbone::Pool::Observer, PodAccount::Owner, Pinned {
   // The certificate may have come before the record that names the identity.
   void FindRoots();
   [[nodiscard]] bool HasIdentity(const SpiffeId& identity) const;
-  // Those that it accepted, and those that it dialled.
+  // Visits the tunnels that the pod accepted, and those that it dialled.
   void ForEachTunnel(const std::function<void(hbone::Tunnel&)>& visit);
 
   WorkerContext& context_;
   inpod::PodPtr pod_;
+  PodSockets sockets_;
   bool transparent_;
   bool draining_ = false;
   std::optional<mesh::Workload> last_record_;
@@ -151,8 +121,6 @@ class ServedPod final : hbone::Pool::Observer, PodAccount::Owner, Pinned {
   hbone::Pool pool_;
   io::List<Flow> flows_;
 };
-
-inline WorkerContext& Flow::context() const { return pod_.context(); }
 
 [[nodiscard]] TunnelStatus DescribeTunnel(const ServedPod& pod, Direction direction,
                                           const SocketAddress& peer, const hbone::Tunnel& tunnel);

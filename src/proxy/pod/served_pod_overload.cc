@@ -1,7 +1,6 @@
 // What a ServedPod does at its limits: whom it refuses, whom it cuts, and what it gives back.
 
 #include <algorithm>
-#include <cerrno>
 #include <functional>
 #include <utility>
 #include <vector>
@@ -53,7 +52,7 @@ bool ServedPod::MakeWay() {
 
 void ServedPod::DropHandshake() {
   account_.Reached("handshakes");
-  handshakes_.EvictionCandidate().End();
+  Remove(handshakes_.EvictionCandidate());
 }
 
 // Credit that peers were given cannot be taken back, so slowing a pod does not bound it.
@@ -79,10 +78,9 @@ bool ServedPod::Shed() {
   for (const Queue& queue : queues) {
     account_.Reached("memory_cut");
     if (queue.flow != nullptr) {
-      queue.flow->OnCut(kShedCause, log::Level::kError);
-      queue.flow->End();
+      Cut(*queue.flow, kShedCause, log::Level::kError);
     } else {
-      queue.tunnel->Abort({std::string(kShedCause), ENOBUFS});
+      queue.tunnel->Abort(Failure::Local(Reason::kOverloaded, std::string(kShedCause)));
     }
     if (queue.bytes >= bytes) break;
     bytes -= queue.bytes;

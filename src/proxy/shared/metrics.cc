@@ -1,6 +1,5 @@
 #include "proxy/shared/metrics.h"
 
-#include <cerrno>
 #include <string>
 
 namespace culvert::proxy {
@@ -20,21 +19,6 @@ std::string_view DirectionLabel(Direction direction) {
 }
 
 }  // namespace
-
-Reason ReasonOf(const Error& failure) {
-  switch (failure.code) {
-    case EACCES:
-      return Reason::kPeerIdentity;
-    case EPERM:
-      return Reason::kPeerDenied;
-    case EKEYREVOKED:
-      return Reason::kRevoked;
-    case EBADMSG:
-      return Reason::kTls;
-    default:
-      return Reason::kUnreachable;
-  }
-}
 
 Metrics::Metrics(telemetry::Registry& registry)
     : refusals_(registry.AddTable({"direction", "reason"}, 1)),

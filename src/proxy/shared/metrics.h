@@ -20,9 +20,6 @@ namespace culvert::proxy {
 
 using telemetry::Direction;
 
-// For a failed dial or tunnel.
-[[nodiscard]] Reason ReasonOf(const Error& failure);
-
 // Made once, on the control thread.
 class Metrics : Pinned {
  public:

@@ -1,10 +1,13 @@
-// Waiting, for a bounded time, for news from the control thread.
+// A bounded wait for an update from the control thread.
 #pragma once
 
 #include <array>
 #include <cstdint>
+#include <functional>
 #include <optional>
+#include <utility>
 
+#include "base/pinned.h"
 #include "base/time.h"
 #include "io/list.h"
 #include "io/loop.h"
@@ -14,25 +17,23 @@ namespace culvert::proxy {
 class Waiter;
 using WaitList = io::List<Waiter>;
 
-// A waiter is told only that something may have changed, and looks again.
-class Waiter : public io::ListHook<Waiter> {
+// A waiter is told only that something may have changed, so its owner must look again.
+class Waiter : public io::ListHook<Waiter>, Pinned {
  public:
   enum class Subject : std::uint8_t { kRecord, kCertificate, kPolicy, kAddress };
 
-  // Resumes those that are on the list now. Each may join it again, or destroy itself.
+  // `on_wake` may wait again, or destroy the waiter.
+  Waiter(io::Loop& loop, std::function<void()> on_wake)
+      : loop_(loop), on_wake_(std::move(on_wake)), timer_(loop, [this] { Wake(); }) {}
+
+  // Wakes those that are on the list now, and none that join it meanwhile.
   static void WakeAll(WaitList& list) {
     WaitList batch;
     batch.swap(list);
     while (!batch.empty()) batch.front().Wake();
   }
 
- protected:
-  explicit Waiter(io::Loop& loop) : loop_(loop), timer_(loop, [this] { Wake(); }) {}
-  virtual ~Waiter() = default;
-
-  virtual void Resume() = 0;
-
-  // Has Resume() called when `list` is woken or the time is up. False, and no call, once `limit`
+  // Waits until `list` is woken or the time is up. Returns false, and does not wait, once `limit`
   // has passed since the first wait for this subject.
   [[nodiscard]] bool Await(Subject subject, Duration limit, WaitList& list) {
     std::optional<Instant>& since = waiting_since_.at(static_cast<std::size_t>(subject));
@@ -53,10 +54,11 @@ class Waiter : public io::ListHook<Waiter> {
   void Wake() {
     unlink();
     timer_.Cancel();
-    Resume();
+    on_wake_();
   }
 
   io::Loop& loop_;
+  std::function<void()> on_wake_;
   io::Timer timer_;
   std::array<std::optional<Instant>, 4> waiting_since_;
 };

@@ -6,7 +6,7 @@
 
 #include "proxy/inbound/plaintext.h"
 #include "proxy/inbound/tunnel.h"
-#include "proxy/outbound/outbound.h"
+#include "proxy/outbound/captured.h"
 #include "proxy/outbound/socks5.h"
 
 namespace culvert::proxy {

@@ -14,17 +14,18 @@ struct OwnedRelay final : Relay::Owner {
     relay.emplace(loop, *this, std::move(client), std::move(server), propagate_resets);
   }
 
-  void OnRelayed(Relay::End from, std::size_t bytes) override {
-    (from == Relay::End::kClient ? client_bytes : server_bytes) += bytes;
+  void OnRelayed(RelayEnd from, std::size_t bytes) override {
+    (from == RelayEnd::kClient ? client_bytes : server_bytes) += bytes;
   }
   [[nodiscard]] bool OnQueued(std::size_t /*bytes*/) override { return slowed; }
-  void OnRelayOver(const std::optional<Relay::Failure>& cause) override {
+  [[nodiscard]] io::Movable* movable() override { return nullptr; }
+  void OnRelayOver(const std::optional<LegFailure>& cause) override {
     failure = cause;
     relay.reset();
   }
 
   std::optional<Relay> relay;
-  std::optional<Relay::Failure> failure;
+  std::optional<LegFailure> failure;
   std::size_t client_bytes = 0;
   std::size_t server_bytes = 0;
   bool slowed = false;

@@ -88,7 +88,7 @@ TEST_F(RelayTest, PassesOnAReset) {
   world_.Run();
   EXPECT_EQ(client_.error_code(), ECONNRESET);
   EXPECT_FALSE(client_.ended);
-  EXPECT_TRUE(owner_.failure && owner_.failure->end == Relay::End::kServer);
+  EXPECT_TRUE(owner_.failure && owner_.failure->end == RelayEnd::kServer);
 }
 
 TEST_F(RelayTest, TurnsAResetIntoAnEndWhenAskedTo) {
