@@ -100,8 +100,8 @@ Succession::Succession(const Settings& settings, ControlThread& thread, proxy::W
   StandBy();
   if (settings.handover_directory.empty()) return;
   service_ = std::make_unique<handover::Service>(
-      handover::Context{*this, workers, statistics_, IdentityOf(settings),
-                        settings.pods.dedicated ? "" : pods.resident_uid(),
+      handover::Context{*this, handover::MakeThreadRuntime(workers), statistics_,
+                        IdentityOf(settings), settings.pods.dedicated ? "" : pods.resident_uid(),
                         settings.drain_deadline},
       VenueOf(settings));
 }

@@ -11,6 +11,7 @@
 #include "config/settings.h"
 #include "handover/service.h"
 #include "handover/statistics.h"
+#include "proxy/workers.h"
 
 namespace culvert::app {
 

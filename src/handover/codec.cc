@@ -10,13 +10,13 @@ namespace {
 
 using Indexes = google::protobuf::RepeatedField<std::uint32_t>;
 
-void PutAll(inpod::Inherited descriptors, AttachedFds& enclosures, Indexes& out) {
-  for (UniqueFd& fd : descriptors) out.Add(enclosures.Put(std::move(fd)));
+void PutAll(inpod::Inherited descriptors, AttachedFds& attached, Indexes& out) {
+  for (UniqueFd& fd : descriptors) out.Add(attached.Put(std::move(fd)));
 }
 
-inpod::Inherited TakeAll(const Indexes& in, AttachedFds& enclosures) {
+inpod::Inherited TakeAll(const Indexes& in, AttachedFds& attached) {
   inpod::Inherited descriptors;
-  for (const std::uint32_t index : in) descriptors.push_back(enclosures.Take(index));
+  for (const std::uint32_t index : in) descriptors.push_back(attached.Take(index));
   return descriptors;
 }
 
@@ -49,10 +49,10 @@ struct Writer {
       to.set_name(pod.info.name);
       to.set_namespace_name(pod.info.ns);
       to.set_service_account(pod.info.service_account);
-      to.set_descriptor_index(enclosures->Put(std::move(pod.netns)));
-      PutAll(std::move(pod.listeners), *enclosures, *to.mutable_listener_indexes());
+      to.set_descriptor_index(attached->Put(std::move(pod.netns)));
+      PutAll(std::move(pod.listeners), *attached, *to.mutable_listener_indexes());
     }
-    PutAll(std::move(pods.own_listeners), *enclosures, *all.mutable_own_listener_indexes());
+    PutAll(std::move(pods.own_listeners), *attached, *all.mutable_own_listener_indexes());
     all.set_connections(pods.connections);
   }
 
@@ -64,8 +64,8 @@ struct Writer {
 
   void operator()(Offer offer) const {
     wire::Offer& to = *out->mutable_offer();
-    for (proxy::ConnectionGroup& parcel : offer.parcels) {
-      WriteParcel(std::move(parcel), *enclosures, *to.add_parcels());
+    for (proxy::ConnectionGroup& group : offer.groups) {
+      WriteParcel(std::move(group), *attached, *to.add_parcels());
     }
   }
 
@@ -85,7 +85,7 @@ struct Writer {
   void operator()(Done done) const { out->mutable_done()->set_declined(done.declined); }
 
   wire::Message* out;
-  AttachedFds* enclosures;
+  AttachedFds* attached;
 };
 
 Hello ReadHello(const wire::Hello& in) {
@@ -99,39 +99,39 @@ Hello ReadHello(const wire::Hello& in) {
   return hello;
 }
 
-Pods ReadPods(const wire::Pods& in, AttachedFds& enclosures) {
-  Pods pods{.own_listeners = TakeAll(in.own_listener_indexes(), enclosures),
+Pods ReadPods(const wire::Pods& in, AttachedFds& attached) {
+  Pods pods{.own_listeners = TakeAll(in.own_listener_indexes(), attached),
             .connections = in.connections()};
   for (const wire::Pod& from : in.pods()) {
     pods.pods.push_back({{from.uid(), from.name(), from.namespace_name(), from.service_account()},
-                         enclosures.Take(from.descriptor_index()),
-                         TakeAll(from.listener_indexes(), enclosures)});
+                         attached.Take(from.descriptor_index()),
+                         TakeAll(from.listener_indexes(), attached)});
   }
   return pods;
 }
 
-Offer ReadOffer(wire::Offer& in, AttachedFds& enclosures) {
+Offer ReadOffer(wire::Offer& in, AttachedFds& attached) {
   Offer offer;
   for (wire::Parcel& from : *in.mutable_parcels()) {
-    if (!enclosures.fault()) offer.parcels.push_back(ReadParcel(from, enclosures));
+    if (!attached.fault()) offer.groups.push_back(ReadParcel(from, attached));
   }
   return offer;
 }
 
-Message ReadMessage(wire::Message& in, AttachedFds& enclosures) {
+Message ReadMessage(wire::Message& in, AttachedFds& attached) {
   switch (in.kind_case()) {
     case wire::Message::kHello:
       return ReadHello(in.hello());
     case wire::Message::kRefusal:
       return Refusal{in.refusal().reason()};
     case wire::Message::kPods:
-      return ReadPods(in.pods(), enclosures);
+      return ReadPods(in.pods(), attached);
     case wire::Message::kPodsTaken: {
       const auto& uids = in.pods_taken().shared_uids();
       return PodsTaken{{uids.begin(), uids.end()}, in.pods_taken().own_listeners_shared()};
     }
     case wire::Message::kOffer:
-      return ReadOffer(*in.mutable_offer(), enclosures);
+      return ReadOffer(*in.mutable_offer(), attached);
     case wire::Message::kVerdict:
       return Verdict{{in.verdict().objections().begin(), in.verdict().objections().end()}};
     case wire::Message::kRelease: {
@@ -147,41 +147,41 @@ Message ReadMessage(wire::Message& in, AttachedFds& enclosures) {
     case wire::Message::KIND_NOT_SET:
       break;
   }
-  enclosures.NoteFault("its kind is unknown");
+  attached.NoteFault("its kind is unknown");
   return {};
 }
 
 void WipeAllSecrets(wire::Message& message) {
   if (!message.has_offer()) return;
-  for (wire::Parcel& parcel : *message.mutable_offer()->mutable_parcels()) WipeSecrets(parcel);
+  for (wire::Parcel& group : *message.mutable_offer()->mutable_parcels()) WipeSecrets(group);
 }
 
 }  // namespace
 
-Envelope Encode(Message message) {
-  Envelope envelope;
-  AttachedFds enclosures(envelope.descriptors);
+EncodedMessage Encode(Message message) {
+  EncodedMessage encoded;
+  AttachedFds attached(encoded.descriptors);
   wire::Message out;
-  std::visit(Writer{&out, &enclosures}, std::move(message));
-  envelope.bytes.resize(out.ByteSizeLong());
-  // A larger one is refused by the link, unread.
-  if (envelope.bytes.size() <= Link::kMaxMessageBytes) {
-    out.SerializeWithCachedSizesToArray(envelope.bytes.data());
+  std::visit(Writer{&out, &attached}, std::move(message));
+  encoded.bytes.resize(out.ByteSizeLong());
+  // The transport refuses a larger message without reading it.
+  if (encoded.bytes.size() <= kMaxMessageBytes) {
+    out.SerializeWithCachedSizesToArray(encoded.bytes.data());
   }
   WipeAllSecrets(out);
-  return envelope;
+  return encoded;
 }
 
-Result<Message> Decode(Envelope envelope) {
-  AttachedFds enclosures(envelope.descriptors);
+Result<Message> Decode(EncodedMessage encoded) {
+  AttachedFds attached(encoded.descriptors);
   wire::Message in;
-  if (envelope.bytes.size() > Link::kMaxMessageBytes ||
-      !in.ParseFromArray(envelope.bytes.data(), static_cast<int>(envelope.bytes.size()))) {
-    enclosures.NoteFault("it does not parse");
+  if (encoded.bytes.size() > kMaxMessageBytes ||
+      !in.ParseFromArray(encoded.bytes.data(), static_cast<int>(encoded.bytes.size()))) {
+    attached.NoteFault("it does not parse");
   }
-  Message message = ReadMessage(in, enclosures);
+  Message message = ReadMessage(in, attached);
   WipeAllSecrets(in);
-  if (const auto& fault = enclosures.fault()) return FailWith("unreadable message", *fault);
+  if (const auto& fault = attached.fault()) return FailWith("unreadable message", *fault);
   return message;
 }
 

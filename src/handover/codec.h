@@ -1,14 +1,15 @@
-// Messages to and from the form in which they travel.
+// Encoding and decoding the messages of a handover.
 #pragma once
 
 #include "base/error.h"
-#include "handover/link.h"
 #include "handover/messages.h"
+#include "handover/transport.h"
 
 namespace culvert::handover {
 
-[[nodiscard]] Envelope Encode(Message message);
-// It checks form, not sense. Descriptors that the message does not name are closed.
-[[nodiscard]] Result<Message> Decode(Envelope envelope);
+[[nodiscard]] EncodedMessage Encode(Message message);
+// Checks the form of the message, and not its meaning. Descriptors that the message does not name
+// are closed.
+[[nodiscard]] Result<Message> Decode(EncodedMessage encoded);
 
 }  // namespace culvert::handover

@@ -1,12 +1,10 @@
-// What the threads of a handover use of the rest of the process.
+// The parts of the process that the threads of a handover use.
 #pragma once
 
 #include <chrono>
-#include <condition_variable>
-#include <cstddef>
 #include <functional>
 #include <future>
-#include <mutex>
+#include <memory>
 #include <stop_token>
 #include <string>
 #include <type_traits>
@@ -15,13 +13,12 @@
 #include "base/error.h"
 #include "base/pinned.h"
 #include "handover/messages.h"
+#include "handover/runtime.h"
 #include "handover/statistics.h"
-#include "proxy/worker/worker.h"
-#include "proxy/workers.h"
 
 namespace culvert::handover {
 
-// All but Post() is called on the control thread.
+// Every method but Post() is called on the control thread.
 class Host : Pinned {
  public:
   virtual ~Host() = default;
@@ -29,39 +26,30 @@ class Host : Pinned {
   // Runs `task` on the control thread, unless that has stopped.
   virtual void Post(std::move_only_function<void()> task) = 0;
 
-  // Second descriptors for what we hold: with `pods`, the agent's; with `own`, our namespace's.
+  // Duplicates descriptors: those of the node agent's pods if `pods` is set, and the listeners of
+  // our own namespace if `own` is set.
   [[nodiscard]] virtual Result<Pods> Lend(bool pods, bool own) = 0;
-  // Another process is leaving. We must be accepting on whatever the answer calls shared.
+  // Takes the predecessor's pods. We must be accepting on whatever the result calls shared.
   [[nodiscard]] virtual Result<PodsTaken> Take(Pods pods) = 0;
 
-  // We are leaving. Stop accepting, at once on the listeners that are shared.
+  // Tells the predecessor to stop accepting, at once on the listeners that are shared.
   virtual void OnPodsTaken(const PodsTaken& taken) = 0;
-  // Connections may have to end here: stop accepting, and ask peers to go elsewhere.
-  // Unless we are `alone`, listeners that were lent or borrowed may be another's too.
+  // Stops accepting and asks peers to go elsewhere, because connections may have to end here.
+  // Unless we are `alone`, listeners that were lent or borrowed may be shared.
   virtual void Drain(bool alone) = 0;
 };
 
 struct Context {
   Host& host;
-  proxy::Workers& workers;
+  std::unique_ptr<Runtime> runtime;
   Statistics& statistics;
   Hello identity;
   std::string fixed_pod_uid;  // Its sockets are in a namespace that goes with this process.
-  Duration deadline{};        // From SIGTERM until all that is left is cut.
+  Duration deadline{};        // The time from SIGTERM until all that is left is cut.
 };
 
-// Runs `task` on a worker, and waits for its result.
-template <typename Task>
-auto OnWorker(const Context& context, std::size_t index, Task task) {
-  std::packaged_task<std::invoke_result_t<Task&, proxy::Worker&>(proxy::Worker&)> job(
-      std::move(task));
-  auto result = job.get_future();
-  context.workers.Post(index, std::move(job));
-  return result.get();
-}
-
-// Likewise on the control thread, which runs nothing once the process is stopping. So `task`, which
-// returns a Result, may outlive the call.
+// Runs `task` on the control thread, and waits for its Result. That thread runs nothing once the
+// process is stopping, so `task` may outlive the call.
 template <typename Task>
 auto OnControlThread(const Context& context, const std::stop_token& stop, Task task) {
   using Outcome = std::invoke_result_t<Task&>;
@@ -72,14 +60,6 @@ auto OnControlThread(const Context& context, const std::stop_token& stop, Task t
     if (stop.stop_requested()) return Outcome(Fail("this process is stopping"));
   }
   return result.get();
-}
-
-// Returns early, and false, if a stop is requested.
-inline bool Rest(const std::stop_token& stop, Duration time) {
-  std::mutex mutex;
-  std::unique_lock lock(mutex);
-  std::condition_variable_any().wait_for(lock, stop, time, [] { return false; });
-  return !stop.stop_requested();
 }
 
 }  // namespace culvert::handover

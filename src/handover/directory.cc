@@ -22,7 +22,7 @@ namespace {
 
 constexpr std::string_view kNamePrefix = "culvert-";
 constexpr std::string_view kNameSuffix = ".sock";
-constexpr int kCallersWaiting = 16;
+constexpr int kListenBacklog = 16;
 
 Result<UniqueFd> OpenDirectory(const std::string& path) {
   UniqueFd fd(::open(path.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC));
@@ -30,7 +30,7 @@ Result<UniqueFd> OpenDirectory(const std::string& path) {
   return fd;
 }
 
-// Through the directory's descriptor, because its own path may be too long for a socket's address.
+// The address goes through the directory's descriptor, because its own path may be too long.
 Result<UniqueFd> UnixSocket(const UniqueFd& directory, const std::string& name, int flags,
                             int (*attach)(int, const sockaddr*, socklen_t)) {
   const std::optional<UnixAddress> address =
@@ -51,7 +51,7 @@ HandoverListener::HandoverListener(UniqueFd directory, std::string name, UniqueF
 
 HandoverListener::~HandoverListener() { Close(); }
 
-// It gets its name last, so that nobody finds it open to all, or takes it for a dead one.
+// The socket gets its name last, so that nobody finds it open to all, or takes it for a dead one.
 Result<std::unique_ptr<HandoverListener>> HandoverListener::Open(const std::string& directory) {
   Result<UniqueFd> place = OpenDirectory(directory);
   if (!place) return std::unexpected(place.error());
@@ -63,7 +63,7 @@ Result<std::unique_ptr<HandoverListener>> HandoverListener::Open(const std::stri
   Result<UniqueFd> socket = UnixSocket(*place, draft, 0, ::bind);
   if (!socket) return FailWith(directory, socket.error());
   if (::fchmodat(place->get(), draft.c_str(), S_IRUSR | S_IWUSR, 0) < 0 ||
-      ::listen(socket->get(), kCallersWaiting) < 0 ||
+      ::listen(socket->get(), kListenBacklog) < 0 ||
       ::renameat(place->get(), draft.c_str(), place->get(), name.c_str()) < 0) {
     const int error = errno;
     ::unlinkat(place->get(), draft.c_str(), 0);
@@ -73,10 +73,10 @@ Result<std::unique_ptr<HandoverListener>> HandoverListener::Open(const std::stri
       new HandoverListener(std::move(*place), std::move(name), std::move(*socket)));
 }
 
-Result<Link> HandoverListener::Accept(Duration answer_time) const {
+Result<UnixTransport> HandoverListener::Accept(Duration reply_timeout) const {
   UniqueFd caller(::accept4(socket_.get(), nullptr, nullptr, SOCK_CLOEXEC));
   if (!caller) return FailErrno("accept", errno);
-  return Link::Open(std::move(caller), answer_time);
+  return UnixTransport::Open(std::move(caller), reply_timeout);
 }
 
 void HandoverListener::Close() const {
@@ -84,7 +84,7 @@ void HandoverListener::Close() const {
   ::shutdown(socket_.get(), SHUT_RDWR);
 }
 
-std::vector<std::string> ListDoorways(const std::string& directory) {
+std::vector<std::string> ListSockets(const std::string& directory) {
   namespace fs = std::filesystem;
   std::vector<std::pair<fs::file_time_type, std::string>> found;
   std::error_code error;
@@ -103,11 +103,11 @@ std::vector<std::string> ListDoorways(const std::string& directory) {
   return names;
 }
 
-Result<Link> Connect(const SocketDirectory& venue, const std::string& name) {
-  const Result<UniqueFd> place = OpenDirectory(venue.directory);
+Result<UnixTransport> Connect(const SocketDirectory& directory, const std::string& name) {
+  const Result<UniqueFd> place = OpenDirectory(directory.path);
   if (!place) return std::unexpected(place.error());
   Result<UniqueFd> socket = UnixSocket(*place, name, SOCK_NONBLOCK, ::connect);
-  if (socket) return Link::Open(std::move(*socket), venue.answer_time);
+  if (socket) return UnixTransport::Open(std::move(*socket), directory.reply_timeout);
   if (socket.error().code == ECONNREFUSED) ::unlinkat(place->get(), name.c_str(), 0);
   return std::unexpected(socket.error());
 }

@@ -8,24 +8,24 @@
 #include "base/error.h"
 #include "base/pinned.h"
 #include "base/unique_fd.h"
-#include "handover/link.h"
+#include "handover/unix_transport.h"
 
 namespace culvert::handover {
 
 struct SocketDirectory {
-  std::string directory;
-  Duration answer_time{};  // Of each link that is made there.
+  std::string path;
+  Duration reply_timeout{};  // It applies to each transport that is made there.
 };
 
-// Our socket. Destroying it removes it from the directory.
+// This is the process's own socket. Destroying it removes it from the directory.
 class HandoverListener : Pinned {
  public:
   [[nodiscard]] static Result<std::unique_ptr<HandoverListener>> Open(const std::string& directory);
   ~HandoverListener();
 
   // Blocks. It fails with EINVAL after Close().
-  [[nodiscard]] Result<Link> Accept(Duration answer_time) const;
-  // From any thread.
+  [[nodiscard]] Result<UnixTransport> Accept(Duration reply_timeout) const;
+  // Any thread may call it.
   void Close() const;
   [[nodiscard]] const std::string& name() const { return name_; }
 
@@ -37,9 +37,10 @@ class HandoverListener : Pinned {
   UniqueFd socket_;
 };
 
-// The names of all such sockets, the newest first.
-[[nodiscard]] std::vector<std::string> ListDoorways(const std::string& directory);
+// Returns the names of all handover sockets, the newest first.
+[[nodiscard]] std::vector<std::string> ListSockets(const std::string& directory);
 // It removes a socket whose process has gone, and then fails with ECONNREFUSED.
-[[nodiscard]] Result<Link> Connect(const SocketDirectory& venue, const std::string& name);
+[[nodiscard]] Result<UnixTransport> Connect(const SocketDirectory& directory,
+                                            const std::string& name);
 
 }  // namespace culvert::handover

@@ -49,7 +49,7 @@ struct PodsTaken {
 };
 
 struct Offer {
-  std::vector<proxy::ConnectionGroup> parcels;
+  std::vector<proxy::ConnectionGroup> groups;
 };
 
 struct Verdict {

@@ -16,17 +16,17 @@
 
 namespace culvert::handover {
 
-// What each other process at `venue` lends, the newest first. It blocks, for the answer time at
-// each step at most, and logs whoever fails.
-[[nodiscard]] std::vector<Pods> Borrow(const SocketDirectory& venue, const Hello& identity,
+// Returns what each other process in `directory` lends, the newest first. It blocks for at most the
+// reply timeout at each step, and logs each process that fails.
+[[nodiscard]] std::vector<Pods> Borrow(const SocketDirectory& directory, const Hello& identity,
                                        Purpose purpose, const std::string& own_name = {});
 
 // Exchanges run on threads of their own, so that a busy control thread keeps no connection frozen.
-// For the control thread. All that `context` refers to must outlive it.
+// Only the control thread may call it. All that `context` refers to must outlive it.
 class Service : Pinned {
  public:
-  Service(Context context, SocketDirectory venue)
-      : context_(std::move(context)), venue_(std::move(venue)) {}
+  Service(Context context, SocketDirectory directory)
+      : context_(std::move(context)), directory_(std::move(directory)) {}
   ~Service();
 
   // Lets other processes find us, and only then borrows their pods: one that leaves from then on
@@ -36,22 +36,22 @@ class Service : Pinned {
   void Leave();
 
  private:
-  struct Visit {
-    std::atomic<bool> over = false;
+  struct PeerThread {
+    std::atomic<bool> finished = false;
     std::jthread thread;
   };
 
-  void AnswerDoor(const std::stop_token& stop);
-  void Receive(Link link, const std::stop_token& stop);
-  [[nodiscard]] Result<> Serve(const Link& link, const std::stop_token& stop);
+  void AcceptPeers(const std::stop_token& stop);
+  void RunPeer(UnixTransport transport, const std::stop_token& stop);
+  [[nodiscard]] Result<> Serve(const Transport& transport, const std::stop_token& stop);
   void SeekSuccessor(const std::stop_token& stop);
-  void CloseDoor();
+  void StopAccepting();
 
   Context context_;
-  SocketDirectory venue_;
-  std::unique_ptr<HandoverListener> doorway_;
-  std::jthread doorkeeper_;
-  std::jthread leaver_;
+  SocketDirectory directory_;
+  std::unique_ptr<HandoverListener> listener_;
+  std::jthread accept_thread_;
+  std::jthread predecessor_thread_;
 };
 
 }  // namespace culvert::handover

@@ -17,7 +17,7 @@ constexpr std::size_t kEnclosedSockets = 12;
 
 void Land(Offer offer, test::World& world, std::deque<test::App>& far_ends, fuzz::Input& input) {
   test::SimPod pod(world);
-  for (proxy::ConnectionGroup& parcel : offer.parcels) {
+  for (proxy::ConnectionGroup& parcel : offer.groups) {
     const Result<proxy::PendingImport*> landing =
         proxy::PendingImport::Prepare(pod.served(), std::move(parcel));
     if (landing) (*landing)->Activate();
@@ -34,7 +34,7 @@ void Land(Offer offer, test::World& world, std::deque<test::App>& far_ends, fuzz
 void FuzzHandover(fuzz::Input& input) {
   test::World world;
   std::deque<test::App> far_ends;
-  Envelope envelope;
+  EncodedMessage envelope;
   const std::string bytes = input.Piece();
   envelope.bytes.assign(bytes.begin(), bytes.end());
   for (std::size_t i = 0; i < kEnclosedSockets; ++i) {

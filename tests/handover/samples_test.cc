@@ -1,4 +1,4 @@
-// What real proxies wrote in each version of the format must open, whole, for ever.
+// What real proxies wrote in each version of the format must always decode and rebuild in full.
 //
 // samples/1/ has one message of each kind. Its two offers were taken at the same moment from nodes
 // `a` and `b`, so both ends of their tunnels can be rebuilt, joined and used. Their secrets protect
@@ -32,7 +32,7 @@ constexpr std::uint16_t kServerEnded = 9004;
 constexpr std::uint16_t kBlocked = 9005;  // Its client wrote only "x", and its server never read.
 constexpr std::uint16_t kPassthrough = 9006;
 constexpr std::uint16_t kPlaintext = 9007;
-constexpr std::uint16_t kDoubleHbone = 9008;  // Through a gateway that is not in the sample.
+constexpr std::uint16_t kDoubleHbone = 9008;  // Its gateway is not in the sample.
 constexpr std::size_t kMostDescriptors = 32;
 
 class Version1 : public ::testing::Test {
@@ -48,7 +48,7 @@ class Version1 : public ::testing::Test {
     const std::filesystem::path path = std::filesystem::read_symlink("/proc/self/exe")
                                            .replace_filename(fmt::format("samples/1/{}.pb", name));
     const std::string bytes = ReadFile(path, kMiB).value();
-    Envelope envelope;
+    EncodedMessage envelope;
     envelope.bytes.assign(bytes.begin(), bytes.end());
     while (envelope.descriptors.size() < kMostDescriptors) {
       envelope.descriptors.emplace_back(world_.engine.MakeConnection().first);
@@ -59,7 +59,7 @@ class Version1 : public ::testing::Test {
   void LandBothNodes() {
     for (const auto& [name, pod] : {std::pair("offer_a", &a_), std::pair("offer_b", &b_)}) {
       Offer offer = Open<Offer>(name);
-      for (proxy::ConnectionGroup& parcel : offer.parcels) {
+      for (proxy::ConnectionGroup& parcel : offer.groups) {
         for (proxy::ExportedTunnel& tunnel : parcel.tunnels) JoinToItsPeer(tunnel);
         for (proxy::ExportedConnection& connection : parcel.connections) Plug(parcel, connection);
         const Result<proxy::PendingImport*> landing =
@@ -105,7 +105,7 @@ class Version1 : public ::testing::Test {
     application.Read();
   }
 
-  // More than any window, and then a clean end.
+  // Each side sends more than any window, and then ends cleanly.
   void ExpectToCarry(const test::App& from, const test::App& to) {
     const std::string expected = to.received + test::Pattern(600 * kKiB);
     from.Write(std::string_view(expected).substr(to.received.size()));
@@ -127,10 +127,8 @@ class Version1 : public ::testing::Test {
     return by_bytes;
   }
 
-  // One dialled tunnel with four connections.
-  proxy::ConnectionGroup BusiestParcel() {
-    return std::move(Open<Offer>("offer_a").parcels.back());
-  }
+  // The group is one dialled tunnel with four connections.
+  proxy::ConnectionGroup BusiestParcel() { return std::move(Open<Offer>("offer_a").groups.back()); }
 
   test::World world_;
   test::SimPod a_{world_};
@@ -139,7 +137,7 @@ class Version1 : public ::testing::Test {
   std::map<std::string, int> far_ends_;
 };
 
-TEST_F(Version1, TheConversationOpens) {
+TEST_F(Version1, EveryMessageDecodes) {
   const auto hello = Open<Hello>("hello");
   EXPECT_THAT(hello.versions, ElementsAre(1));
   EXPECT_EQ(hello.purpose, Purpose::kHandOver);
@@ -156,7 +154,7 @@ TEST_F(Version1, TheConversationOpens) {
   EXPECT_EQ(pods.connections, 8U);
   EXPECT_THAT(Open<PodsTaken>("pods_taken").shared_uids, ElementsAre(pod.info.uid));
 
-  const std::size_t parcels = Open<Offer>("offer_a").parcels.size();
+  const std::size_t parcels = Open<Offer>("offer_a").groups.size();
   EXPECT_EQ(Open<Verdict>("verdict").objections, std::vector<std::string>(parcels));
   const auto release = Open<Release>("release");
   EXPECT_EQ(release.released, std::vector<bool>(parcels, true));
@@ -203,7 +201,7 @@ TEST_F(Version1, ConnectionsKeepTheirRecords) {
   }
 }
 
-TEST_F(Version1, ASpoiledParcelIsDeclinedWithItsFaultAndLeavesNothing) {
+TEST_F(Version1, ACorruptGroupIsDeclinedWithItsFaultAndLeavesNothing) {
   using proxy::ConnectionGroup;
   static const auto kHttp2 = [](ConnectionGroup& parcel) -> auto& {
     return parcel.tunnels[0].state.http2;

@@ -1,4 +1,4 @@
-#include "handover/conversation.h"
+#include "handover/protocol.h"
 
 #include <fmt/ranges.h>
 
@@ -9,7 +9,7 @@
 namespace culvert::handover {
 namespace {
 
-Result<> CheckKinship(const Hello& ours, const Hello& theirs) {
+Result<> CheckCompatibility(const Hello& ours, const Hello& theirs) {
   if (std::ranges::find(theirs.versions, kFormatVersion) == theirs.versions.end()) {
     return Fail("no format version in common: release {} speaks [{}], and release {} speaks [{}]",
                 ours.release, kFormatVersion, theirs.release, fmt::join(theirs.versions, ", "));
@@ -24,32 +24,35 @@ Result<> CheckKinship(const Hello& ours, const Hello& theirs) {
 
 }  // namespace
 
-Result<> Say(const Link& link, Message message) { return link.Send(Encode(std::move(message))); }
+Result<> Send(const Transport& transport, Message message) {
+  return transport.Send(Encode(std::move(message)));
+}
 
-Result<Message> Hear(const Link& link, std::optional<Duration> patience) {
-  Result<Envelope> envelope = link.Receive(patience);
-  if (!envelope) return std::unexpected(envelope.error());
-  Result<Message> message = Decode(std::move(*envelope));
+Result<Message> Receive(const Transport& transport, std::optional<Duration> timeout) {
+  Result<EncodedMessage> encoded = transport.Receive(timeout);
+  if (!encoded) return std::unexpected(encoded.error());
+  Result<Message> message = Decode(std::move(*encoded));
   if (const auto* refusal = message ? std::get_if<Refusal>(&*message) : nullptr) {
     return Fail("the other process refuses: {}", refusal->reason);
   }
   return message;
 }
 
-Result<Hello> Greet(const Link& link, Hello ours, Purpose purpose) {
+Result<Hello> SendHello(const Transport& transport, Hello ours, Purpose purpose) {
   ours.purpose = purpose;
-  Result<Hello> theirs = Ask<Hello>(link, ours);
+  Result<Hello> theirs = Request<Hello>(transport, ours);
   if (!theirs) return theirs;
-  if (const Result<> kin = CheckKinship(ours, *theirs); !kin) return std::unexpected(kin.error());
+  if (const Result<> compatible = CheckCompatibility(ours, *theirs); !compatible)
+    return std::unexpected(compatible.error());
   return theirs;
 }
 
-Result<Hello> AnswerGreeting(const Link& link, const Hello& ours) {
-  Result<Hello> theirs = Expect<Hello>(link);
+Result<Hello> AnswerHello(const Transport& transport, const Hello& ours) {
+  Result<Hello> theirs = Expect<Hello>(transport);
   if (!theirs) return theirs;
-  Result<> step = CheckKinship(ours, *theirs);
+  Result<> step = CheckCompatibility(ours, *theirs);
   if (step && theirs->purpose == Purpose::kUnknown) step = Fail("the call's purpose is unknown");
-  if (step) step = Say(link, ours);
+  if (step) step = Send(transport, ours);
   if (!step) return std::unexpected(step.error());
   return theirs;
 }

@@ -1,7 +1,8 @@
-#include "handover/link.h"
+#include "handover/unix_transport.h"
 
-#include <openssl/crypto.h>
+#include <fcntl.h>
 #include <poll.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -10,35 +11,15 @@
 #include <cerrno>
 #include <chrono>
 #include <iterator>
+#include <limits>
 #include <span>
 
 #include "base/unix_socket.h"
 
 namespace culvert::handover {
-namespace {
 
-void Wipe(std::vector<std::uint8_t>& bytes) {
-  if (!bytes.empty()) OPENSSL_cleanse(bytes.data(), bytes.size());
-}
-
-// A vector that grew by itself would leave a copy behind.
-void Lengthen(std::vector<std::uint8_t>& bytes, std::size_t size) {
-  if (size > bytes.capacity()) {
-    std::vector<std::uint8_t> larger;
-    larger.reserve(std::max(size, bytes.capacity() * 4));
-    larger.assign(bytes.begin(), bytes.end());
-    Wipe(bytes);
-    bytes.swap(larger);
-  }
-  bytes.resize(size);
-}
-
-}  // namespace
-
-Envelope::~Envelope() { Wipe(bytes); }
-
-// The other's process id is of no use: across containers it reads 0.
-Result<Link> Link::Open(UniqueFd socket, Duration answer_time) {
+// The peer's process id is of no use: across containers it reads 0.
+Result<UnixTransport> UnixTransport::Open(UniqueFd socket, Duration reply_timeout) {
   ucred peer{};
   socklen_t length = sizeof(peer);
   if (::getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &length) < 0) {
@@ -47,13 +28,13 @@ Result<Link> Link::Open(UniqueFd socket, Duration answer_time) {
   if (peer.uid != ::geteuid()) {
     return Fail("the other process has uid {}, and ours is {}", peer.uid, ::geteuid());
   }
-  return Link(std::move(socket), answer_time);
+  return UnixTransport(std::move(socket), reply_timeout);
 }
 
-Result<> Link::Send(const Envelope& envelope) const {
-  if (envelope.bytes.size() > kMaxMessageBytes) return FailErrno("send", EMSGSIZE);
-  Bytes bytes = envelope.bytes;
-  std::span<const UniqueFd> descriptors = envelope.descriptors;
+Result<> UnixTransport::Send(const EncodedMessage& message) const {
+  if (message.bytes.size() > kMaxMessageBytes) return FailErrno("send", EMSGSIZE);
+  Bytes bytes = message.bytes;
+  std::span<const UniqueFd> descriptors = message.descriptors;
   for (std::uint8_t more = 1; more != 0;) {
     const Bytes data = bytes.first(std::min(bytes.size(), kMaxPacketBytes));
     const auto attached = descriptors.first(std::min(descriptors.size(), kMaxPacketDescriptors));
@@ -68,27 +49,27 @@ Result<> Link::Send(const Envelope& envelope) const {
       Result<> sent = SendUnixPacket(socket_.get(), runs, attached);
       if (sent) break;
       if (sent.error().code != EAGAIN && sent.error().code != EINTR) return sent;
-      if (Result<> ready = Await(POLLOUT, answer_time_); !ready) return ready;
+      if (Result<> ready = Await(POLLOUT, reply_timeout_); !ready) return ready;
     }
   }
   return {};
 }
 
-Result<Envelope> Link::Receive(std::optional<Duration> patience) const {
-  Envelope envelope;
+Result<EncodedMessage> UnixTransport::Receive(std::optional<Duration> timeout) const {
+  EncodedMessage message;
   for (bool more = true; more;) {
-    if (envelope.bytes.size() > kMaxMessageBytes) return FailErrno("receive", EMSGSIZE);
-    if (Result<> ready = Await(POLLIN, patience); !ready) return std::unexpected(ready.error());
-    const Result<bool> received = ReceivePacket(envelope);
+    if (message.bytes.size() > kMaxMessageBytes) return FailErrno("receive", EMSGSIZE);
+    if (Result<> ready = Await(POLLIN, timeout); !ready) return std::unexpected(ready.error());
+    const Result<bool> received = ReceivePacket(message);
     if (!received) return std::unexpected(received.error());
     more = *received;
   }
-  return envelope;
+  return message;
 }
 
-Result<bool> Link::ReceivePacket(Envelope& into) const {
+Result<bool> UnixTransport::ReceivePacket(EncodedMessage& into) const {
   const std::size_t before = into.bytes.size();
-  Lengthen(into.bytes, before + kMaxPacketBytes);
+  into.Resize(before + kMaxPacketBytes);
   std::uint8_t more = 0;
   std::array<iovec, 2> runs = {{{&more, 1}, {&into.bytes[before], kMaxPacketBytes}}};
   Result<ReceivedPacket> packet = ReceiveUnixPacket(socket_.get(), runs, kMaxPacketDescriptors);
@@ -106,12 +87,23 @@ Result<bool> Link::ReceivePacket(Envelope& into) const {
   return more != 0;
 }
 
-void Link::StopReceiving() const { ::shutdown(socket_.get(), SHUT_RD); }
+void UnixTransport::StopReceiving() const { ::shutdown(socket_.get(), SHUT_RD); }
 
-Result<> Link::Await(std::int16_t events, std::optional<Duration> patience) const {
+// Each time that the kernel enlarges a threaded process's table of descriptors, it waits some
+// milliseconds for every processor. This pays that cost before any connection is frozen.
+void UnixTransport::ReserveDescriptors(std::size_t connections) const {
+  constexpr std::size_t kSpare = 1024;
+  rlimit limit{};
+  if (::getrlimit(RLIMIT_NOFILE, &limit) < 0) return;
+  const std::size_t most = std::min<std::size_t>(limit.rlim_cur, std::numeric_limits<int>::max());
+  const std::size_t wanted = std::min((2 * std::min(connections, most)) + kSpare, most - 1);
+  const UniqueFd high(::fcntl(socket_.get(), F_DUPFD_CLOEXEC, static_cast<int>(wanted)));
+}
+
+Result<> UnixTransport::Await(std::int16_t events, std::optional<Duration> timeout) const {
   const int milliseconds =
-      patience ? static_cast<int>(std::chrono::ceil<std::chrono::milliseconds>(*patience).count())
-               : -1;
+      timeout ? static_cast<int>(std::chrono::ceil<std::chrono::milliseconds>(*timeout).count())
+              : -1;
   pollfd wanted{.fd = socket_.get(), .events = events};
   for (;;) {
     const int ready = ::poll(&wanted, 1, milliseconds);
