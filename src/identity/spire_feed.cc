@@ -51,7 +51,7 @@ void SpireFeed::RetryLater(std::string_view cause) {
   log::At(is_news ? log::Level::kWarn : log::Level::kDebug, log::kIdentity, "{}", failure.message);
   failure_ = std::move(failure);
   call_.reset();
-  timer_ = scheduler_.After(backoff_.Next(random_), [this] { Subscribe(); });
+  timer_ = scheduler_.After(backoff_.NextWithJitter(random_), [this] { Subscribe(); });
 }
 
 }  // namespace culvert::identity

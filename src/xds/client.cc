@@ -250,7 +250,7 @@ void Client::OnEnd(const control::CallEnd& end) {
     stats_.stale_since = scheduler_.Now();
     if (scheduler_.Now() - connected_at_ >= kHealthyStream) backoff_.Reset();
   }
-  const Duration wait = backoff_.Next(random_);
+  const Duration wait = backoff_.NextWithJitter(random_);
   // istiod ends every stream after half an hour.
   const bool routine =
       was_connected && (end.kind == EndKind::kOk || end.kind == EndKind::kInterrupted);
