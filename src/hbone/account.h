@@ -1,4 +1,5 @@
-// Whoever pays for a tunnel: it hears what the tunnel holds, and which limits the peer oversteps.
+// The account that a tunnel is charged to. It is told what the tunnel holds, and which limits the
+// peer exceeds.
 #pragma once
 
 #include <cstddef>
@@ -19,7 +20,7 @@ enum class Limit : std::uint8_t {
   kKeyUpdates,
 };
 
-// This base keeps no books and allows everything. No call may use a tunnel or a stream.
+// This base class counts nothing and allows everything. No call may use a tunnel or a stream.
 class Account {
  public:
   [[nodiscard]] static Account& None() {
@@ -28,12 +29,12 @@ class Account {
   }
 
   virtual void OnLimit(Limit /*limit*/) {}
-  // The memory that one tunnel's queues hold has changed, in bytes.
+  // Reports a change in the bytes that one tunnel's queues hold.
   virtual void OnQueued(std::size_t /*before*/, std::size_t /*after*/) {}
-  // What the windows of its streams have taken from the worker's budget for growth.
+  // Reports a change in what its streams' windows have taken from the worker's budget for growth.
   virtual void OnWindowGrowth(std::size_t /*before*/, std::size_t /*after*/) {}
   [[nodiscard]] virtual std::size_t window_growth() const { return 0; }
-  // Whether windows should stay as they are.
+  // Tells whether windows should stop growing.
   [[nodiscard]] virtual bool slowed() const { return false; }
 
  protected:

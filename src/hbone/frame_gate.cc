@@ -5,7 +5,7 @@
 namespace culvert::hbone {
 namespace {
 
-// Room for the longest request that is allowed, in frames of the smallest size.
+// This has room for the longest request that is allowed, in frames of the smallest size.
 constexpr std::uint32_t kMaxKeptBytes = 65 * kKiB;
 constexpr std::uint8_t kMaxKeptFrames = 5;
 
@@ -55,7 +55,7 @@ void FrameGate::OnHeader() {
   header_bytes_ = 0;
   payload_left_ = BigEndianValue(Bytes(header_).first(3));
   const bool continues = type() == NGHTTP2_CONTINUATION;
-  if (in_header_block_ != continues) overlong_ = true;  // For nghttp2 to refuse at once.
+  if (in_header_block_ != continues) overlong_ = true;  // nghttp2 will refuse it at once.
   in_header_block_ = (continues || type() == NGHTTP2_HEADERS || type() == NGHTTP2_PUSH_PROMISE) &&
                      (flags() & NGHTTP2_FLAG_END_HEADERS) == 0;
   if (overlong_ || (type() == NGHTTP2_DATA && (flags() & NGHTTP2_FLAG_PADDED) == 0)) return;

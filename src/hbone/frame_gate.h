@@ -1,4 +1,4 @@
-// Passes received bytes on to nghttp2 only as far as another process could take over from.
+// A filter before nghttp2, which passes bytes on only up to a point where a successor could resume.
 #pragma once
 
 #include <algorithm>
@@ -13,14 +13,15 @@ namespace culvert::hbone {
 
 inline constexpr std::size_t kFrameHeaderBytes = 9;
 
-// RFC 9113, section 4.1.
+// RFC 9113, section 4.1, defines the frame header.
 [[nodiscard]] std::string FrameHead(std::size_t length, std::uint8_t type, std::uint8_t flags,
                                     std::int32_t stream_id);
-// In network order.
+// Reads a number in network byte order.
 void AppendNumber(std::string& out, std::uint64_t value, unsigned bytes);
 
-// DATA without padding passes as it comes. Any other frame, or header block, is kept until it is
-// whole, unless it is longer than an honest one would be. The gate judges nothing: nghttp2 does.
+// DATA without padding passes as it comes. Any other frame, or header block, is buffered until it
+// is whole, unless it is longer than an honest one would be. The gate validates nothing: nghttp2
+// does.
 class FrameGate {
  public:
   // The first frame follows `preamble_bytes`.
@@ -47,20 +48,20 @@ class FrameGate {
     }
   }
 
-  // The memory that holds what is being kept.
+  // Returns the memory that holds the buffered bytes.
   [[nodiscard]] std::size_t footprint() const { return kept_.empty() ? 0 : kept_.capacity(); }
 
-  // Whether Unparsed() can say where we are.
+  // Tells whether Unparsed() can describe the parser's position.
   [[nodiscard]] bool resumable() const { return !overlong_; }
-  // What puts a parser that is between frames where we are.
+  // Returns the bytes that bring a parser from between two frames to the present position.
   [[nodiscard]] std::string Unparsed() const;
 
-  // Of any header block that has passed, whatever became of it.
+  // Returns the highest stream id of any header block that has passed, even a refused one.
   [[nodiscard]] std::uint32_t highest_stream_id() const { return highest_stream_id_; }
   void NoteStream(std::uint32_t id) { highest_stream_id_ = std::max(highest_stream_id_, id); }
 
  private:
-  // Goes no further than the end of a frame, and returns how far that is.
+  // Consumes bytes up to the end of a frame at most, and returns how many.
   [[nodiscard]] std::size_t Follow(Bytes bytes);
   [[nodiscard]] bool keeping() const {
     return !overlong_ && (header_bytes_ > 0 || kept_frames_ > 0);
@@ -74,7 +75,7 @@ class FrameGate {
   std::string kept_;
   std::uint32_t payload_left_;
   std::uint32_t highest_stream_id_ = 0;
-  // Of the frame or header block that is being kept.
+  // This is the size of the frame or header block that is being buffered.
   std::uint32_t kept_bytes_ = 0;
   std::uint8_t kept_frames_ = 0;
   std::array<std::uint8_t, kFrameHeaderBytes> header_{};

@@ -12,7 +12,7 @@
 namespace culvert::hbone {
 namespace {
 
-// Longer than any error type of RFC 9209.
+// This is longer than any error type of RFC 9209.
 constexpr std::size_t kLongestErrorType = 40;
 
 void AppendLine(std::string& list, std::string_view value) {
@@ -20,7 +20,7 @@ void AppendLine(std::string& list, std::string_view value) {
   list += value;
 }
 
-// The value of the first `name=value` among parameters that are parted by `;` or `,`.
+// Returns the value of the first `name=value` among parameters that are separated by `;` or `,`.
 std::string_view FindParameter(std::string_view header, std::string_view name) {
   while (!header.empty()) {
     std::string_view element = TakeUntil(header, ',');
@@ -32,7 +32,7 @@ std::string_view FindParameter(std::string_view header, std::string_view name) {
   return {};
 }
 
-// RFC 9113, sections 8.2.1 and 8.2.2.
+// RFC 9113, sections 8.2.1 and 8.2.2, say which fields are valid.
 bool IsRegularField(std::string_view name, std::string_view value) {
   constexpr auto kOfHttp1 = std::to_array<std::string_view>(
       {"connection", "keep-alive", "proxy-connection", "transfer-encoding", "upgrade"});

@@ -11,7 +11,7 @@
 
 namespace culvert::hbone {
 
-// An empty field is a header that is absent. What arrives is the peer's text.
+// An empty field stands for an absent header. A received request is the peer's unvalidated text.
 struct Request {
   std::string method = "CONNECT";
   std::string authority;
@@ -31,14 +31,14 @@ struct Response {
   bool malformed = false;    // By RFC 9113, section 8.2 or 8.3.
 
   void Add(std::string_view name, std::string_view value);
-  // RFC 9110, section 9.3.6: any 2xx opens the tunnel.
+  // Any 2xx opens the stream (RFC 9110, section 9.3.6).
   [[nodiscard]] bool successful() const { return status / 100 == 2; }
   // Describes any other final status.
   [[nodiscard]] Failure ToFailure() const;
 };
 
 [[nodiscard]] std::string FormatForwarded(const SocketAddress& client, std::string_view host);
-// The first `host` parameter without its quotes, or nothing.
+// Returns the first `host` parameter without its quotes, or an empty text.
 [[nodiscard]] std::string_view ForwardedHost(std::string_view forwarded);
 
 [[nodiscard]] std::string NewTraceparent(Random& random);

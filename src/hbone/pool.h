@@ -1,4 +1,4 @@
-// The tunnels that one pod has dialled from one worker.
+// The connection pool: the tunnels that one pod has dialled from one worker.
 #pragma once
 
 #include <compare>
@@ -29,15 +29,15 @@ struct PoolKey {
   auto operator<=>(const PoolKey&) const = default;
 };
 
-// Destroying it resets its tunnels.
+// Destroying the pool resets its tunnels.
 class Pool : Pinned {
  public:
   using Credentials = std::shared_ptr<const tls::Credentials>;
 
-  // No call may use the pool.
+  // No call on the observer may use the pool.
   class Observer {
    public:
-    // For all of the pool's tunnels. It must outlive the pool.
+    // Returns the account of all the pool's tunnels, which must outlive the pool.
     [[nodiscard]] virtual Account& account() { return Account::None(); }
     virtual void OnTunnelDialled() = 0;
     virtual void OnTunnelRetiring(const SocketAddress& /*peer*/, const Tunnel& /*tunnel*/,
@@ -55,8 +55,8 @@ class Pool : Pinned {
   Pool(Context& context, Observer& observer);
   ~Pool();
 
-  // Opens a stream on the oldest tunnel with room, so that the others fall idle. Null, with
-  // `request` untouched, if there is none: then Dial().
+  // Opens a stream on the oldest tunnel with room, so that the others fall idle. If there is none
+  // it returns null and leaves `request` untouched, and the caller should Dial().
   [[nodiscard]] io::Handle<Stream> TryOpen(const PoolKey& key, Request& request);
   // Opens a stream on a new tunnel over `socket`, which is being dialled to the next hop.
   [[nodiscard]] io::Handle<Stream> Dial(const PoolKey& key, Request request,
@@ -77,11 +77,11 @@ class Pool : Pinned {
   class Entry;
   struct Group {
     std::list<Entry> entries;
-    std::uint32_t peer_stream_limit = UINT32_MAX;  // The last that one of them was told.
+    std::uint32_t peer_stream_limit = UINT32_MAX;  // The latest limit that a peer announced.
   };
   using Groups = std::map<PoolKey, Group>;
 
-  // It has no tunnel yet.
+  // Adds an entry that has no tunnel yet.
   Entry& Add(const PoolKey& key, bool first);
   Tunnel& Start(const PoolKey& key, io::Handle<io::Channel> transport, Credentials credentials);
 

@@ -1,4 +1,4 @@
-// How much a stream's peer may send ahead of our reader.
+// A stream's flow-control window: how much its peer may send ahead of our reader.
 #pragma once
 
 #include <algorithm>
@@ -23,30 +23,34 @@ class ReceiveWindow {
   explicit ReceiveWindow(const Context& context)
       : round_start_(context.loop.now()), size_(InitialSize(context.settings)) {}
 
-  // Whether the peer was allowed to send these too. It goes by the protocol's first window until it
-  // has seen the `advertised` one, which a process with other settings may have chosen.
+  // Tells whether the peer was allowed to send these bytes too. The peer uses the protocol's
+  // default window until it has seen the `advertised` one, which a predecessor with other settings
+  // may have chosen.
   [[nodiscard]] bool Admits(std::size_t bytes, std::uint32_t advertised) const {
     return uncredited_ + bytes <= std::max({size_, advertised, kFirstWindowBytes});
   }
-  // Whether the connection's credit for these bytes is due at once. It is, unless widened windows
-  // hold more than their budget: then the tunnel is slowed, which alone can bound them.
+  // Tells whether the connection's credit for these bytes is due at once. It is, unless widened
+  // windows hold more than their budget. Then the whole tunnel is slowed, since nothing else can
+  // bound them.
   [[nodiscard]] bool NoteReceived(Context& context, std::size_t bytes);
-  // The stream's credit that is due, now that the reader holds only `backlog` of what was received.
+  // Returns the stream's credit that is due, now that the reader holds only `backlog` bytes.
   [[nodiscard]] std::uint32_t TakeCredit(Context& context, std::size_t backlog);
-  // Up to `limit` of the connection's credit that was held back.
+  // Returns up to `limit` of the connection's credit that was held back.
   [[nodiscard]] std::uint32_t TakeWithheld(std::uint32_t limit) {
     const std::uint32_t credit = std::min(limit, withheld_);
     withheld_ -= credit;
     return credit;
   }
-  // Call it after taking credit. Whether size() has grown, at the cost of the context's budget.
+  // Call it after taking credit. Returns whether size() has grown, at the cost of the context's
+  // budget.
   [[nodiscard]] bool Grow(Context& context, Account& account);
-  // Goes straight to the largest size, on the other budget. Only before anything is received.
+  // Goes straight to the largest size, on the budget for widened windows. Call it before anything
+  // is received.
   void Widen(const Settings& settings) {
     size_ = settings.max_stream_window;
     widened_ = true;
   }
-  // Takes on another process's window, which cannot be refused: the peer has been promised it.
+  // Imports the predecessor's window. It cannot be refused, because the peer has been promised it.
   void Import(Context& context, Account& account, const StreamState& state);
   // Each returns to one of the two budgets what was taken from it.
   void ReturnGrowth(Context& context, Account& account);

@@ -17,7 +17,8 @@ namespace {
 // Windows are spent by frames without content, 16 KiB at a time, at about 10 ms for each GiB.
 constexpr std::int64_t kMaxSpentBytes = 64LL * 1024 * kMiB;
 
-// In HPACK. Each starts by setting the table's size to 0, as the peer's first block may have.
+// These header blocks are in HPACK. Each starts by setting the table's size to 0, as the peer's
+// first block may have.
 constexpr std::string_view kRequestBlock =
     "\x20\x02\x07"
     "CONNECT"
@@ -38,7 +39,8 @@ nghttp2_nv StaticField(std::string_view name, std::string_view value) {
   return {bytes(name), bytes(value), name.size(), value.size(), NGHTTP2_NV_FLAG_NONE};
 }
 
-// By how much a stream's send window is below the peer's initial one. Negative if it is above.
+// Returns how far a stream's send window is below the peer's initial one, or a negative number if
+// it is above.
 std::int64_t SendDebt(const SessionState& state, const StreamState& stream) {
   return std::int64_t{InitialWindowOf(state.peer_settings)} - stream.send_window;
 }
@@ -104,7 +106,8 @@ class Replayer {
     return static_cast<std::int32_t>(stream.id);
   }
 
-  // With no limit on streams yet, and a window from which every stream can pay its debt.
+  // These settings have no limit on streams yet, and a window from which every stream can pay its
+  // debt.
   void Begin(std::uint32_t connection_window) {
     SessionState::SettingValues ours = state_.our_settings;
     ours.erase(NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS);
@@ -183,7 +186,8 @@ class Replayer {
     return static_cast<ssize_t>(size);
   }
 
-  // Ours ends with empty trailers, because at a window of 0 nghttp2 withholds even empty DATA.
+  // Our side of a stream ends with empty trailers, because at a window of 0 nghttp2 withholds even
+  // empty DATA.
   void EndDirections(const StreamState& stream) {
     if (stream.end_sent) Do(nghttp2_submit_trailer(session_, IdOf(stream), nullptr, 0));
     if (stream.peer_ended) FeedFrame(NGHTTP2_DATA, NGHTTP2_FLAG_END_STREAM, IdOf(stream), {});

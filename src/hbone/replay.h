@@ -1,4 +1,4 @@
-// Brings a new nghttp2 session into the state that another process's was in. For this folder's use.
+// Brings a new nghttp2 session into the state of a predecessor's. Only this folder uses it.
 #pragma once
 
 #include <nghttp2/nghttp2.h>

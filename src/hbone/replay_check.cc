@@ -15,13 +15,13 @@
 namespace culvert::hbone {
 namespace {
 
-// Small, so that a few KiB spend a window and need it renewed.
+// The window is small, so that a few KiB spend it and need it renewed.
 constexpr std::uint32_t kTrialWindowBytes = 1 * kKiB;
 constexpr std::size_t kTrialMessageBytes = 1500;
-// A fit library falls silent within ten.
+// A working library has nothing more to send within ten rounds.
 constexpr int kMaxTrialRounds = 100;
 
-// The application at one end of a stream.
+// This plays the application at one end of a stream.
 struct TrialStream final : io::Channel::Listener {
   void Attach(io::Handle<Stream> handle) {
     stream = std::move(handle);
@@ -74,7 +74,7 @@ class TrialEnd final : public Session::Host {
     return !bytes.empty();
   }
 
-  // Its applications stop stalling, too.
+  // The applications at this end also stop stalling.
   Result<> Move() {
     if (!session_->Quiesced()) return Fail("a session does not come to rest");
     const SessionState state = session_->Export();

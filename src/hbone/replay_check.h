@@ -1,4 +1,4 @@
-// Tries out, on the nghttp2 that is loaded, what a handover needs of it.
+// A self-test that the loaded nghttp2 can do what a handover needs.
 #pragma once
 
 #include <string>

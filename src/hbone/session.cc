@@ -148,7 +148,7 @@ void Session::Terminate(std::uint32_t http2_error) {
 void Session::Advance() {
   if (peer_settings_seen_) SubmitRequests();
   if (!server_ && retiring_ && stream_count_ == 0 && !std::exchange(goaway_submitted_, true)) {
-    Pump();  // The last stream's reset.
+    Pump();  // This sends the last stream's reset.
     Terminate(NGHTTP2_NO_ERROR);
   }
   Pump();
@@ -195,7 +195,7 @@ io::Handle<Stream> Session::Open(Request request) {
 void Session::SubmitRequests() {
   const std::uint32_t limit = peer_stream_limit().value_or(0);
   if (limit == 0 && !server_) retiring_ = true;
-  // None waits for a free place: the latest are sent back to find another tunnel.
+  // No request waits for a free place. The latest are sent back to find another tunnel.
   while (!unsubmitted_.empty() && stream_count_ > limit) {
     Stream& stream = unsubmitted_.back();
     Detach(stream);
@@ -309,7 +309,7 @@ void Session::Retire() {
   host_.Schedule();
   if (!server_) return;
   Check(nghttp2_submit_shutdown_notice(session_.get()));
-  Pump();  // Or the PING, which is urgent, would overtake the warning.
+  Pump();  // Otherwise the PING, which is urgent, would overtake the warning.
   Check(nghttp2_submit_ping(session_.get(), NGHTTP2_FLAG_NONE, Callbacks::kRetirementPing.data()));
 }
 

@@ -30,16 +30,16 @@ class Session : Pinned {
   // With its header, a full DATA frame is exactly one full TLS record.
   static constexpr std::size_t kMaxPayloadBytes = (16 * kKiB) - kFrameHeaderBytes;
 
-  // None of these may destroy the session.
+  // No call on the host may destroy the session.
   class Host {
    public:
-    // Two runs of bytes to send, one after the other.
+    // Sends two runs of bytes, one after the other.
     virtual void Send(Bytes head, Bytes payload) = 0;
-    // Bytes that were sent and that the transport has not passed on.
+    // Returns the bytes that were sent and that the transport has not passed on.
     [[nodiscard]] virtual std::size_t TransportBacklog() const = 0;
-    // The memory that holds them.
+    // Returns the memory that holds that backlog.
     [[nodiscard]] virtual std::size_t TransportFootprint() const { return TransportBacklog(); }
-    // Whether streams should wait. Advance() follows when that may have changed.
+    // Tells whether streams should wait. The host calls Advance() when that may have changed.
     [[nodiscard]] virtual bool TransportCongested() const = 0;
     // Asks for Advance() before the turn ends.
     virtual void Schedule() = 0;
@@ -59,13 +59,13 @@ class Session : Pinned {
           Origin origin = Origin::kNew);
   ~Session();
 
-  // Nothing is sent before this.
+  // The session sends nothing before this call.
   void Start();
   void Receive(Bytes plaintext);
   // Sends what is due, and wakes the streams that there is room for again.
   void Advance();
 
-  // For a client that HasRoom().
+  // Opens a stream. The session must be a client that HasRoom().
   [[nodiscard]] io::Handle<Stream> Open(Request request);
   void Ping();
   // Takes no new streams, and is over after the last. A server first warns its client, and goes on
@@ -79,28 +79,28 @@ class Session : Pinned {
   // Fails every stream. `replayable` lets unanswered requests be tried on another tunnel.
   void FailStreams(const Failure& failure, bool replayable);
 
-  // Whether the peer has said all that it must before the session can be exported.
+  // Tells whether the peer has sent all that it must before the session can be exported.
   [[nodiscard]] bool Negotiated() const;
-  // Whether it and all its streams have nothing more to report.
+  // Tells whether the session and all its streams have nothing more to report.
   [[nodiscard]] bool Quiesced() const;
   [[nodiscard]] const io::List<Stream>& streams() const { return streams_; }
-  // Only when Quiesced(). It changes nothing.
+  // Call it only when Quiesced(). It changes nothing.
   [[nodiscard]] SessionState Export() const;
-  // Once, before Start(), for Origin::kImport. The streams are in the order of the state's. After a
-  // failure the session is fit only to be destroyed. What is `unparsed` is left to the caller.
+  // Call it once, before Start(), for Origin::kImport. It returns the streams in the order of the
+  // state's. After a failure the session can only be destroyed. The caller deals with `unparsed`.
   [[nodiscard]] Result<std::vector<io::Handle<Stream>>> Import(const SessionState& state);
 
   // `assumed_limit` stands in for the peer's limit on streams until it is known.
   [[nodiscard]] bool HasRoom(std::uint32_t assumed_limit) const;
   [[nodiscard]] std::optional<std::uint32_t> peer_stream_limit() const;
   [[nodiscard]] std::size_t stream_count() const { return stream_count_; }
-  // Memory that holds bytes for the transport or for a stream's first reader, as of the last
-  // Advance().
+  // Returns the memory that holds bytes for the transport or for a stream's first reader, as of the
+  // last Advance().
   [[nodiscard]] std::size_t queued() const { return queued_; }
   [[nodiscard]] Account& account() const { return account_; }
   [[nodiscard]] bool is_server() const { return server_; }
   [[nodiscard]] bool retiring() const { return retiring_; }
-  // Whether nothing is left to send or to receive.
+  // Tells whether nothing is left to send or to receive.
   [[nodiscard]] bool Over() const;
   [[nodiscard]] const std::optional<Failure>& failure() const { return failure_; }
 
@@ -111,11 +111,11 @@ class Session : Pinned {
     void operator()(nghttp2_session* session) const;
   };
 
-  // For streams.
+  // Streams call this group.
   [[nodiscard]] Host& host() const { return host_; }
   void Respond(Stream& stream, std::uint16_t status, std::string_view name, std::string_view value);
   void SubmitData(Stream& stream);
-  // 0 if the stream must wait; it is then told when that may have changed.
+  // Returns 0 if the stream must wait, and later tells the stream when that may have changed.
   [[nodiscard]] std::size_t SendWindow(Stream& stream);
   [[nodiscard]] std::uint32_t AdvertisedWindow() const;
   void Credit(Stream& stream, std::size_t bytes);
@@ -125,9 +125,9 @@ class Session : Pinned {
   // Sends what can be sent. Does nothing from inside nghttp2.
   void Pump();
 
-  // At most one frame or header block. False once the session has failed.
+  // Parses at most one frame or header block. Returns false once the session has failed.
   [[nodiscard]] bool Parse(Bytes run);
-  // Never from inside nghttp2, which would go on parsing for a session that it believes has ended.
+  // Never call it from inside nghttp2, which would go on parsing a session that it has ended.
   void Terminate(std::uint32_t http2_error);
   void SendFrames();
   void SubmitSettings();
@@ -143,7 +143,7 @@ class Session : Pinned {
   void NoteFatalLimit(Limit limit);
   // The session ends with that error as soon as nghttp2 has returned.
   void Refuse(std::uint32_t http2_error);
-  // Counts one frame. A frame too many refuses the peer, and gives false.
+  // Counts one frame. For a frame too many it refuses the peer, and returns false.
   bool Count(TokenBucket& bucket, Rate rate, Limit limit);
   [[nodiscard]] const PeerLimits& limits() const { return context_.settings.limits; }
   void NoteReset();
@@ -156,19 +156,19 @@ class Session : Pinned {
   io::List<Stream> unsubmitted_;
   io::List<Stream, AwaitsRoom> awaiting_room_;
   std::size_t stream_count_ = 0;
-  std::size_t early_bytes_ = 0;  // Of all streams together.
+  std::size_t early_bytes_ = 0;  // The sum over all streams.
   std::size_t queued_ = 0;
   TokenBucket pings_;
   TokenBucket settings_;
   TokenBucket empty_frames_;
-  TokenBucket peer_resets_;  // Those that a client sends or provokes.
+  TokenBucket peer_resets_;  // The resets that a client sends or provokes.
   std::uint32_t resets_ = 0;
   std::uint32_t refusal_ = 0;  // The HTTP/2 error with which the session is to end, if not 0.
   FrameGate gate_;
   std::string first_frame_;  // What an imported session owes its peer.
   std::optional<Failure> failure_;
   bool server_;
-  bool started_ = false;  // Until then, whatever nghttp2 reports is part of an import.
+  bool started_ = false;  // Before Start(), whatever nghttp2 reports is part of an import.
   bool settings_acknowledged_ = false;
   bool inside_nghttp2_ = false;
   bool peer_settings_seen_ = false;

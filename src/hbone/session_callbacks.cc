@@ -8,12 +8,12 @@
 namespace culvert::hbone {
 namespace {
 
-// What RFC 9113, section 6.5.2, adds for each field of a header list.
+// RFC 9113, section 6.5.2, adds this for each field of a header list.
 constexpr std::size_t kFieldOverheadBytes = 32;
 
 Session& SessionOf(void* self) { return *static_cast<Session*>(self); }
 
-// Null for a stream that was abandoned, and that nghttp2 has yet to close.
+// Returns null for a stream that was abandoned, and that nghttp2 has yet to close.
 Stream* FindStream(nghttp2_session* raw, std::int32_t id) {
   return static_cast<Stream*>(nghttp2_session_get_stream_user_data(raw, id));
 }
@@ -112,7 +112,8 @@ int Session::Callbacks::OnFrameSent(nghttp2_session* raw, const nghttp2_frame* f
   return 0;
 }
 
-// RFC 9113, section 6.3. With priorities turned off, nghttp2 checks only the frame's length.
+// RFC 9113, section 6.3, asks for this check. With priorities turned off, nghttp2 checks only the
+// frame's length.
 int Session::Callbacks::OnFrameBegin(nghttp2_session* /*raw*/, const nghttp2_frame_hd* head,
                                      void* self) {
   if (head->type == NGHTTP2_PRIORITY && head->stream_id == 0) {

@@ -1,5 +1,6 @@
-// The calls that nghttp2 makes back into a session. For this folder's own use. They may queue
-// frames, but never send, receive, end the session or free a stream: nghttp2 is still using both.
+// The callbacks that nghttp2 makes into a session. Only this folder uses them. They may queue
+// frames, but never send, receive, end the session or free a stream, because nghttp2 is still using
+// both.
 #pragma once
 
 #include <nghttp2/nghttp2.h>
@@ -16,7 +17,7 @@ struct Session::Callbacks {
   // No DATA is framed while the transport holds this much. Everything in it is ahead of the next
   // small message, whichever stream that is on.
   static constexpr std::size_t kDataBacklogBytes = 384 * kKiB;
-  // The payload of the PING that follows a server's warning of its retirement.
+  // This is the payload of the PING that follows a server's warning of its retirement.
   static constexpr std::array<std::uint8_t, 8> kRetirementPing = {'r', 'e', 't', 'i',
                                                                   'r', 'i', 'n', 'g'};
 

@@ -113,7 +113,7 @@ void Stream::MarkOpen() {
   headers_seen_ = true;
 }
 
-// Nobody will ask it for data again.
+// The reader has seen the end, so it will never ask for data again.
 void Stream::MarkEndReported() { reading_started_ = peer_ended_ = end_reported_ = true; }
 
 bool Stream::Quiesced() const {

@@ -1,4 +1,4 @@
-// What configures tunnels and their pools.
+// The settings of tunnels and connection pools.
 #pragma once
 
 #include <chrono>
@@ -11,16 +11,17 @@
 
 namespace culvert::hbone {
 
-// The ranges that HTTP/2 allows (RFC 9113, section 6.5.2).
+// HTTP/2 allows these ranges (RFC 9113, section 6.5.2).
 inline constexpr std::uint32_t kMaxWindowBytes = 0x7fffffff;
-inline constexpr std::uint32_t kFirstWindowBytes = 65'535;  // Until settings change it.
+inline constexpr std::uint32_t kFirstWindowBytes = 65'535;  // The window until SETTINGS changes it.
 inline constexpr std::uint32_t kMinFrameBytes = 16 * kKiB;
 inline constexpr std::uint32_t kMaxFrameBytes = 0xffffff;
 
-// What a peer may do on one tunnel. Only the fuzzers change these, to trip them with short inputs.
+// These limit what a peer may do on one tunnel. Only the fuzzers change them, to trip them with
+// short inputs.
 struct PeerLimits {
   std::uint32_t streams = 200;
-  // Of a header list as RFC 9113 counts it.
+  // These are sizes of a header list, as RFC 9113 counts it.
   std::uint32_t request_header_bytes = 64 * kKiB;
   std::uint32_t response_header_bytes = 16 * kKiB;
   // Only replies to a peer that sends without reading can fill the transport this far.
@@ -40,17 +41,17 @@ struct Settings {
   // A stream's window starts small, and grows to this while its reader keeps up. Positive.
   std::uint32_t max_stream_window = 4 * kMiB;
   std::uint32_t connection_window = 16 * kMiB;  // Positive.
-  std::uint32_t max_frame = 1 * kMiB;           // That the peer may send.
-  // What all streams of the process may grow by, together.
+  std::uint32_t max_frame = 1 * kMiB;           // The largest frame that the peer may send.
+  // All streams of the process together may grow their windows by this much.
   std::size_t window_budget = 256 * kMiB;
 
-  std::uint32_t max_pooled_streams = 100;  // On one tunnel that we dial. Positive.
+  std::uint32_t max_pooled_streams = 100;  // The most on one tunnel that we dial. Positive.
   // A pooled tunnel takes no more streams once it has had no new one for this long.
   Duration pool_idle_timeout = std::chrono::minutes(5);
 
-  // For TCP, TLS and the HTTP/2 preface together.
+  // This covers TCP, TLS and the HTTP/2 preface together.
   Duration setup_timeout = std::chrono::seconds(10);
-  Duration ping_interval = std::chrono::seconds(10);  // Of silence from the peer.
+  Duration ping_interval = std::chrono::seconds(10);  // The peer's silence before a PING.
   Duration ping_timeout = std::chrono::seconds(20);
 
   PeerLimits limits;

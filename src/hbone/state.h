@@ -1,4 +1,4 @@
-// All that another process needs to carry on a tunnel. It may hold anything: importing judges it.
+// The state of a tunnel as plain data. A predecessor may send anything, so importing validates it.
 #pragma once
 
 #include <cstdint>
@@ -41,7 +41,7 @@ struct SessionState {
 struct TunnelState {
   tls::SessionState tls;
   SessionState http2;
-  Duration idle{};  // Since we last opened a stream on it.
+  Duration idle{};  // The time since we last opened a stream on it.
 };
 
 }  // namespace culvert::hbone

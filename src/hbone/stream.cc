@@ -11,7 +11,7 @@
 namespace culvert::hbone {
 namespace {
 
-// One read from the application: a whole number of full frames. Half as many cost a tenth more.
+// One read from the application is a whole number of full frames. Half as many cost a tenth more.
 constexpr std::size_t kLargestRoom = 16 * Session::kMaxPayloadBytes;
 
 Failure PeerTakesNoMore() { return Failure::Beyond(Reason::kReset, ErrnoText(EPIPE)); }
@@ -83,7 +83,7 @@ void Stream::Write(Bytes bytes) {
   if (bytes.empty()) return;
   if (session_ == nullptr) return Fail(PeerTakesNoMore());
   if (Backlog() == 0) {
-    // Usually all of it is sealed from where it lies, and never queued.
+    // Usually all of it is encrypted straight from the caller's buffer, and never queued.
     borrowed_ = bytes;
     SubmitData();
     session_->Pump();
@@ -129,7 +129,7 @@ void Stream::RunTask() {
   Report();
 }
 
-// Until this, nobody holds a handle. A request that has failed already costs nothing more.
+// Nobody holds a handle before this call. A request that has failed already is dropped here.
 void Stream::Announce() {
   headers_due_ = false;
   io::Handle<Stream> self(this);

@@ -28,7 +28,7 @@ class Stream final : public io::Channel,
                      public io::ListHook<AwaitsRoom>,
                      Pinned {
  public:
-  // What is known of a stream until it is open.
+  // A stream keeps this only until it is open.
   struct Opening {
     Request request;
     Response response;
@@ -36,7 +36,7 @@ class Stream final : public io::Channel,
     std::size_t header_bytes = 0;
   };
 
-  // Valid until Accept() or Refuse() is called, or OnOpened() returns.
+  // The result is valid until Accept() or Refuse() is called, or OnOpened() returns.
   [[nodiscard]] const Opening& opening() const { return *opening_; }
   [[nodiscard]] Request TakeRequest() { return std::move(opening_->request); }
 
@@ -44,15 +44,16 @@ class Stream final : public io::Channel,
   // When its server closes, Envoy sends what the window allows and drops the rest.
   void WidenWindow() { window_.Widen(context_.settings); }
 
-  // The two answers to a peer's request. After a refusal, drop the handle.
+  // Each answers a peer's request. After a refusal, drop the handle.
   void Accept(std::string_view baggage);
   void Refuse(std::uint16_t status, std::string_view proxy_status);
 
-  // Stands for another process's stream that had closed cleanly. Its end is not reported again.
+  // Makes a stand-in for a predecessor's stream that had closed cleanly. Its end is not reported
+  // again.
   [[nodiscard]] static io::Handle<Stream> ImportClosed(Context& context, bool finished);
-  // It has been answered, and its handle is held.
+  // Tells whether it has been answered and its handle is still held.
   [[nodiscard]] bool open() const { return !opening_ && !released_; }
-  // Of both windows together. Importing it takes time in proportion.
+  // Returns the spent part of both windows together. Importing takes time in proportion to it.
   [[nodiscard]] std::size_t spent_window() const {
     return static_cast<std::size_t>(std::max(send_debt_, 0)) + window_.uncredited();
   }
@@ -94,7 +95,7 @@ class Stream final : public io::Channel,
   void MarkOpen();
   void MarkEndReported();
 
-  // Called by the session, mostly from inside nghttp2. Only data reaches the listener from there.
+  // The session calls these, mostly from inside nghttp2. Only data reaches the listener from there.
   void OnHeaders();
   void OnPayload(MutableBytes payload);
   void OnPeerEnded();
@@ -106,9 +107,9 @@ class Stream final : public io::Channel,
   void FailForProtocol(std::string_view offence);
   void NoteWritable();
   [[nodiscard]] bool awaiting_response() const { return !from_peer_ && !headers_seen_; }
-  // It is a peer's request of which the host has not been told.
+  // Tells whether it is a peer's request of which the host has not been told.
   [[nodiscard]] bool unannounced() const { return from_peer_ && (headers_due_ || !headers_seen_); }
-  // The longest payload, up to `limit`, that one frame can take without a copy.
+  // Returns the longest payload, up to `limit`, that one frame can take without a copy.
   [[nodiscard]] Bytes NextPayload(std::size_t limit);
   [[nodiscard]] std::size_t unsent() const { return borrowed_.size() + Backlog(); }
   void OnPayloadSent(std::size_t bytes);
@@ -122,11 +123,12 @@ class Stream final : public io::Channel,
   ReceiveWindow window_;
   std::uint32_t in_hand_ = 0;  // The part of early_ that the reader is being given.
   std::int32_t id_ = 0;        // 0 until the request has been submitted.
-  // How far our send window is below the peer's initial one. nghttp2 shows a negative window as 0.
+  // This is how far our send window is below the peer's initial one. nghttp2 shows a negative
+  // window as 0.
   std::int32_t send_debt_ = 0;
   bool from_peer_ : 1;
   bool headers_seen_ : 1 = false;
-  bool headers_due_ : 1 = false;  // They have not been reported yet.
+  bool headers_due_ : 1 = false;  // The headers have not been reported yet.
   bool writable_due_ : 1 = false;
   bool reading_started_ : 1 = false;
   bool peer_ended_ : 1 = false;

@@ -18,7 +18,7 @@ Tunnel::Tunnel(State state, Context& context, Owner& owner, io::Handle<io::Chann
                state == State::kImported ? Session::Origin::kImport : Session::Origin::kNew),
       timer_(context.loop, [this] { OnTimer(); }),
       retirement_timer_(context.loop, [this] { session_.StopListening(); }),
-      trust_timer_(context.loop, [this] { ReviewTrust(); }),
+      trust_timer_(context.loop, [this] { RecheckTrust(); }),
       roots_(std::move(roots)),
       wall_origin_(context.loop.WallNow() - context.loop.now().time_since_epoch()),
       last_opened_(context.loop.now()),
@@ -47,7 +47,7 @@ Tunnel::Tunnel(Context& context, Owner& owner, io::Handle<io::Channel> transport
 void Tunnel::Retire() {
   if (session_.retiring()) return;
   session_.Retire();
-  if (state_ == State::kOpen) retirement_timer_.Start(kCourtesyTime);
+  if (state_ == State::kOpen) retirement_timer_.Start(kCloseTimeout);
 }
 
 void Tunnel::CheckRevocation() {
@@ -129,9 +129,9 @@ void Tunnel::OnHandshakeDone() {
   if (const Result<> confirmed = ConfirmPeer(); !confirmed)
     return FailTls(Reason::kTls, confirmed.error().message);
   session_.Start();
-  if (session_.retiring()) retirement_timer_.Start(kCourtesyTime);
+  if (session_.retiring()) retirement_timer_.Start(kCloseTimeout);
   PlanRetirement();
-  ReviewTrust();
+  RecheckTrust();
 }
 
 // Only a request that was read in the very turn in which trust ended gets this far without it.
@@ -181,7 +181,7 @@ void Tunnel::Send(Bytes head, Bytes payload) {
   changed_ = true;
   // Only the end of a stream and an acknowledgement of settings are a bare header.
   if (!payload.empty() || head.size() == Session::kFrameHeaderBytes) data_unflushed_ = true;
-  // A full frame that begins a record is sealed where it lies. A failure repeats in Advance().
+  // A full frame that begins a record is encrypted without a copy. A failure repeats in Advance().
   if (payload.size() == Session::kMaxPayloadBytes) std::ignore = tls_.Flush();
   tls_.Write(head);
   if (!payload.empty()) tls_.Write(payload);
@@ -207,7 +207,8 @@ Failure Tunnel::DescribeTimeout() const {
 
 void Tunnel::RunTask() {
   if (state_ == State::kOpen) Advance();
-  // Nobody is waiting for it any more, and nobody will. Our own deadline bounds a handshake.
+  // No request is waiting for the dial any more, and none will. Our own deadline bounds a
+  // handshake.
   if (state_ == State::kDialling && session_.retiring() && session_.stream_count() == 0) Close();
   if (state_ == State::kClosing && transport_ended_ && transport_->Finished()) {
     state_ = State::kClosed;
@@ -266,7 +267,7 @@ void Tunnel::Linger() {
 
 // A gateway does not say when it has passed our last bytes on, and a reset could overtake them.
 Duration Tunnel::LingerTime() const {
-  return nested() && !failure_ ? context_.settings.ping_timeout : kCourtesyTime;
+  return nested() && !failure_ ? context_.settings.ping_timeout : kCloseTimeout;
 }
 
 Failure Tunnel::PeerFailure(Reason reason, std::string message) const {

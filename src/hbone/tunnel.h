@@ -23,7 +23,7 @@
 
 namespace culvert::hbone {
 
-// What about its certificates makes a tunnel retire.
+// This says which certificate or root made a tunnel retire.
 enum class Retirement : std::uint8_t { kPeerExpiry, kOwnExpiry, kRootRemoved };
 
 // Destroying a tunnel resets it, and fails its streams.
@@ -36,18 +36,20 @@ class Tunnel final : public io::Channel::Listener,
  public:
   class Owner {
    public:
-    // It must outlive the tunnel, whose constructor asks for it.
+    // The account must outlive the tunnel, whose constructor asks for it.
     [[nodiscard]] virtual Account& account() { return Account::None(); }
-    // The handshake is done, and the peer's preface has come. It must not destroy the tunnel.
+    // The handshake is done, and the peer's preface has come. The owner must not destroy the tunnel
+    // here.
     virtual void OnReady() {}
-    // Only a server gets it. It must not destroy the tunnel.
+    // Only a server gets requests. The owner must not destroy the tunnel here.
     virtual void OnRequest(io::Handle<Stream> /*stream*/) {}
-    // At most once, and not for a tunnel that is retiring anyway. It must not change the tunnel.
+    // This comes at most once, and not for a tunnel that is retiring anyway. The owner must not
+    // change the tunnel here.
     virtual void OnRetiring(Retirement /*cause*/) {}
     // Adds the tunnel to `group`, together with what only the owner knows of it.
     virtual void OnExport(proxy::ConnectionGroup& group, io::ChannelState transport,
                           TunnelState state) = 0;
-    // The last call, in which the owner destroys the tunnel.
+    // This is the last call, in which the owner destroys the tunnel.
     virtual void OnClosed(const std::optional<Failure>& failure) = 0;
 
    protected:
@@ -55,17 +57,18 @@ class Tunnel final : public io::Channel::Listener,
     virtual ~Owner() = default;
   };
 
-  // A client, on a transport that is still being dialled.
+  // Makes a client, on a transport that is still being dialled.
   Tunnel(Context& context, Owner& owner, io::Handle<io::Channel> transport,
          std::shared_ptr<const tls::Credentials> credentials, tls::ClientRole role);
-  // A server, on a connection that was accepted.
+  // Makes a server, on a connection that was accepted.
   Tunnel(Context& context, Owner& owner, io::Handle<io::Channel> transport,
          std::shared_ptr<const tls::Credentials> credentials, tls::ServerRole role);
-  // For Import().
+  // Makes an empty tunnel for Import().
   Tunnel(Context& context, Owner& owner, io::Handle<io::Channel> transport, bool server);
   ~Tunnel() override = default;
 
-  // For a client whose session has room. The request waits for the tunnel to be set up.
+  // Opens a stream on a client whose session has room. The request waits for the tunnel to be set
+  // up.
   [[nodiscard]] io::Handle<Stream> Open(Request request) {
     last_opened_ = context_.loop.now();
     return session_.Open(std::move(request));
@@ -74,14 +77,16 @@ class Tunnel final : public io::Channel::Listener,
   void Retire();
   // Fails the tunnel if the context's list now revokes the peer.
   void CheckRevocation();
-  // The roots that are in force from now on. If the peer has no path to them, the tunnel takes no
-  // new stream from this call on. Its open streams finish.
+  // Sets the roots that are in force from now on. If the peer has no path to them, the tunnel takes
+  // no new stream from this call on. Its open streams finish.
   void SetRoots(tls::RootsPtr roots);
-  // Those that soon will be. If the peer has no path to them, the tunnel retires gracefully.
+  // Announces roots that will soon be in force. If the peer has no path to them, the tunnel retires
+  // gracefully.
   void ExpectRoots(tls::RootsPtr roots);
-  // False for an imported tunnel until SetRoots(). Till then its owner must start no stream.
+  // An imported tunnel has no roots until SetRoots(), and till then its owner must start no stream.
   [[nodiscard]] bool has_roots() const { return roots_ != nullptr; }
-  // Whether the peer is still trusted. It reads the clock, so that no jump of it goes unnoticed.
+  // Tells whether the peer is still trusted. It reads the clock, so that no jump of it goes
+  // unnoticed.
   [[nodiscard]] bool CheckTrust();
   // Fails the streams and resets the transport, without waiting for what is queued.
   void Abort(Failure failure);
@@ -101,8 +106,8 @@ class Tunnel final : public io::Channel::Listener,
   // Closes without encrypting anything more, so the peer notices nothing.
   void Depart() override;
   void StayBehind() override { Retire(); }
-  // Takes on an exported state, and gives its streams in order. Nothing is sealed, parsed or
-  // reported until Resume(), which gives the tunnel its true owner. Both owners have the same
+  // Imports a tunnel's state, and returns its streams in order. Nothing is encrypted, parsed or
+  // reported until Resume(), which gives the tunnel its real owner. Both owners have the same
   // account.
   [[nodiscard]] Result<std::vector<io::Handle<Stream>>> Import(const TunnelState& state);
   void Resume(Owner& owner);
@@ -114,14 +119,14 @@ class Tunnel final : public io::Channel::Listener,
   [[nodiscard]] Duration idle_time() const { return context_.loop.now() - last_opened_; }
   [[nodiscard]] Session& session() { return session_; }
   [[nodiscard]] const Session& session() const { return session_; }
-  // Null until the handshake is done.
+  // Returns null until the handshake is done.
   [[nodiscard]] const std::shared_ptr<const SpiffeId>& peer_identity() const override {
     return peer_identity_;
   }
 
  private:
   // A peer has this long to acknowledge our retirement, or to answer our close with its own.
-  static constexpr Duration kCourtesyTime = std::chrono::seconds(1);
+  static constexpr Duration kCloseTimeout = std::chrono::seconds(1);
 
   enum class State : std::uint8_t { kDialling, kHandshaking, kImported, kOpen, kClosing, kClosed };
   enum class Trust : std::uint8_t { kHolds, kRootLeaving, kEnded };
@@ -130,7 +135,7 @@ class Tunnel final : public io::Channel::Listener,
   Tunnel(State state, Context& context, Owner& owner, io::Handle<io::Channel> transport,
          bool server, tls::RootsPtr roots, TlsArguments&&... tls_arguments);
 
-  // From the transport.
+  // The transport calls these.
   void OnOpened() override;
   void OnData(MutableBytes data) override;
   void OnEnd() override;
@@ -138,11 +143,11 @@ class Tunnel final : public io::Channel::Listener,
   void OnFailed(const Failure& failure) override;
   [[nodiscard]] Movable* movable() override { return this; }
 
-  // From TLS.
+  // TLS calls these.
   MutableBytes Reserve(std::size_t min_bytes) override { return transport_->Reserve(min_bytes); }
   void Commit(std::size_t bytes) override;
 
-  // From the session.
+  // The session calls these.
   void Send(Bytes head, Bytes payload) override;
   [[nodiscard]] std::size_t TransportBacklog() const override { return transport_->Backlog(); }
   [[nodiscard]] std::size_t TransportFootprint() const override { return transport_->Footprint(); }
@@ -161,7 +166,7 @@ class Tunnel final : public io::Channel::Listener,
   void OnTimer();
   void CheckLiveness();
   void Linger();
-  // Blames the peer. That of a nested tunnel lies beyond the gateway that was dialled.
+  // Blames the peer. The peer of a nested tunnel lies beyond the gateway that was dialled.
   [[nodiscard]] Failure PeerFailure(Reason reason, std::string message) const;
   void FailTls(Reason reason, std::string_view cause);
   void FailTls(const Failure& failure) { FailTls(failure.reason, failure.message); }
@@ -170,17 +175,18 @@ class Tunnel final : public io::Channel::Listener,
   void Close();
   [[nodiscard]] Duration LingerTime() const;
 
-  // The wall clock, but never behind what it read when the tunnel began plus the time since.
+  // Returns the wall clock, but never less than what it read when the tunnel began plus the time
+  // since.
   [[nodiscard]] WallTime TrustClock() const;
-  // Whether the peer's present path ends at one of them.
+  // Tells whether the peer's present certificate path ends at one of `roots`.
   [[nodiscard]] bool EndsAmong(const tls::Roots& roots) const;
-  // Of the peer's path and, for a client, of its own certificate.
+  // Returns the first expiry on the peer's path and, for a client, of its own certificate.
   [[nodiscard]] WallTime FirstExpiry() const;
   void PlanRetirement();
   [[nodiscard]] Result<> ConfirmPeer();
   // Moves the peer to a path that leads to `roots` and is valid at `when`.
   [[nodiscard]] Result<> FindPath(const tls::Roots& roots, WallTime when);
-  void ReviewTrust();
+  void RecheckTrust();
   void RetireFor(Retirement cause);
   void EndTrust(Retirement cause);
 
@@ -191,19 +197,20 @@ class Tunnel final : public io::Channel::Listener,
   Session session_;
   std::shared_ptr<const SpiffeId> peer_identity_;
   std::optional<Failure> failure_;
-  std::string unparsed_;  // From Import() to Resume().
+  std::string unparsed_;  // Held from Import() to Resume().
   io::Timer timer_;  // The deadline for set-up, then liveness, then the wait for the peer's end.
   io::Timer retirement_timer_;
   io::Timer trust_timer_;
   tls::RootsPtr roots_;
-  tls::RootsPtr next_roots_;  // From ExpectRoots() until they have been looked at.
+  tls::RootsPtr next_roots_;  // Held from ExpectRoots() until RecheckTrust().
   WallTime wall_origin_;      // What the wall clock would have read when the loop's read zero.
-  WallTime review_at_ = WallTime::max();  // When to retire, and then when trust ends.
+  WallTime recheck_at_ = WallTime::max();  // When to retire, and then when trust ends.
   TokenBucket key_updates_;
   Instant last_heard_;
   Instant last_opened_;
   std::size_t last_undelivered_ = 0;
-  // What has followed the last DATA frame, our FIN included. Nobody is the worse for losing it.
+  // This counts what has followed the last DATA frame, our FIN included. Losing it harms no
+  // connection.
   std::size_t trailing_bytes_ = 1;
   State state_;
   Trust trust_ = Trust::kHolds;

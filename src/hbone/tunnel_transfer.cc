@@ -70,12 +70,12 @@ void Tunnel::Resume(Owner& owner) {
   timer_.Start(context_.settings.ping_interval);
   transport_->Pace(io::Channel::kAnyAmount, 0);
   session_.Start();
-  if (session_.retiring()) retirement_timer_.Start(kCourtesyTime);
+  if (session_.retiring()) retirement_timer_.Start(kCloseTimeout);
   // New streams belong on a tunnel with our own settings.
   if (settings_differ_) Retire();
   CheckRevocation();
   PlanRetirement();
-  ReviewTrust();
+  RecheckTrust();
   std::string unparsed;
   unparsed.swap(unparsed_);
   if (state_ == State::kOpen) session_.Receive(AsBytes(unparsed));

@@ -13,17 +13,18 @@
 namespace culvert::hbone {
 namespace {
 
-// How long before an expiry a tunnel retires. The least is what a graceful retirement may take.
+// These bound how long before an expiry a tunnel retires. The least is what a graceful retirement
+// may take.
 constexpr Duration kLeastLead = std::chrono::seconds(1);
 constexpr Duration kMostLead = std::chrono::minutes(1);
 // Tunnels look for another path at random times within this, so that their worker is not held up.
-constexpr Duration kReviewSpread = std::chrono::seconds(1);
-// Keeps a far expiry from overflowing the timer.
-constexpr Duration kLongestReviewWait = std::chrono::days(1);
+constexpr Duration kRecheckSpread = std::chrono::seconds(1);
+// This keeps a far expiry from overflowing the timer.
+constexpr Duration kLongestRecheckWait = std::chrono::days(1);
 
 // The next tunnel may meet the same certificate. A lead that shrinks with the time that is left
 // makes that a few more handshakes, and not a loop.
-Duration LeadFor(Duration left) {
+Duration RetirementLead(Duration left) {
   if (left <= 2 * kLeastLead) return Duration::zero();
   return std::clamp(left / 4, kLeastLead, kMostLead);
 }
@@ -33,19 +34,19 @@ Duration LeadFor(Duration left) {
 void Tunnel::SetRoots(tls::RootsPtr roots) {
   roots_ = std::move(roots);
   next_roots_.reset();
-  ReviewTrust();
+  RecheckTrust();
 }
 
 void Tunnel::ExpectRoots(tls::RootsPtr roots) {
   if (state_ != State::kOpen || trust_ != Trust::kHolds || EndsAmong(*roots)) return;
   next_roots_ = std::move(roots);
-  const auto spread = static_cast<std::uint64_t>(kReviewSpread.count());
+  const auto spread = static_cast<std::uint64_t>(kRecheckSpread.count());
   trust_timer_.Start(std::min(Duration(context_.loop.random().Below(spread)),
-                              std::max(review_at_ - TrustClock(), Duration::zero())));
+                              std::max(recheck_at_ - TrustClock(), Duration::zero())));
 }
 
 bool Tunnel::CheckTrust() {
-  if (TrustClock() >= review_at_) ReviewTrust();
+  if (TrustClock() >= recheck_at_) RecheckTrust();
   return trust_ != Trust::kEnded;
 }
 
@@ -64,7 +65,7 @@ WallTime Tunnel::FirstExpiry() const {
 
 void Tunnel::PlanRetirement() {
   const WallTime expiry = FirstExpiry();
-  review_at_ = expiry - LeadFor(expiry - TrustClock());
+  recheck_at_ = expiry - RetirementLead(expiry - TrustClock());
 }
 
 // The handshake used the roots of its start, and a peer can send its Finished seconds after its
@@ -89,7 +90,7 @@ Result<> Tunnel::FindPath(const tls::Roots& roots, WallTime when) {
   return {};
 }
 
-void Tunnel::ReviewTrust() {
+void Tunnel::RecheckTrust() {
   if (state_ != State::kOpen || trust_ == Trust::kEnded) return;
   const WallTime now = TrustClock();
   if (tls::RootsPtr next = std::exchange(next_roots_, nullptr)) {
@@ -105,16 +106,16 @@ void Tunnel::ReviewTrust() {
     return EndTrust(now < peer.leaf_expiry ? Retirement::kRootRemoved : Retirement::kPeerExpiry);
   }
   // A CA that is about to expire may have been issued again. Nothing can replace the leaf.
-  if (now >= review_at_ && roots_ && peer.path_expiry < peer.leaf_expiry &&
+  if (now >= recheck_at_ && roots_ && peer.path_expiry < peer.leaf_expiry &&
       peer.path_expiry == FirstExpiry()) {
     std::ignore = FindPath(*roots_, std::max(now, peer.path_expiry));
   }
   if (now >= peer.path_expiry) return EndTrust(Retirement::kPeerExpiry);
-  if (now >= review_at_) {
+  if (now >= recheck_at_) {
     RetireFor(FirstExpiry() < peer.path_expiry ? Retirement::kOwnExpiry : Retirement::kPeerExpiry);
-    review_at_ = peer.path_expiry;
+    recheck_at_ = peer.path_expiry;
   }
-  trust_timer_.Start(std::min(review_at_ - now, kLongestReviewWait));
+  trust_timer_.Start(std::min(recheck_at_ - now, kLongestRecheckWait));
 }
 
 void Tunnel::RetireFor(Retirement cause) {

@@ -6,7 +6,7 @@
 
 namespace culvert::io {
 
-// It can have one tracker at a time. Both belong to one thread.
+// An object can have one tracker at a time. Both belong to one thread.
 class Trackable {
  public:
   Trackable(const Trackable&) = delete;

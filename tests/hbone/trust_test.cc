@@ -16,7 +16,7 @@ using test::Id;
 using test::kNow;
 using Causes = std::vector<Retirement>;
 
-// The parameter says whether the end that judges is the server.
+// The parameter says whether the end that verifies is the server.
 class TunnelTrust : public testing::TestWithParam<bool> {
  protected:
   TunnelTrust() {
@@ -29,7 +29,7 @@ class TunnelTrust : public testing::TestWithParam<bool> {
     Present(root_);
   }
 
-  [[nodiscard]] static SpiffeId Judge() { return Id(GetParam() ? "server" : "client"); }
+  [[nodiscard]] static SpiffeId VerifierId() { return Id(GetParam() ? "server" : "client"); }
   Pool::Credentials& own() {
     return GetParam() ? tunnels_.server_credentials : tunnels_.client_credentials;
   }
@@ -39,7 +39,7 @@ class TunnelTrust : public testing::TestWithParam<bool> {
 
   // Each is for the next tunnel.
   tls::RootsPtr Trust(const std::string& roots) {
-    own() = judges_ca_.MakeCredentials(test::SpecFor(Judge()), {}, roots);
+    own() = verifier_ca_.MakeCredentials(test::SpecFor(VerifierId()), {}, roots);
     return own()->anchors();
   }
   void Present(const Authority& signer, Duration life = 24h, const std::string& extras = "") {
@@ -48,12 +48,12 @@ class TunnelTrust : public testing::TestWithParam<bool> {
     const test::Leaf leaf = signer.Issue(spec);
     (GetParam() ? tunnels_.client_credentials : tunnels_.server_credentials) =
         tls::Credentials::Make(tls::PrivateKey::FromPem(leaf.key_pem).value(),
-                               leaf.chain_pem + extras, judges_ca_.pem(), {})
+                               leaf.chain_pem + extras, verifier_ca_.pem(), {})
             .value();
   }
 
-  // The first tunnel, at the end that judges.
-  Tunnel& Judging() {
+  // The first tunnel, at the end that verifies.
+  Tunnel& Verifier() {
     Tunnel* first = GetParam() ? &tunnels_.servers.front().tunnel.value() : nullptr;
     tunnels_.pool->ForEachTunnel([&](const PoolKey& /*key*/, Tunnel& tunnel) {
       if (first == nullptr) first = &tunnel;
@@ -84,7 +84,7 @@ class TunnelTrust : public testing::TestWithParam<bool> {
     return served_.front().received == "still here";
   }
 
-  Authority judges_ca_ = Authority::Root("judges");
+  Authority verifier_ca_ = Authority::Root("verifier");
   Authority root_ = Authority::Root();
   Authority next_ = Authority::Root("next");
   test::World world_;
@@ -142,14 +142,14 @@ TEST_P(TunnelTrust, AJumpBackDoesNotProlongIt) {
   Connect();
   world_.engine.JumpWallClock(-1h);
   world_.Run(10min);
-  EXPECT_FALSE(Judging().CheckTrust());
+  EXPECT_FALSE(Verifier().CheckTrust());
 }
 
 TEST_P(TunnelTrust, ItEndsAtOnceWithTheRoot) {
   Connect();
-  Judging().SetRoots(Trust(root_.pem() + next_.pem()));
+  Verifier().SetRoots(Trust(root_.pem() + next_.pem()));
   EXPECT_TRUE(TakesAStream());
-  Judging().SetRoots(Trust(next_.pem()));
+  Verifier().SetRoots(Trust(next_.pem()));
   EXPECT_FALSE(TakesAStream());
   EXPECT_EQ(causes(), Causes{Retirement::kRootRemoved});
   EXPECT_TRUE(HeldStreamWorks());
@@ -158,19 +158,19 @@ TEST_P(TunnelTrust, ItEndsAtOnceWithTheRoot) {
 TEST_P(TunnelTrust, NoticeOfARootsRemovalRetiresItWhileItIsStillTrusted) {
   Connect();
   const tls::RootsPtr roots = Trust(next_.pem());
-  Judging().ExpectRoots(roots);
+  Verifier().ExpectRoots(roots);
   world_.Run(1s);
   EXPECT_FALSE(TakesAStream());
-  EXPECT_TRUE(Judging().CheckTrust());
-  Judging().SetRoots(roots);
-  EXPECT_FALSE(Judging().CheckTrust());
+  EXPECT_TRUE(Verifier().CheckTrust());
+  Verifier().SetRoots(roots);
+  EXPECT_FALSE(Verifier().CheckTrust());
   EXPECT_EQ(causes(), Causes{Retirement::kRootRemoved});
   EXPECT_TRUE(HeldStreamWorks());
 }
 
 TEST_P(TunnelTrust, ARootThatLeavesDuringTheHandshakeFailsIt) {
   held_.Attach(tunnels_.Open());
-  Judging().SetRoots(Trust(next_.pem()));
+  Verifier().SetRoots(Trust(next_.pem()));
   world_.Run();
   EXPECT_FALSE(held_.opened);
   EXPECT_TRUE(served_.empty());
@@ -179,9 +179,9 @@ TEST_P(TunnelTrust, ARootThatLeavesDuringTheHandshakeFailsIt) {
 TEST_P(TunnelTrust, ARootThatIsIssuedAgainKeepsIt) {
   Connect();
   const tls::RootsPtr roots = Trust(root_.Certify(root_).pem());
-  Judging().ExpectRoots(roots);
+  Verifier().ExpectRoots(roots);
   world_.Run(2s);
-  Judging().SetRoots(roots);
+  Verifier().SetRoots(roots);
   EXPECT_TRUE(TakesAStream());
   EXPECT_EQ(causes(), Causes{});
 }
@@ -190,7 +190,7 @@ TEST_P(TunnelTrust, ItOutlivesARootWhoseTwinIsInTheBundle) {
   const std::string brief = root_.Certify(root_, {.not_after = kNow + 10min}).pem();
   Trust(brief);
   Connect();
-  Judging().SetRoots(Trust(brief + root_.pem()));
+  Verifier().SetRoots(Trust(brief + root_.pem()));
   world_.Run(11min);
   EXPECT_TRUE(TakesAStream());
 }
@@ -198,7 +198,7 @@ TEST_P(TunnelTrust, ItOutlivesARootWhoseTwinIsInTheBundle) {
 TEST_P(TunnelTrust, ACrossCertificateThatThePeerPresentedKeepsIt) {
   Present(root_, 24h, next_.Certify(root_).pem());
   Connect();
-  Judging().SetRoots(Trust(next_.pem()));
+  Verifier().SetRoots(Trust(next_.pem()));
   EXPECT_TRUE(TakesAStream());
 }
 
@@ -208,7 +208,7 @@ TEST_P(TunnelTrust, ARevokedCrossCertificateDoesNot) {
   (GetParam() ? tunnels_.server_context : tunnels_.client_context).revocations =
       tls::RevocationList::Parse(next_.Revoke({cross})).value();
   Connect();
-  Judging().SetRoots(Trust(next_.pem()));
+  Verifier().SetRoots(Trust(next_.pem()));
   EXPECT_FALSE(TakesAStream());
 }
 
@@ -228,9 +228,9 @@ INSTANTIATE_TEST_SUITE_P(AsServer, TunnelTrust, testing::Bool());
 class DiallersTrust : public TunnelTrust {};
 
 TEST_P(DiallersTrust, ItMovesOffBeforeItsOwnCertificateExpires) {
-  test::CertificateSpec spec = test::SpecFor(Judge());
+  test::CertificateSpec spec = test::SpecFor(VerifierId());
   spec.not_after = kNow + 10min;
-  own() = judges_ca_.MakeCredentials(spec, {}, root_.pem());
+  own() = verifier_ca_.MakeCredentials(spec, {}, root_.pem());
   Connect();
   // So that the server's own retirement comes too late to be the cause.
   world_.engine.JumpWallClock(9min + 1s);

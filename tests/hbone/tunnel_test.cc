@@ -374,6 +374,28 @@ TEST_F(TunnelTest, RevokingThePeerCutsALiveTunnel) {
   EXPECT_EQ(client.reason(), Reason::kUnreachable);
 }
 
+TEST_F(TunnelTest, ANestedTunnelBlamesTheGatewayOnlyForItsOwnFaults) {
+  tunnels_.on_request = [&](io::Handle<Stream> outer) {
+    outer->Accept("");
+    tunnels_.servers.emplace_back(tunnels_, std::move(outer));
+  };
+  const auto side_of_failure = [&](const PoolKey& inner) {
+    io::Handle<Stream> outer = tunnels_.Open();
+    const App client(tunnels_.pool->Nest(inner, {.authority = "db:5432"}, std::move(outer),
+                                         test::TunnelPki::Get().client));
+    world_.Run(2s);
+    EXPECT_EQ(client.reason(), Reason::kPeerIdentity);
+    return client.failure.value_or(Failure()).side;
+  };
+  const PoolKey right = tunnels_.key;
+  PoolKey wrong = right;
+  wrong.accepted_identities = {test::Id("other")};
+
+  EXPECT_EQ(side_of_failure(wrong), Side::kBeyond);
+  tunnels_.key = wrong;
+  EXPECT_EQ(side_of_failure(right), Side::kPeer);
+}
+
 TEST_F(TunnelTest, ANestedTunnelDeliversAnUploadThatOutlastsItsStream) {
   const auto accept = tunnels_.on_request;
   tunnels_.on_request = [&](io::Handle<Stream> outer) {

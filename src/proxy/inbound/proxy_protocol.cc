@@ -8,7 +8,7 @@ namespace {
 
 using Buffer = std::vector<std::uint8_t>;
 
-// The signature, then version 2 with the command PROXY.
+// A header starts with the signature, and then version 2 with the command PROXY.
 constexpr auto kPreamble = std::to_array<std::uint8_t>(
     {0x0d, 0x0a, 0x0d, 0x0a, 0x00, 0x0d, 0x0a, 0x51, 0x55, 0x49, 0x54, 0x0a, 0x21});
 constexpr std::uint8_t kTcpOverIpv4 = 0x11;
@@ -16,7 +16,7 @@ constexpr std::uint8_t kTcpOverIpv6 = 0x21;
 constexpr auto kMappedPrefix =
     std::to_array<std::uint8_t>({0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff});
 
-// Istio's two types.
+// Istio defines these two TLV types.
 constexpr std::uint8_t kIdentityTlv = 0xd0;
 constexpr std::uint8_t kServiceTlv = 0xd1;
 // Two of these fit the header's 16-bit length. A longer value is left out: cut short, it could read

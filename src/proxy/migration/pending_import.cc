@@ -12,7 +12,7 @@ bool IsSocket(const io::ChannelState& state) {
   return std::holds_alternative<io::SocketState>(state);
 }
 
-// A side may be missing only if its failure is on record, and only one can be a stream.
+// A side may be missing only if its failure was exported, and only one side can be a stream.
 Result<> CheckSides(const ExportedConnection& exported) {
   const auto& failure = exported.relay.failure;
   const auto sound = [&](const io::ChannelState& state, RelayEnd end) {

@@ -26,8 +26,8 @@ class PendingImport final : public Flow, public io::Trackable, hbone::Tunnel::Ow
   explicit PendingImport(ServedPod& pod) : Flow(pod, std::nullopt, {}) {}
 
   [[nodiscard]] std::size_t connection_count() const { return connections_.size(); }
-  // Each ends this object. Connections meet our own policies and revocations before a byte moves.
-  // `away` is added to their ages.
+  // Each ends this object. Our own policies and revocations apply before a byte moves. `away` is
+  // added to the connections' ages.
   void Activate(Duration away = {});
   void Abandon() { End(); }
 

@@ -34,19 +34,20 @@ class Socks5Handshake {
     std::uint16_t port = 0;
   };
   struct Step {
-    std::vector<std::uint8_t> reply;  // To send now.
-    // Set by the last step. The reply to a target is the caller's to send.
+    std::vector<std::uint8_t> reply;  // The caller sends this now.
+    // The last step sets this. The caller sends the reply to a target.
     std::optional<Result<Target>> outcome;
   };
 
-  // The most that the next Feed() may be given. Positive until the last step.
+  // Returns the most that the next Feed() may be given, which is positive until the last step.
   [[nodiscard]] std::size_t wanted() const { return wanted_ - message_.size(); }
   [[nodiscard]] Step Feed(Bytes bytes);
 
  private:
   [[nodiscard]] Step ReadGreeting();
   [[nodiscard]] Step ReadRequest();
-  // Whether the message is at least this long. If not, that is what is wanted.
+  // Tells whether the message is at least this long. If it is not, that length becomes the one
+  // wanted.
   [[nodiscard]] bool Has(std::size_t size);
 
   std::vector<std::uint8_t> message_;

@@ -16,7 +16,7 @@ class Handshakes : Pinned {
   using Counts = std::map<IpAddress, std::size_t>;
 
  public:
-  // Holds a flow's place until it is destroyed.
+  // An entry keeps its flow on the list until the entry is destroyed.
   class Entry : Pinned {
    public:
     Entry(Handshakes& all, Flow& flow, const IpAddress& source);
@@ -32,8 +32,8 @@ class Handshakes : Pinned {
   };
 
   [[nodiscard]] std::size_t size() const { return entries_.size(); }
-  // The oldest of the address that has the most, so that a flood makes way only for itself.
-  // There must be one.
+  // Returns the oldest handshake of the address that has the most, so that a flood evicts only its
+  // own. There must be one.
   [[nodiscard]] Flow& EvictionCandidate() const;
 
  private:

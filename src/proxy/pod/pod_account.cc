@@ -13,7 +13,8 @@ namespace {
 
 constexpr Duration kPeakPeriod = std::chrono::milliseconds(500);
 constexpr Duration kWarningPeriod = std::chrono::minutes(1);
-// Published on top of a new peak, with a sixteenth of it, so that a growing queue seldom publishes.
+// This and a sixteenth of a new peak are published on top of it, so that a growing queue seldom
+// publishes.
 constexpr std::int64_t kHeadroomBytes = 16 * kKiB;
 
 constexpr auto kTunnelLimitNames = std::to_array<std::string_view>(
@@ -46,7 +47,7 @@ PodAccount::~PodAccount() { budget_.used().Add({.bytes = -published_bytes_}); }
 
 std::string_view PodAccount::Shortage(Cost cost) {
   std::string_view shortage = FindShortage(AmountOf(cost));
-  while (!shortage.empty() && owner_.MakeWay()) shortage = FindShortage(AmountOf(cost));
+  while (!shortage.empty() && owner_.EvictHandshake()) shortage = FindShortage(AmountOf(cost));
   return shortage;
 }
 

@@ -16,7 +16,7 @@
 
 namespace culvert::proxy {
 
-// What something holds for as long as it lives, apart from its queues.
+// A flow or a tunnel holds this for as long as it lives, apart from its queues.
 struct Cost {
   std::uint16_t kib = 0;
   std::uint16_t descriptors = 0;
@@ -36,9 +36,9 @@ class PodAccount final : public hbone::Account, public dns::Allowance, io::Task,
  public:
   class Owner {
    public:
-    // Ends one thing that deserves its room less than any other, if there is such a thing.
-    virtual bool MakeWay() = 0;
-    // The pod has grown while memory is short. It runs from the loop.
+    // Evicts an unfinished handshake, if there is a flood of them. Returns whether it did.
+    virtual bool EvictHandshake() = 0;
+    // The pod has grown while memory is short. This call comes from the loop.
     virtual void OnMemoryShort() = 0;
 
    protected:
@@ -51,16 +51,17 @@ class PodAccount final : public hbone::Account, public dns::Allowance, io::Task,
              WorkerMetrics& metrics, const inpod::Pod& pod, Owner& owner);
   ~PodAccount() override;
 
-  // The name of the budget that has no room for `cost`, even after the owner has made way.
+  // Returns the name of the budget that has no room for `cost` even after eviction, or an empty
+  // text.
   [[nodiscard]] std::string_view Shortage(Cost cost);
   // Counts a limit under the pod's name, and warns of it at most once a minute.
   void Reached(std::string_view limit);
 
-  // For the pod to be exhausted no longer, on all workers together.
+  // Returns what the pod must free, on all workers together, to be no longer exhausted.
   [[nodiscard]] std::size_t BytesToShed();
-  // The same, roughly, from what was last published.
+  // Estimates the same from what was last published.
   [[nodiscard]] std::int64_t excess() const;
-  // Whether this worker has less than half of an even share of what the pod has queued.
+  // Tells whether this worker has less than half of an even share of what the pod has queued.
   [[nodiscard]] bool HoldsLittle(std::size_t workers) const;
 
   void OnQueued(std::size_t before, std::size_t after) override;
@@ -95,11 +96,11 @@ class PodAccount final : public hbone::Account, public dns::Allowance, io::Task,
   Instant quiet_until_;
   std::size_t window_growth_ = 0;
   std::int64_t bytes_ = 0;
-  std::int64_t queued_bytes_ = 0;  // Among them.
+  std::int64_t queued_bytes_ = 0;  // The part of bytes_ that is in queues.
   std::int64_t published_queued_bytes_ = 0;
-  std::int64_t peak_bytes_ = 0;          // Of this period.
+  std::int64_t peak_bytes_ = 0;          // The peak of this period.
   std::int64_t published_bytes_ = 0;     // Never less than the peak.
-  Pressure pressure_ = Pressure::kNone;  // On memory, when it was last published.
+  Pressure pressure_ = Pressure::kNone;  // On memory, as last published.
 };
 
 // Holds a cost, and a queue of changing length, against an account that must outlive it. Taking

@@ -30,7 +30,8 @@ void ServedPod::OnMeshChanged() {
   const bool new_record =
       record != nullptr && (!last_record_ || last_record_->revision() != record->revision());
   if (same_policies && !new_record) return;
-  // A terminating pod turns unhealthy before its link goes: the last chance to tell its peers.
+  // A terminating pod turns unhealthy before its link goes. That is the last chance to tell its
+  // peers.
   const bool became_unhealthy =
       new_record && last_record_ && last_record_->healthy && !record->healthy;
   if (new_record) {

@@ -97,7 +97,7 @@ class ServedPod final : hbone::Pool::Observer, PodAccount::Owner, Pinned {
                         hbone::Retirement cause) override {
     ReportRetirement(Direction::kOutbound, peer, tunnel, cause);
   }
-  bool MakeWay() override;
+  bool EvictHandshake() override;
   void OnMemoryShort() override { context_.link.OnMemoryShort(); }
   void DropHandshake();
   // The certificate may have come before the record that names the identity.

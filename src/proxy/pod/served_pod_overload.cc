@@ -1,4 +1,4 @@
-// What a ServedPod does at its limits: whom it refuses, whom it cuts, and what it gives back.
+// The parts of ServedPod that refuse and cut connections when the pod is over its budget.
 
 #include <algorithm>
 #include <functional>
@@ -11,7 +11,7 @@ namespace culvert::proxy {
 namespace {
 
 constexpr std::size_t kMaxHandshakes = 512;
-// So few are no flood, and do not make way when the budget is short.
+// So few handshakes are no flood, and are not evicted when the budget is short.
 constexpr std::size_t kOrdinaryHandshakes = 16;
 
 constexpr std::string_view kShedCause = "connection closed: the pod is over its memory budget";
@@ -43,8 +43,8 @@ void ServedPod::CloseSpareTunnels() {
   });
 }
 
-// Anyone can begin a handshake, so those must not be what keeps real work out, or gets it cut.
-bool ServedPod::MakeWay() {
+// Anyone can begin a handshake, so handshakes must not keep real connections out, or get them cut.
+bool ServedPod::EvictHandshake() {
   if (handshakes_.size() <= kOrdinaryHandshakes) return false;
   DropHandshake();
   return true;
@@ -58,7 +58,7 @@ void ServedPod::DropHandshake() {
 // Credit that peers were given cannot be taken back, so slowing a pod does not bound it.
 bool ServedPod::Shed() {
   std::size_t bytes = account_.BytesToShed();
-  while (bytes > 0 && MakeWay()) bytes = account_.BytesToShed();
+  while (bytes > 0 && EvictHandshake()) bytes = account_.BytesToShed();
   if (bytes == 0) return true;
   if (account_.HoldsLittle(context_.options.worker_count)) return false;
   struct Queue {

@@ -1,4 +1,4 @@
-// The endpoints that have failed lately.
+// The endpoints that have failed lately, which the load balancer avoids.
 #pragma once
 
 #include <cstddef>

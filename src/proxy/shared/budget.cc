@@ -9,7 +9,7 @@ namespace {
 
 constexpr std::int64_t kRefusedMultiple = 3;
 constexpr std::int64_t kExhaustedMultiple = 7;
-// For the workers' engines, the control channels and the clients of the admin ports.
+// The workers' engines, the control channels and the clients of the admin ports need these.
 constexpr std::int64_t kMostOwnDescriptors = 1024;
 
 }  // namespace
@@ -34,7 +34,7 @@ Pressure PressureOn(std::int64_t held, std::int64_t free) {
   return held > free ? Pressure::kSlowed : Pressure::kNone;
 }
 
-// What it gives back also becomes free.
+// What the pod gives back also becomes free.
 std::int64_t Excess(std::int64_t held, std::int64_t free) {
   const std::int64_t over = std::max<std::int64_t>(held - (kExhaustedMultiple * free), 0);
   return (over + kExhaustedMultiple) / (kExhaustedMultiple + 1);

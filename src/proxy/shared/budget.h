@@ -13,12 +13,12 @@ struct Amount {
   std::int64_t descriptors = 0;
 };
 
-// What one pod, or the whole node, holds on all workers. It has a cache line to itself.
+// This counts what one pod, or the whole node, holds on all workers. It has a cache line to itself.
 class alignas(64) Usage {
  public:
   void Add(const Amount& change);
   [[nodiscard]] Amount Read() const;
-  // How many of the bytes are in queues.
+  // Returns how many of the bytes are in queues.
   void AddQueued(std::int64_t change);
   [[nodiscard]] std::int64_t queued_bytes() const {
     return queued_bytes_.load(std::memory_order_relaxed);
@@ -30,7 +30,7 @@ class alignas(64) Usage {
   std::atomic<std::int64_t> queued_bytes_ = 0;
 };
 
-// A pod is judged by what it holds against what is still free. So one pod may take most of a
+// A pod's pressure compares what it holds with what is still free. So one pod may take most of a
 // budget, never all of it, and the more a pod holds the sooner it is stopped.
 enum class Pressure : std::uint8_t {
   kNone,
@@ -40,13 +40,13 @@ enum class Pressure : std::uint8_t {
 };
 
 [[nodiscard]] Pressure PressureOn(std::int64_t held, std::int64_t free);
-// How much a pod must give back to be exhausted no longer.
+// Returns how much a pod must give back to be no longer exhausted.
 [[nodiscard]] std::int64_t Excess(std::int64_t held, std::int64_t free);
 
-// The process's limit on open files, less what the proxy keeps for itself.
+// Returns the process's limit on open files, less what the proxy keeps for itself.
 [[nodiscard]] std::int64_t DescriptorBudget();
 
-// Safe from any thread.
+// Any thread may use it.
 class NodeBudget : Pinned {
  public:
   explicit NodeBudget(const Amount& capacity) : capacity_(capacity) {}

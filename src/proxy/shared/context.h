@@ -21,7 +21,7 @@
 
 namespace culvert::proxy {
 
-// What all workers share. Apart from the budget, it is fixed before the first starts.
+// All workers share this. Apart from the budget, it is fixed before the first starts.
 struct Shared {
   Options options;
   telemetry::TrafficMetrics traffic_metrics;
@@ -31,7 +31,7 @@ struct Shared {
   NodeBudget budget{{static_cast<std::int64_t>(options.memory_budget), DescriptorBudget()}};
 };
 
-// What a connection can ask of its worker.
+// A flow reaches its worker through this interface.
 class WorkerLink {
  public:
   // A connection or a tunnel has begun, or has ended.

@@ -37,7 +37,7 @@ void CredentialCache::Forget(const SpiffeId& identity) {
   WaitList waiters;
   waiters.swap(found->second.waiters);
   entries_.erase(found);
-  Waiter::WakeAll(waiters);  // They ask again.
+  Waiter::WakeAll(waiters);  // The waiters will ask again.
 }
 
 }  // namespace culvert::proxy

@@ -22,7 +22,8 @@ class CredentialCache {
   explicit CredentialCache(std::function<void(const SpiffeId&)> demand)
       : demand_(std::move(demand)) {}
 
-  // Null if there is none that is valid. Fails only for the waiters that a failure is waking.
+  // Returns null if no certificate is valid. It fails only for the waiters that a failure is
+  // waking.
   [[nodiscard]] Result<CredentialsPtr> Find(const SpiffeId& identity, WallTime now) const;
   // Asks the control thread, unless others already wait. The answer wakes the list.
   [[nodiscard]] WaitList& Demand(const SpiffeId& identity);

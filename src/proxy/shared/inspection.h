@@ -19,8 +19,8 @@ struct ConnectionStatus {
   bool inbound = false;
   Protocol protocol = Protocol::kTcp;
   SocketAddress source;
-  // Outbound, the address that the pod dialled. Inbound, the service that the `forwarded` header
-  // named, or empty.
+  // If outbound, this is the address that the pod dialled. If inbound, it is the service that the
+  // `forwarded` header named, or empty.
   std::string original_destination;
   SocketAddress actual_destination;  // Outbound, the next hop. Inbound, the application.
   std::uint64_t client_bytes = 0;
@@ -47,7 +47,7 @@ struct RefusalStatus {
 };
 
 struct Inspection {
-  std::vector<ConnectionStatus> connections;  // Those that are established.
+  std::vector<ConnectionStatus> connections;  // Only established ones.
   std::vector<TunnelStatus> tunnels;
   std::vector<RefusalStatus> refusals;  // The latest few of each worker, oldest first.
 };

@@ -19,7 +19,7 @@ namespace culvert::proxy {
 struct Options {
   std::size_t worker_count = 1;
   std::optional<io::EngineKind> engine;     // Unset: io_uring if it works, else epoll.
-  std::size_t memory_budget = 1024 * kMiB;  // For the connections and tunnels of all pods.
+  std::size_t memory_budget = 1024 * kMiB;  // The bytes for all pods' connections and tunnels.
 
   mesh::Settings mesh;
   hbone::Settings hbone;
@@ -27,21 +27,22 @@ struct Options {
   dns::Options dns;
   std::vector<std::string> trust_domain_aliases;
 
-  // For a connection's whole way to its destination, all retries included.
+  // This bounds a connection's whole way to its destination, all retries included.
   Duration connect_timeout = std::chrono::seconds(10);
-  // How long a new pod's connection waits for the pod's record, and then for its certificate.
+  // A new pod's connection waits this long for the pod's record, and as long again for its
+  // certificate.
   Duration workload_wait = std::chrono::seconds(30);
-  // How long a connection waits for a missing policy that could deny it. Zero skips the policy.
+  // A connection waits this long for a missing policy that could deny it. Zero skips the policy.
   Duration policy_wait = std::chrono::seconds(5);
-  // An endpoint that failed is avoided for once to twice this.
+  // An endpoint that failed is avoided for between this and twice this.
   Duration endpoint_avoid_time = std::chrono::seconds(10);
-  // How long a plaintext peer may leave data unacknowledged. Zero leaves it to the kernel.
+  // A plaintext peer may leave data unacknowledged for this long. Zero leaves it to the kernel.
   Duration dead_peer_timeout = std::chrono::seconds(30);
 
   bool endpoint_retry = true;
   bool reset_propagation = true;
   bool response_baggage = true;
-  bool log_policy_decisions = false;  // At info, in place of debug.
+  bool log_policy_decisions = false;  // They are logged at info, in place of debug.
 };
 
 }  // namespace culvert::proxy

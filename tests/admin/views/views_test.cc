@@ -176,6 +176,7 @@ TEST_F(ViewsTest, ExplainsAnUnknownSourceAsAPlaintextOutsider) {
     EXPECT_EQ(answer["authorization"]["peer"]["identity"], nullptr);
     EXPECT_EQ(answer["authorization"]["verdict"], "denied");
     EXPECT_EQ(Ask("ns/client", to)["authorization"]["verdict"], "allowed");
+    EXPECT_EQ(Ask("ns/client", to)["authorization"]["refusal"], nullptr);
   }
 }
 
@@ -201,8 +202,10 @@ TEST_F(ViewsTest, ExplainsPassthroughNoRouteARefusalAndAMissingPolicy) {
   server_.authorization_policies = {"ns/late"};
   Add(server_);
   EXPECT_EQ(Ask("ns/client", "10.0.0.2:15006")["authorization"]["verdict"], "refused");
+  EXPECT_EQ(Ask("ns/client", "10.0.0.2:15006")["authorization"]["refusal"], "no_route");
   const Json waiting = Ask("ns/client", "10.0.0.2:80")["authorization"];
   EXPECT_EQ(waiting["verdict"], "undecided");
+  EXPECT_EQ(waiting["refusal"], "policy_missing");
   EXPECT_EQ(waiting["missingPolicies"], Json::array({"ns/late"}));
 }
 

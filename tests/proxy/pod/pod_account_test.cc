@@ -27,7 +27,7 @@ class PodAccountTest : public ::testing::Test, PodAccount::Owner {
     return charge;
   }
 
-  bool MakeWay() override {
+  bool EvictHandshake() override {
     if (dispensable_.empty()) return false;
     dispensable_.pop_back();
     return true;
