@@ -68,7 +68,7 @@ fi
 if ((${#cpp[@]})); then
   if $fix; then clang-format-19 -i "${cpp[@]}"; fi
   check clang-format clang-format-19 --dry-run --Werror "${cpp[@]}"
-  check layers "$PYTHON" scripts/layers.py "${cpp[@]}"
+  check layers "$PYTHON" scripts/layers.py
   need_compile_commands
   check clang-tidy "$PYTHON" scripts/tidy.py --jobs="$JOBS" build/lint "${cpp[@]}"
 fi
