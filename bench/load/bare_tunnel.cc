@@ -47,9 +47,9 @@ class BareTunnel final : io::Channel::Listener, io::Task, tls::Output {
       : loop_(&loop),
         socket_(std::move(socket)),
         target_(target),
-        reader_(ConstantKey(target.has_value(), tls::TrafficKey::Use::kOpen),
+        reader_(ConstantKey(target.has_value(), tls::TrafficKey::Use::kDecrypt),
                 tls::RecordReader::Side::kServer),
-        writer_(ConstantKey(!target.has_value(), tls::TrafficKey::Use::kSeal), *this) {
+        writer_(ConstantKey(!target.has_value(), tls::TrafficKey::Use::kEncrypt), *this) {
     socket_->Listen(*this);
     ReadOn();
   }
@@ -118,23 +118,23 @@ class BareTunnel final : io::Channel::Listener, io::Task, tls::Output {
   // Full records are sealed from `data` itself. The rest waits for the end of the turn.
   void SendFrames(std::uint32_t id, Bytes data) {
     for (bool more = true; more; more = !data.empty()) {
-      if (gathered_.size() + kFrameHeaderBytes >= tls::kMaxPlaintextBytes) Seal({});
-      const std::size_t room = tls::kMaxPlaintextBytes - gathered_.size() - kFrameHeaderBytes;
+      if (buffered_.size() + kFrameHeaderBytes >= tls::kMaxPlaintextBytes) Encrypt({});
+      const std::size_t room = tls::kMaxPlaintextBytes - buffered_.size() - kFrameHeaderBytes;
       const Bytes piece = data.first(std::min(data.size(), room));
       data = data.subspan(piece.size());
-      gathered_.Append(std::bit_cast<std::array<std::uint8_t, 4>>(htobe32(id)));
-      gathered_.Append(std::bit_cast<std::array<std::uint8_t, 2>>(
+      buffered_.Append(std::bit_cast<std::array<std::uint8_t, 4>>(htobe32(id)));
+      buffered_.Append(std::bit_cast<std::array<std::uint8_t, 2>>(
           htobe16(static_cast<std::uint16_t>(piece.size()))));
-      piece.size() == room ? Seal(piece) : gathered_.Append(piece);
+      piece.size() == room ? Encrypt(piece) : buffered_.Append(piece);
     }
     loop_->Defer(*this);
   }
-  void Seal(Bytes tail) {
-    OrDie(writer_.WriteData(gathered_.bytes(), tail));
-    gathered_.Release();
+  void Encrypt(Bytes tail) {
+    OrDie(writer_.WriteData(buffered_.bytes(), tail));
+    buffered_.Release();
   }
   void RunTask() override {
-    if (!gathered_.empty()) Seal({});
+    if (!buffered_.empty()) Encrypt({});
   }
   MutableBytes Reserve(std::size_t min_bytes) override { return socket_->Reserve(min_bytes); }
   void Commit(std::size_t bytes) override { socket_->Commit(bytes); }
@@ -171,7 +171,7 @@ class BareTunnel final : io::Channel::Listener, io::Task, tls::Output {
   std::optional<SocketAddress> target_;
   tls::RecordReader reader_;
   tls::RecordWriter writer_;
-  tls::RecordBuffer gathered_;
+  tls::RecordBuffer buffered_;
   std::unordered_map<std::uint32_t, Stream> streams_;
   std::vector<std::uint32_t> paused_;
   std::optional<std::uint32_t> blocked_by_;

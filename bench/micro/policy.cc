@@ -1,4 +1,4 @@
-// Judging one connection.
+// Authorizing one connection.
 #include <benchmark/benchmark.h>
 #include <fmt/core.h>
 

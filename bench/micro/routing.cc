@@ -23,7 +23,7 @@ IpAddress NumberedIp(std::uint32_t number) {
 }
 
 // Names are as long as Kubernetes makes them. Service 0 has 3% of the workloads.
-struct Crowd {
+struct LargeMesh {
   std::uint32_t workloads = 0;
   std::uint32_t services = 0;
   LoadBalancing balancing;
@@ -63,16 +63,17 @@ struct Crowd {
   }
 };
 
-Crowd CrowdOf(const benchmark::State& state) {
+LargeMesh CrowdOf(const benchmark::State& state) {
   return {static_cast<std::uint32_t>(state.range(0)), static_cast<std::uint32_t>(state.range(1))};
 }
 
 template <typename NextTarget>
-void MeasureRoutes(benchmark::State& state, const Crowd& crowd, const NextTarget& next_target) {
+void MeasureRoutes(benchmark::State& state, const LargeMesh& large_mesh,
+                   const NextTarget& next_target) {
   Store store("node-0");
-  crowd.Fill(store);
+  large_mesh.Fill(store);
   const Snapshot& mesh = *store.snapshot();
-  const Workload& client = *mesh.FindWorkload(crowd.MakeWorkload(0).uid);
+  const Workload& client = *mesh.FindWorkload(large_mesh.MakeWorkload(0).uid);
   const Settings settings;
   const Avoid avoid{.failed_recently = [](const EndpointKey&) { return false; }};
   Random random(1);
@@ -90,28 +91,28 @@ void RouteToService(benchmark::State& state) { MeasureRoutes(state, CrowdOf(stat
 
 void RouteToServiceByLocality(benchmark::State& state) {
   using enum LoadBalancing::Scope;
-  Crowd crowd = CrowdOf(state);
-  crowd.balancing = {LoadBalancing::Mode::kFailover, {kNetwork, kRegion, kZone}};
-  MeasureRoutes(state, crowd, BigService);
+  LargeMesh large_mesh = CrowdOf(state);
+  large_mesh.balancing = {LoadBalancing::Mode::kFailover, {kNetwork, kRegion, kZone}};
+  MeasureRoutes(state, large_mesh, BigService);
 }
 
 // Every connection goes to another pod, so in a large mesh little of it is in a cache.
 void RouteToAnyPod(benchmark::State& state) {
-  const Crowd crowd = CrowdOf(state);
-  MeasureRoutes(state, crowd, [&](Random& random) {
-    return NumberedIp(kFirstPodIp + static_cast<std::uint32_t>(random.Below(crowd.workloads)));
+  const LargeMesh large_mesh = CrowdOf(state);
+  MeasureRoutes(state, large_mesh, [&](Random& random) {
+    return NumberedIp(kFirstPodIp + static_cast<std::uint32_t>(random.Below(large_mesh.workloads)));
   });
 }
 
-// One changed workload and a new snapshot, as for one xDS response.
+// Changes one workload and publishes a snapshot, as for one xDS response.
 void UpdateOneWorkload(benchmark::State& state) {
-  const Crowd crowd = CrowdOf(state);
+  const LargeMesh large_mesh = CrowdOf(state);
   Store store("node-0");
-  crowd.Fill(store);
+  large_mesh.Fill(store);
   Random random(1);
   for ([[maybe_unused]] auto iteration : state) {
     Workload workload =
-        crowd.MakeWorkload(static_cast<std::uint32_t>(random.Below(crowd.workloads)));
+        large_mesh.MakeWorkload(static_cast<std::uint32_t>(random.Below(large_mesh.workloads)));
     workload.capacity = static_cast<std::uint32_t>(random());
     store.Upsert(std::move(workload));
     benchmark::DoNotOptimize(store.Publish());

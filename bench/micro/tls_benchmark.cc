@@ -2,6 +2,8 @@
 #include <benchmark/benchmark.h>
 
 #include <cstdint>
+#include <memory>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -39,11 +41,12 @@ std::size_t Deliver(FlatOutput& from, Session& to) {
   }
 }
 
-struct TlsLink {
+struct SessionPair {
   // Calls `use` with both ends of a fresh connection.
   template <typename Use>
   void Connect(Use use) {
-    Session client(client_credentials, ClientRole{{test::Id("server")}}, test::kNow, upstream);
+    Session client(client_credentials, ClientRole{{server_credentials->identity()}}, test::kNow,
+                   upstream);
     Session server(server_credentials, ServerRole{}, test::kNow, downstream);
     CULVERT_CHECK(client.Start() && server.Start());
     Deliver(upstream, server);
@@ -60,11 +63,11 @@ struct TlsLink {
   FlatOutput downstream;
 };
 
-// A frame header and then its payload, as a tunnel writes them.
-void SealAndOpen(benchmark::State& state) {
+// Writes a frame header and then its payload, as a tunnel writes them.
+void EncryptAndDecrypt(benchmark::State& state) {
   const std::vector<std::uint8_t> header(9);
   const std::vector<std::uint8_t> payload(static_cast<std::size_t>(state.range(0)));
-  TlsLink link;
+  SessionPair link;
   link.Connect([&](Session& client, Session& server) {
     while (state.KeepRunning()) {
       client.Write(header);
@@ -75,21 +78,40 @@ void SealAndOpen(benchmark::State& state) {
   });
   state.SetBytesProcessed(state.iterations() * state.range(0));
 }
-BENCHMARK(SealAndOpen)->Arg(128)->Arg(1024)->Arg(kMaxPlaintextBytes - 9)->Arg(kLargestWriteBytes);
+BENCHMARK(EncryptAndDecrypt)
+    ->Arg(128)
+    ->Arg(1024)
+    ->Arg(kMaxPlaintextBytes - 9)
+    ->Arg(kLargestWriteBytes);
 
-void MutualHandshake(benchmark::State& state, bool met_before) {
-  TlsLink link;
-  while (state.KeepRunning()) {
-    if (!met_before) ClearSignatureMemo();
+// Connects each of `identities` clients to each of as many servers, so that no pair meets twice.
+// Every round starts with an empty signature memo. Without `memo`, every handshake does.
+void MutualHandshake(benchmark::State& state) {
+  const auto identities = static_cast<std::size_t>(state.range(0));
+  const bool intermediate = state.range(1) != 0;
+  const bool memo = state.range(2) != 0;
+  SessionPair link;
+  const test::Authority issuer = intermediate ? link.ca.Intermediate() : link.ca;
+  std::vector<std::shared_ptr<const Credentials>> all;
+  all.reserve(2 * identities);
+  for (std::size_t i = 0; i < 2 * identities; ++i) {
+    all.push_back(issuer.MakeCredentials(test::Id("account-" + std::to_string(i))));
+  }
+  for (std::size_t pair = 0; state.KeepRunning(); pair = (pair + 1) % (identities * identities)) {
+    if (!memo || pair == 0) ClearSignatureMemo();
+    link.client_credentials = all[pair / identities];
+    link.server_credentials = all[identities + (pair % identities)];
     link.Connect([](Session& /*client*/, Session& /*server*/) {});
   }
 }
-BENCHMARK_CAPTURE(MutualHandshake, first_meeting, false)->Unit(benchmark::kMicrosecond);
-BENCHMARK_CAPTURE(MutualHandshake, met_before, true)->Unit(benchmark::kMicrosecond);
+BENCHMARK(MutualHandshake)
+    ->ArgNames({"identities", "intermediate", "memo"})
+    ->ArgsProduct({{8}, {0, 1}, {0, 1}})
+    ->Unit(benchmark::kMicrosecond);
 
-// One end's share of a handover, in both processes.
+// Measures one end's share of a handover, in both processes.
 void ExportAndImport(benchmark::State& state) {
-  TlsLink link;
+  SessionPair link;
   link.Connect([&](Session& client, Session& /*server*/) {
     while (state.KeepRunning()) {
       Session successor(link.upstream);

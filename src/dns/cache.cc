@@ -9,18 +9,18 @@
 namespace culvert::dns {
 namespace {
 
-// Two tree nodes and the allocator's share.
+// An entry also takes two tree nodes and the allocator's overhead.
 constexpr std::size_t kEntryOverheadBytes = 208;
-// So that one giant does not push out everything else.
+// The limit keeps one large response from evicting everything else.
 constexpr std::size_t kMaxCachedResponseBytes = 8 * kKiB;
-// Two names of one byte each, and five numbers.
+// The smallest SOA has two names of one byte each, and five numbers.
 constexpr std::size_t kSmallestSoaBytes = 22;
 
 std::size_t Cost(const std::string& key, const Message& response) {
   return key.size() + response.size() + kEntryOverheadBytes;
 }
 
-// Zero if it must not be kept.
+// Returns zero if the response must not be cached.
 std::chrono::seconds Lifetime(Bytes response) {
   const std::optional<Outline> outline = ReadOutline(response);
   if (!outline || !outline->whole || outline->header.truncated()) return {};

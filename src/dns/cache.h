@@ -1,4 +1,4 @@
-// Resolvers' responses, kept as they came for as long as their TTLs allow.
+// Caches resolvers' responses, unmodified, for as long as their TTLs allow.
 #pragma once
 
 #include <chrono>
@@ -16,12 +16,12 @@ namespace culvert::dns {
 // Nothing is kept longer, so a pod that has stopped asking soon costs no memory.
 inline constexpr std::chrono::seconds kMaxCacheTime = std::chrono::minutes(5);
 
-// When it is full, what would expire soonest goes first.
+// A full cache evicts the entry that would expire soonest.
 class Cache : Pinned {
  public:
   Cache(io::Loop& loop, std::size_t max_bytes);
 
-  // With its TTLs counted down.
+  // Returns the response with its TTLs counted down.
   [[nodiscard]] std::optional<Message> Find(const std::string& key) const;
   // Ignores errors, truncated or malformed responses, and negative ones without an SOA.
   void Store(const std::string& key, const Message& response);

@@ -30,8 +30,8 @@ CollisionCheck::CollisionCheck(Origin& origin, std::span<const std::string> name
       nothing_to_ask_(origin.loop, [this] { Complete(); }) {
   // The client does not repeat these queries, so one lost datagram must not decide the outcome.
   route.rounds = 2;
-  route.round_time = kCollisionCheckTime / route.rounds;
-  deadline = std::min(deadline, origin.loop.now() + kCollisionCheckTime);
+  route.round_time = kCollisionCheckTimeout / route.rounds;
+  deadline = std::min(deadline, origin.loop.now() + kCollisionCheckTimeout);
   for (const std::string& name : names) {
     // One type serves both families: a name without such records still exists.
     Result<Query> made = MakeQuery(name, Family::kV4, /*edns=*/false);

@@ -15,15 +15,15 @@
 
 namespace culvert::dns {
 
-// Well within the 5 s after which a stub resolver asks again.
-inline constexpr Duration kCollisionCheckTime = std::chrono::seconds(2);
+// The timeout is well within the 5 s after which a stub resolver asks again.
+inline constexpr Duration kCollisionCheckTimeout = std::chrono::seconds(2);
 
 enum class Collision : std::uint8_t { kNone, kFound, kUnknown };
 
-// Destroying it cancels it. The origin and `cluster_domain` must outlive it.
+// Destroying a check cancels it. The origin and `cluster_domain` must outlive it.
 class CollisionCheck : Pinned {
  public:
-  // Runs once, from the loop, and may destroy the check.
+  // The callback runs once, from the loop, and may destroy the check.
   using Callback = std::move_only_function<void(Collision)>;
 
   CollisionCheck(Origin& origin, std::span<const std::string> names,

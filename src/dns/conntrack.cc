@@ -45,7 +45,7 @@ const nlmsghdr* WriteRequest(void* buffer, const SocketAddress& from, const Sock
   return request;
 }
 
-// The payload at the end of a path of nested attributes; empty if there is none.
+// Returns the payload at the end of a path of nested attributes; empty if there is none.
 Bytes FindAttribute(Bytes attributes, std::initializer_list<int> path) {
   for (const int type : path) {
     std::pair<int, Bytes> search(type, Bytes());

@@ -1,5 +1,5 @@
-// Where a redirected datagram was going. UDP has no socket option for that, so this asks the
-// pod's connection tracking.
+// Finds the original destination of a redirected datagram. UDP has no socket option for that, so
+// this asks the pod's connection tracking.
 #pragma once
 
 #include <optional>
@@ -15,8 +15,9 @@ class Conntrack {
  public:
   explicit Conntrack(const inpod::Pod& pod) : pod_(pod) {}
 
-  // For a datagram from `client` that arrived at `local`. Nothing if it is not tracked, or if the
-  // kernel will not say, which is logged. Never waits: the kernel answers within the request.
+  // Looks up a datagram from `client` that arrived at `local`. Returns nullopt if it is not
+  // tracked, or if the kernel refuses, which is logged. It never blocks, because the kernel answers
+  // within the request.
   [[nodiscard]] std::optional<SocketAddress> OriginalDestination(const SocketAddress& client,
                                                                  const SocketAddress& local);
 
@@ -24,7 +25,7 @@ class Conntrack {
   [[nodiscard]] Result<SocketAddress> Ask(const SocketAddress& client, const SocketAddress& local);
 
   const inpod::Pod& pod_;
-  UniqueFd socket_;  // Opened on first use.
+  UniqueFd socket_;  // It is opened on first use.
   bool unavailable_ = false;
 };
 

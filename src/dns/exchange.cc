@@ -28,7 +28,8 @@ Exchange::Exchange(io::Loop& loop, const Query& query, Callback callback)
 
 Result<> Exchange::Start(const inpod::Pod& from, const Nameserver& server, Transport transport) {
   Close();
-  // From the kernel: the loop's own generator can be predicted from its output.
+  // The id comes from the kernel, because the loop's own generator can be predicted from its
+  // output.
   if (!keeps_id_) SetId(query_, static_cast<std::uint16_t>(loop_.engine().Seed()));
   Result<UniqueFd> fd = server.OpenSocket(from, transport);
   if (!fd) return std::unexpected(fd.error());

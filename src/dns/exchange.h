@@ -1,4 +1,4 @@
-// One query put to one server.
+// One query sent to one server.
 #pragma once
 
 #include <functional>
@@ -14,13 +14,12 @@
 
 namespace culvert::dns {
 
-// Each has a random id, unless the query is verbatim, and a connected socket of its own, so the
-// kernel picks a random port and drops what comes from anyone else. A message with another id or
-// question is ignored.
-// It sets no deadline: destroy it to give up.
+// Each exchange has a random id, unless the query is verbatim, and a connected socket of its own,
+// so the kernel picks a random port and drops what comes from anyone else. A message with another
+// id or question is ignored. It sets no deadline: destroy it to give up.
 class Exchange final : Pinned, io::Channel::Listener {
  public:
-  // Runs from the loop, at most once for each Start(), and may destroy the exchange.
+  // The callback runs from the loop, at most once for each Start(), and may destroy the exchange.
   using Callback = std::function<void(Result<Message>)>;
 
   Exchange(io::Loop& loop, const Query& query, Callback callback);
@@ -28,7 +27,7 @@ class Exchange final : Pinned, io::Channel::Listener {
 
   [[nodiscard]] Result<> Start(const inpod::Pod& from, const Nameserver& server,
                                Transport transport);
-  // Sends the datagram again. TCP needs no such help.
+  // Sends the datagram again. It does nothing over TCP.
   [[nodiscard]] Result<> Repeat();
 
  private:

@@ -11,20 +11,21 @@
 namespace culvert::dns {
 namespace {
 
-// How long a server has before the next is asked too. Servers of one list can disagree, so the
-// first should win whenever it is well; when it is not, this is all that a query loses.
-constexpr Duration kHeadStart = std::chrono::milliseconds(300);
+// A server has this long to answer before the next is asked too. Servers of one list can disagree,
+// so the first should win whenever it is healthy; when it is not, this is all that a query loses.
+constexpr Duration kNextServerDelay = std::chrono::milliseconds(300);
 constexpr std::size_t kQueryKib = 2;
 // The request, the exchange and its socket each hold the message.
 constexpr std::size_t kCopiesOfMessage = 3;
 
-// The answers after which the C library asks its next server.
+// Returns whether the C library would ask its next server after this answer.
 bool IsRefusal(Bytes response) {
   const Rcode rcode = ReadHeader(response).value_or(Header()).rcode();
   return rcode == Rcode::kServFail || rcode == Rcode::kNotImp || rcode == Rcode::kRefused;
 }
 
-// Everything that could change the response: who is asked, how, and all of the query but its id.
+// The key holds everything that could change the response: who is asked, how, and all of the query
+// but its id.
 std::string CacheKey(const Route& route, const Query& query) {
   return fmt::format("{} {} {} {}", fmt::join(route.servers, ","),
                      static_cast<int>(route.transport), static_cast<int>(route.tcp_on_truncation),
@@ -47,15 +48,15 @@ Route Route::Configured(const ResolvConf& conf, std::uint16_t port) {
   return route;
 }
 
-FlightSlot TakeFlightSlot(Origin& origin, std::size_t sockets, std::size_t message_bytes) {
+QuerySlot TakeQuerySlot(Origin& origin, std::size_t sockets, std::size_t message_bytes) {
   if (origin.in_flight < kMaxQueriesInFlight) {
     const std::size_t kib = std::max(kQueryKib, kCopiesOfMessage * message_bytes / kKiB);
-    const Need need{static_cast<std::uint16_t>(sockets), static_cast<std::uint16_t>(kib)};
-    if (!origin.allowance.Take(need)) return nullptr;
+    const Resources resources{static_cast<std::uint16_t>(sockets), static_cast<std::uint16_t>(kib)};
+    if (!origin.account.Take(resources)) return nullptr;
     ++origin.in_flight;
-    return {&origin, LeaveFlight{need}};
+    return {&origin, ReleaseQuerySlot{resources}};
   }
-  origin.allowance.OnLimit(Limit::kQueriesInFlight);
+  origin.account.OnLimit(Limit::kQueriesInFlight);
   if (!std::exchange(origin.warned_full, true)) {
     log::Warn(log::kDns, "{}/{} has {} DNS queries in flight; further ones fail until some end",
               origin.pod->ns(), origin.pod->name(), kMaxQueriesInFlight);
@@ -81,7 +82,7 @@ void Forward::RunTask() {
       return Complete(std::move(*kept));
     }
   }
-  slot_ = TakeFlightSlot(origin_, route_.servers.size(), query_.wire.size());
+  slot_ = TakeQuerySlot(origin_, route_.servers.size(), query_.wire.size());
   if (!slot_) return Complete(Fail("too many queries in flight"));
   attempts_.resize(route_.servers.size());
   AskNext();
@@ -100,7 +101,7 @@ void Forward::AskNext() {
     // The end of a round is waited out even if its last server has failed: the others have not.
     const bool ends_round = server + 1 == attempts_.size();
     if (ends_round ? !AllFailed() : !attempts_[server].failed) {
-      return timer_.Start(std::min(left, ends_round ? route_.round_time : kHeadStart));
+      return timer_.Start(std::min(left, ends_round ? route_.round_time : kNextServerDelay));
     }
   }
   Complete(std::unexpected(last_error_));
@@ -135,8 +136,8 @@ void Forward::OnResponse(std::size_t server, Result<Message> response) {
     return Complete(std::move(response));
   }
   NoteFailure(server, response.error());
-  const bool had_head_start = steps_ % attempts_.size() == server + 1;
-  if (had_head_start || AllFailed()) AskNext();
+  const bool was_latest = steps_ % attempts_.size() == server + 1;
+  if (was_latest || AllFailed()) AskNext();
 }
 
 void Forward::NoteFailure(std::size_t server, const Error& error) {

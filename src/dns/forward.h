@@ -1,4 +1,4 @@
-// Getting a query answered by somebody else: from the cache, or from the first server that will.
+// Forwards a query: the answer comes from the cache, or from the first server that gives one.
 #pragma once
 
 #include <cstddef>
@@ -11,7 +11,7 @@
 #include "base/address.h"
 #include "base/error.h"
 #include "base/pinned.h"
-#include "dns/allowance.h"
+#include "dns/account.h"
 #include "dns/cache.h"
 #include "dns/exchange.h"
 #include "dns/message.h"
@@ -22,10 +22,11 @@
 
 namespace culvert::dns {
 
-// For each pod, and for each worker's own lookups. A query holds one socket for each server asked.
+// The limit applies to each pod, and to each worker's own lookups. A query holds one socket for
+// each server asked.
 inline constexpr std::size_t kMaxQueriesInFlight = 1024;
 
-// Whom to ask, and how.
+// Says which servers to ask, and how.
 struct Route {
   std::vector<Nameserver> servers;
   Transport transport = Transport::kUdp;
@@ -33,42 +34,44 @@ struct Route {
   unsigned rounds = 1;
   Duration round_time = Duration::max();
 
-  // Once, just as the client did. Retrying, and turning to TCP, stay the client's business.
+  // Asks once, as the client did. Retries and the fallback to TCP are left to the client.
   [[nodiscard]] static Route Addressed(const Nameserver& server, Transport transport);
-  // As a stub resolver with this configuration would.
+  // Asks as a stub resolver with this configuration would.
   [[nodiscard]] static Route Configured(const ResolvConf& conf, std::uint16_t port);
 };
 
-// Where queries leave from. Nothing learnt in one namespace is used in another: its owner decides
-// what an address means there, and could otherwise plant answers for every pod on the node.
+// An origin is the network namespace that queries are sent from. Nothing learnt in one namespace is
+// used in another: its owner decides what an address means there, and could otherwise plant answers
+// for every pod on the node.
 struct Origin {
   io::Loop& loop;
   inpod::PodPtr pod;
   Cache cache;
-  Allowance& allowance = Allowance::Unlimited();
+  Account& account = Account::Unlimited();
   std::size_t in_flight = 0;
   bool warned_full = false;
 };
 
-// One of an origin's kMaxQueriesInFlight places, held until it is destroyed.
-struct LeaveFlight {
+// A QuerySlot holds one of an origin's kMaxQueriesInFlight places until it is destroyed.
+struct ReleaseQuerySlot {
   void operator()(Origin* origin) const {
     --origin->in_flight;
-    origin->allowance.Return(need);
+    origin->account.Return(resources);
   }
 
-  Need need;
+  Resources resources;
 };
-using FlightSlot = std::unique_ptr<Origin, LeaveFlight>;
-// Null if none is free, or if the origin cannot have that many sockets, or the memory for a message
-// of that size.
-[[nodiscard]] FlightSlot TakeFlightSlot(Origin& origin, std::size_t sockets,
-                                        std::size_t message_bytes);
+using QuerySlot = std::unique_ptr<Origin, ReleaseQuerySlot>;
+// Returns null if none is free, or if the origin cannot have that many sockets, or the memory for a
+// message of that size.
+[[nodiscard]] QuerySlot TakeQuerySlot(Origin& origin, std::size_t sockets,
+                                      std::size_t message_bytes);
 
-// Destroying it cancels it. The origin and the query must outlive it.
+// Destroying a forward cancels it. The origin and the query must outlive it.
 class Forward final : Pinned, io::Task {
  public:
-  // Runs once, from the loop, and may destroy the forward. The response has the query's id.
+  // The callback runs once, from the loop, and may destroy the forward. The response has the
+  // query's id.
   using Callback = std::move_only_function<void(Result<Message>)>;
 
   Forward(Origin& origin, const Query& query, Route route, Instant deadline, Callback callback);
@@ -94,8 +97,8 @@ class Forward final : Pinned, io::Task {
   Instant deadline_;
   Callback callback_;
   std::string cache_key_;
-  FlightSlot slot_;
-  std::vector<Attempt> attempts_;  // One for each server. Asking the next leaves the others open.
+  QuerySlot slot_;
+  std::vector<Attempt> attempts_;  // Each server has one. Earlier attempts stay open.
   std::size_t steps_ = 0;
   Error last_error_;
   std::optional<Message> last_refusal_;  // The result, if no other server does better.

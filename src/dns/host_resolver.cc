@@ -12,9 +12,9 @@
 namespace culvert::dns {
 namespace {
 
-// About 4,096 ordinary responses.
+// The cache holds about 4,096 ordinary responses.
 constexpr std::size_t kHostCacheBytes = 1536 * kKiB;
-// How long one family's addresses wait for the other's. Some resolvers never answer for AAAA.
+// One family's addresses wait this long for the other's. Some resolvers never answer for AAAA.
 constexpr Duration kOtherFamilyWait = std::chrono::seconds(1);
 
 }  // namespace
@@ -31,7 +31,7 @@ class HostResolver::Search : Pinned {
 
   void Add(PendingLookup& lookup) { lookups_.push_back(lookup); }
 
-  // May destroy the search.
+  // This may destroy the search.
   void Start() {
     for (const Query& query : QueriesFor(hostname_)) {
       const std::optional<Answer> known = resolver_.files_.hosts().Find(query);
@@ -45,7 +45,7 @@ class HostResolver::Search : Pinned {
   }
 
  private:
-  // None if `name` cannot be a name, as when a search domain makes it too long.
+  // Returns no queries if `name` is not a valid name, as when a search domain makes it too long.
   [[nodiscard]] std::vector<Query> QueriesFor(std::string_view name) const {
     std::vector<Query> queries;
     for (const Family family : {Family::kV4, Family::kV6}) {
@@ -89,7 +89,7 @@ class HostResolver::Search : Pinned {
   void Finish() {
     Result<std::vector<IpAddress>> result = addresses_;
     if (addresses_.empty() && error_) result = std::unexpected(*error_);
-    while (!lookups_.empty()) io::PopFront(lookups_).Settle(result);
+    while (!lookups_.empty()) io::PopFront(lookups_).Complete(result);
     resolver_.searches_.erase(resolver_.searches_.find(hostname_));
   }
 
@@ -121,7 +121,7 @@ std::unique_ptr<Lookup> HostResolver::Resolve(std::string_view hostname,
                                               Lookup::Callback callback) {
   auto lookup = std::make_unique<PendingLookup>(origin_.loop, std::move(callback));
   if (const std::optional<IpAddress> literal = IpAddress::Parse(hostname)) {
-    lookup->Settle(std::vector{*literal});
+    lookup->Complete(std::vector{*literal});
     return lookup;
   }
   const auto [entry, added] = searches_.try_emplace(std::string(hostname));

@@ -1,4 +1,4 @@
-// A name that is being turned into addresses.
+// The handle of a name resolution in progress.
 #pragma once
 
 #include <functional>
@@ -10,11 +10,11 @@
 
 namespace culvert::dns {
 
-// Destroying it cancels it.
+// Destroying a lookup cancels it.
 class Lookup : Pinned {
  public:
-  // Runs once, from the loop, within Options::query_timeout, and may destroy the lookup. A success
-  // has at least one address.
+  // The callback runs once, from the loop, within Options::query_timeout, and may destroy the
+  // lookup. A success has at least one address.
   using Callback = std::move_only_function<void(Result<std::vector<IpAddress>>)>;
 
   virtual ~Lookup() = default;

@@ -27,8 +27,8 @@ std::vector<IpAddress> AddressesOf(const MeshView& view, const Match& match, Fam
   return addresses;
 }
 
-// Whether the cluster's DNS may well have `name`. Only a Service has names for its endpoints, and
-// every "a.b" has their form once a search domain follows it.
+// Returns whether the cluster's DNS may well have `name`. Only a Service has names for its
+// endpoints, and every "a.b" has their form once a search domain follows it.
 bool IsLikelyInCluster(const MeshView& view, std::string_view name) {
   const ClusterForm form = FormOf(name, view.options.cluster_domain);
   if (form != ClusterForm::kEndpoint) return form != ClusterForm::kNone;

@@ -1,4 +1,4 @@
-// What the mesh says about a name, as a pure function.
+// Answers a query from the mesh, as a pure function.
 #pragma once
 
 #include <optional>
@@ -18,11 +18,11 @@ struct MeshAnswer {
   bool is_fallback = false;
   // If the resolver knows one of these names, the query is forwarded and `answer` is not used.
   std::vector<std::string> possible_collisions;
-  // Whether `answer` is used when the resolver fails to say.
+  // If true, `answer` is used when the resolver fails.
   bool survives_failure = true;
 };
 
-// Nothing if the query is for a resolver alone to answer.
+// Returns nullopt if only a resolver can answer the query.
 [[nodiscard]] std::optional<MeshAnswer> AnswerFromMesh(const MeshView& view, const Query& query);
 
 }  // namespace culvert::dns

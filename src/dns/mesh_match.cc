@@ -21,8 +21,8 @@ bool IsAnswerable(const MeshView& view, const mesh::Service& service, std::strin
          StripDomain(hostname, view.options.cluster_domain).value_or("").ends_with(".svc");
 }
 
-// The namespace in "service.namespace.svc.domain". The domain may be another cluster's, but not
-// one under ours: that is a short name with a search domain after it.
+// Returns the namespace in "service.namespace.svc.domain". The domain may be another cluster's, but
+// not one under ours: that is a short name with a search domain after it.
 std::optional<std::string_view> OwnerOf(std::string_view hostname, std::string_view domain) {
   if (IsWithin(hostname, domain) && FormOf(hostname, domain) != ClusterForm::kService) {
     return std::nullopt;
@@ -55,8 +55,8 @@ Members ReachableMembers(const MeshView& view, const mesh::Service& service) {
   return members;
 }
 
-// The members of a headless service that are called `name`. Clusters of one mesh often run the
-// same StatefulSet, and then the client's own pod is meant, even while it is not ready.
+// Returns the members of a headless service that are called `name`. Clusters of one mesh often run
+// the same StatefulSet, and then the client's own pod is meant, even while it is not ready.
 Members MembersCalled(const MeshView& view, const mesh::Service& service, std::string_view name) {
   Members members = ReachableMembers(view, service);
   std::erase_if(members, [name](const mesh::Workload* member) { return member->name != name; });

@@ -1,4 +1,4 @@
-// Which record of the mesh a name stands for. The control plane sends Kubernetes Services and
+// Finds the mesh record that a name refers to. The control plane sends Kubernetes Services and
 // ServiceEntries alike, and any namespace may write an entry for any host. So a record counts as a
 // Service only if its hostname lies in its own namespace; all others are called entries here.
 #pragma once
@@ -25,7 +25,7 @@ struct MeshView {
 
 struct Match {
   const mesh::Service* service = nullptr;
-  std::vector<const mesh::Workload*> members;  // For a headless service.
+  std::vector<const mesh::Workload*> members;  // Only a headless service has these.
   std::size_t candidate = 0;                   // The index of the name that matched.
   bool is_entry = false;
 };
@@ -34,7 +34,7 @@ struct Match {
 [[nodiscard]] std::optional<Match> FindMatch(const MeshView& view,
                                              std::span<const std::string> candidates);
 
-// The Service whose full name is `hostname`. Null if the mesh has none.
+// Returns the Service whose full name is `hostname`, or null if the mesh has none.
 [[nodiscard]] const mesh::Service* FindClusterService(const MeshView& view,
                                                       std::string_view hostname);
 

@@ -15,16 +15,16 @@ namespace culvert::dns {
 namespace {
 
 constexpr std::uint32_t kAnswerTtlSeconds = 30;
-// The largest UDP payload that IPv4 carries.
+// This is the largest UDP payload that IPv4 carries.
 constexpr std::size_t kMaxDatagramBytes = 65'507;
-// What we offer when resolv.conf asks for EDNS: it crosses any IPv6 path in one piece.
+// We offer this size when resolv.conf asks for EDNS, because it crosses any IPv6 path in one piece.
 constexpr std::uint16_t kOfferedUdpBytes = 1232;
-// All of a record but its data, when its owner is a pointer.
+// A record takes this much besides its data, when its owner is a pointer.
 constexpr std::size_t kRecordOverheadBytes = 12;
 // Past 64 KiB, ldns's offsets wrap and it overwrites the start of the message. This leaves room
 // for the header, the question, a CNAME and an OPT at their longest.
 constexpr std::size_t kMaxAddressRecordsBytes = kMaxMessageBytes - kKiB;
-// How many records of one response are decoded in search of addresses.
+// At most this many records of one response are decoded in search of addresses.
 constexpr std::size_t kMaxDecodedRecords = 512;
 constexpr std::uint32_t kDnssecOkBit = 0x8000;
 
@@ -37,7 +37,7 @@ struct LdnsFree {
 template <typename T>
 using Owned = std::unique_ptr<T, LdnsFree>;
 
-// For calls that fail only for want of memory.
+// Takes the result of a call that fails only when memory runs out.
 template <typename T>
 Owned<T> Own(T* object) {
   CULVERT_CHECK(object != nullptr);
@@ -52,7 +52,7 @@ Out Render(Write write, Value value) {
   return Out(bytes.begin(), bytes.end());
 }
 
-// Null if it is malformed.
+// Returns null if the record is malformed.
 Owned<ldns_rr> Decode(Bytes message, std::size_t at, ldns_pkt_section section) {
   ldns_rr* record = nullptr;
   const ldns_status status = ldns_wire2rr(&record, message.data(), message.size(), &at, section);
@@ -65,12 +65,12 @@ std::string NameText(const ldns_rdf* name) {
   return text;
 }
 
-// The outline has vouched for it.
+// ReadOutline() has already validated the question.
 Owned<ldns_rr> QuestionOf(Bytes query) {
   return Own(Decode(query, kHeaderBytes, LDNS_SECTION_QUESTION).release());
 }
 
-// Null if it cannot be a name.
+// Returns null if `text` is not a valid name.
 Owned<ldns_rdf> EncodeName(std::string_view text) {
   if (text.contains('\0')) return nullptr;
   return Owned<ldns_rdf>(ldns_dname_new_frm_str(std::string(text).c_str()));
@@ -190,7 +190,7 @@ std::expected<Query, Message> ParseQuery(Message wire, Transport transport) {
     query.klass = tail.TakeU16().value_or(0);
   }
   Rcode fault = ReadEdns(*outline, query);
-  // What another opcode's message must hold is for its server to judge.
+  // What another opcode's message must hold is for its server to check.
   const bool other_opcode = query.header.opcode() != LDNS_PACKET_QUERY;
   if (other_opcode) fault = Rcode::kNoError;
   query.verbatim =

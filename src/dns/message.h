@@ -20,7 +20,7 @@ namespace culvert::dns {
 inline constexpr std::size_t kMaxQueryBytes = 4096;
 
 struct Edns {
-  std::uint16_t udp_bytes = kPlainUdpBytes;  // Never less.
+  std::uint16_t udp_bytes = kPlainUdpBytes;  // It is never less than kPlainUdpBytes.
   bool dnssec_ok = false;
 };
 
@@ -28,27 +28,29 @@ struct Query {
   Message wire;
   Header header;
   bool has_question = false;  // Only an opcode other than QUERY may lack one.
-  // In lower case, without the final dot. Unusual bytes, and dots in a label, follow a backslash.
+  // The name is in lower case, without the final dot. Unusual bytes, and dots in a label, follow a
+  // backslash.
   std::string name;
   std::uint16_t type = 0;
   std::uint16_t klass = 0;
   std::optional<Edns> edns;
-  // It has no EDNS option and no record, so its answer is not made for one occasion.
+  // A plain query has no EDNS option and no record, so its answer can be cached.
   bool plain = true;
-  // It is no ordinary lookup: it has another opcode, is signed, or asks for a zone or a key. It
-  // goes to one server with every byte as it came, since a SIG(0) signature covers even the id.
+  // A verbatim query is no ordinary lookup: it has another opcode, is signed, or asks for a zone or
+  // a key. It goes to one server with every byte as it came, since a SIG(0) signature covers even
+  // the id.
   bool verbatim = false;
 
   [[nodiscard]] bool is_transfer() const {
     return header.opcode() == 0 && (type == kTypeAxfr || type == kTypeIxfr);
   }
-  // Which addresses it asks for, if any.
+  // Returns the address family that the query asks for, if any.
   [[nodiscard]] std::optional<Family> family() const;
-  // The longest reply that its sender can take.
+  // Returns the size of the longest reply that the sender accepts.
   [[nodiscard]] std::size_t ReplyLimit(Transport transport) const;
 };
 
-// What we say to a query ourselves.
+// An answer that the proxy makes itself.
 struct Answer {
   Rcode rcode = Rcode::kNoError;
   // Sets AA, and gives an answer without records the SOA that lets a client cache it.
@@ -58,22 +60,23 @@ struct Answer {
   std::string target;
 };
 
-// The failure is the reply that such a message gets: empty if it gets none.
+// On failure, returns the error reply to send, which is empty if none is due.
 [[nodiscard]] std::expected<Query, Message> ParseQuery(Message wire,
                                                        Transport transport = Transport::kUdp);
-// A recursive query for addresses. Fails if `name` cannot be a name.
+// Makes a recursive query for addresses. Fails if `name` is not a valid name.
 [[nodiscard]] Result<Query> MakeQuery(std::string_view name, Family family, bool edns);
-// Truncated to `limit` bytes.
+// Encodes the reply, truncated to `limit` bytes.
 [[nodiscard]] Message MakeReply(const Query& query, const Answer& answer, std::size_t limit);
 
-// The addresses that `response` gives for the query's name, or for the end of its CNAME chain.
-// A success may have none; a failure means that the server did not know.
+// Returns the addresses that `response` gives for the query's name, or for the end of its CNAME
+// chain. A success may have none; a failure means that the server did not know.
 [[nodiscard]] Result<std::vector<IpAddress>> ReadAddresses(const Query& query, Bytes response);
 
-// The target of the CNAME that the answer starts with, in the form of Query::name.
+// Returns the target of the CNAME that the answer starts with, in the form of Query::name.
 [[nodiscard]] std::optional<std::string> ReadAlias(Bytes response);
 
-// "AAAA". Types without a name are all "UNKNOWN", so a client cannot mint labels.
+// Returns a name such as "AAAA". Types without one are all "UNKNOWN", so a client cannot create new
+// metric labels.
 [[nodiscard]] std::string TypeName(std::uint16_t type);
 
 }  // namespace culvert::dns

@@ -12,26 +12,26 @@
 
 namespace culvert::dns {
 
-// What comes before `domain` in `name`, if that is a proper suffix of whole labels.
+// Returns what comes before `domain` in `name`, if that is a proper suffix of whole labels.
 [[nodiscard]] std::optional<std::string_view> StripDomain(std::string_view name,
                                                           std::string_view domain);
 
-// Whether `name` is `domain` or a name under it.
+// Returns whether `name` is `domain` or a name under it.
 [[nodiscard]] bool IsWithin(std::string_view name, std::string_view domain);
-// Without its first label.
+// Returns the name without its first label.
 [[nodiscard]] std::string_view ParentOf(std::string_view name);
 
-// The search list that Kubernetes gives a pod in `ns`.
+// Returns the search list that Kubernetes gives a pod in `ns`.
 [[nodiscard]] std::vector<std::string> ClusterSearchDomains(std::string_view ns,
                                                             std::string_view cluster_domain);
 
-// Best first: `name`, its expansions to full Kubernetes names, then the same for `name` less each
-// search domain.
+// Returns the candidates, best first: `name`, its expansions to full Kubernetes names, then the
+// same for `name` less each search domain.
 [[nodiscard]] std::vector<std::string> Candidates(std::string_view name, std::string_view ns,
                                                   std::string_view cluster_domain,
                                                   std::span<const std::string> search_domains);
 
-// The forms of name that Kubernetes's DNS gives addresses to.
+// Kubernetes's DNS gives addresses to names of these forms.
 enum class ClusterForm : std::uint8_t {
   kNone,
   kService,     // service.namespace.svc.D
@@ -40,10 +40,10 @@ enum class ClusterForm : std::uint8_t {
 };
 [[nodiscard]] ClusterForm FormOf(std::string_view name, std::string_view cluster_domain);
 
-// "a.b.c", "*.b.c", "*.c".
+// For "a.b.c", returns "a.b.c", "*.b.c" and "*.c".
 [[nodiscard]] std::vector<std::string> WithWildcards(std::string_view name);
 
-// The address that a name under in-addr.arpa or ip6.arpa spells.
+// Returns the address that a name under in-addr.arpa or ip6.arpa spells.
 [[nodiscard]] std::optional<IpAddress> ReversedAddress(std::string_view name);
 
 }  // namespace culvert::dns

@@ -13,16 +13,16 @@ namespace culvert::dns {
 
 struct Nameserver {
   SocketAddress address;
-  std::string interface;  // Its name or index, as after the "%" of "fe80::53%eth0". May be empty.
+  std::string interface;  // A name or an index, as in "fe80::53%eth0". It may be empty.
 
-  // Not yet connected.
+  // Returns a socket that is not connected yet.
   [[nodiscard]] Result<UniqueFd> OpenSocket(const inpod::Pod& from, Transport transport) const;
   [[nodiscard]] std::string ToString() const;
 
   bool operator==(const Nameserver&) const = default;
 };
 
-// Such an address names a host only together with an interface.
+// A link-local address names a host only together with an interface.
 [[nodiscard]] bool IsLinkLocalV6(const IpAddress& ip);
 
 }  // namespace culvert::dns

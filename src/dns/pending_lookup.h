@@ -10,13 +10,13 @@
 
 namespace culvert::dns {
 
-// Settling it runs no callback, so whoever does that need not fear what the caller will destroy.
+// Complete() defers the callback, so its caller need not fear what the callback will destroy.
 class PendingLookup : public Lookup, io::Task, public io::ListHook<PendingLookup> {
  public:
   PendingLookup(io::Loop& loop, Callback callback) : loop_(loop), callback_(std::move(callback)) {}
 
-  // At most once. Finding no address is a failure.
-  void Settle(Result<std::vector<IpAddress>> result) {
+  // Call this at most once. Finding no address is a failure.
+  void Complete(Result<std::vector<IpAddress>> result) {
     io::ListHook<PendingLookup>::unlink();
     result_ = result && result->empty() ? Fail("the name has no address") : std::move(result);
     loop_.Defer(*this);

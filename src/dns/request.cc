@@ -38,7 +38,7 @@ void Request::RunTask() {
 // Without the record, a name of the mesh cannot be told from an outside one.
 void Request::AwaitWorkload() {
   if (waiting_slot_) return;
-  waiting_slot_ = TakeFlightSlot(origin_, /*sockets=*/0, query_->wire.size());
+  waiting_slot_ = TakeQuerySlot(origin_, /*sockets=*/0, query_->wire.size());
   if (!waiting_slot_) return FailWithoutWorkload();
   context_.awaiting_mesh.push_back(*this);
   waiting_timer_.StartAt(
@@ -50,7 +50,7 @@ void Request::FailWithoutWorkload() {
   Complete(Reply({.rcode = Rcode::kServFail}), "unknown source", 0);
 }
 
-// Also ends any wait for the pod's record.
+// Counts the request, and ends any wait for the pod's record.
 void Request::Count(const mesh::Workload* client) {
   io::ListHook<Request>::unlink();
   io::Task::unlink();
@@ -93,10 +93,12 @@ void Request::ReplyFromMesh(Answer answer) {
   Complete(Reply(answer), empty ? "no records" : "success", answer.addresses.size());
 }
 
-std::optional<Nameserver> Request::AddressedResolver() const {
-  if (!context_.options.pod_resolver || !arrival_.find_resolver) return std::nullopt;
-  const std::optional<SocketAddress> address = arrival_.find_resolver();
-  return address ? std::optional(Nameserver{*address}) : std::nullopt;
+const std::optional<Nameserver>& Request::AddressedResolver() {
+  if (context_.options.pod_resolver && arrival_.find_resolver) {
+    const std::optional<SocketAddress> address = std::exchange(arrival_.find_resolver, nullptr)();
+    if (address) addressed_resolver_ = Nameserver{*address};
+  }
+  return addressed_resolver_;
 }
 
 Route Request::RouteTo(const std::optional<Nameserver>& addressed) const {
@@ -109,7 +111,7 @@ Route Request::RouteTo(const std::optional<Nameserver>& addressed) const {
 void Request::StartForward() {
   counters_[Metrics::kForwards].Add();
   forwarded_at_ = context_.loop.now();
-  const std::optional<Nameserver> addressed = AddressedResolver();
+  const std::optional<Nameserver>& addressed = AddressedResolver();
   if (!addressed && !query_->verbatim) {
     if (const auto known = context_.files.hosts().Find(*query_)) return OnForwarded(Reply(*known));
   }

@@ -1,4 +1,4 @@
-// A pod's query on its way to a reply, whatever carried it.
+// Handles one query from a pod, over any transport.
 #pragma once
 
 #include <cstddef>
@@ -26,7 +26,7 @@ namespace culvert::dns {
 
 class Request;
 
-// What the pods of one worker share.
+// The pods of one worker share this state.
 struct Context {
   io::Loop& loop;
   Options options;
@@ -36,20 +36,22 @@ struct Context {
   io::List<Request> awaiting_mesh;  // Defer each of these when the mesh changes.
 };
 
-// How a query reached us.
+// Describes how a query reached us.
 struct Arrival {
   Transport transport = Transport::kUdp;
   Instant began;
-  // The resolver that the pod meant it for, unless that is us. Called only in order to ask it.
+  // Returns the resolver that the pod addressed, unless that is us. It may cost a conntrack lookup,
+  // so a request calls it at most once, and only in order to ask that resolver.
   std::function<std::optional<SocketAddress>()> find_resolver;
-  // Over TCP, what takes a zone transfer and delivers its replies.
+  // Over TCP, this runs a zone transfer and delivers its replies.
   ZoneTransfer* transfer = nullptr;
 };
 
-// Destroying it cancels it.
+// Destroying a request cancels it.
 class Request final : Pinned, public io::Task, public io::ListHook<Request> {
  public:
-  // Runs once, from the loop, and may destroy the request. An empty reply means that none is due.
+  // The callback runs once, from the loop, and may destroy the request. An empty reply means that
+  // none is due.
   using Callback = std::move_only_function<void(Message reply)>;
 
   Request(Context& context, Origin& origin, Message wire, Arrival arrival, Callback callback);
@@ -61,7 +63,7 @@ class Request final : Pinned, public io::Task, public io::ListHook<Request> {
   void Resolve(const mesh::Workload& client);
   void OnCollisionChecked(Collision collision);
   void ReplyFromMesh(Answer answer);
-  [[nodiscard]] std::optional<Nameserver> AddressedResolver() const;
+  [[nodiscard]] const std::optional<Nameserver>& AddressedResolver();
   [[nodiscard]] Route RouteTo(const std::optional<Nameserver>& addressed) const;
   void StartForward();
   void OnForwarded(Result<Message> response);
@@ -76,15 +78,16 @@ class Request final : Pinned, public io::Task, public io::ListHook<Request> {
   Callback callback_;
   std::expected<Query, Message> query_;
   telemetry::CounterTable::Series counters_;
-  FlightSlot waiting_slot_;
+  QuerySlot waiting_slot_;
   io::Timer waiting_timer_;
+  std::optional<Nameserver> addressed_resolver_;
   Instant forwarded_at_;
   std::optional<MeshAnswer> from_mesh_;
   std::optional<CollisionCheck> collision_check_;
   std::optional<Forward> forward_;
 };
 
-// The requests of one socket, each kept until it has its reply.
+// Owns the requests of one socket, each kept until it has its reply.
 class Requests : Pinned {
  public:
   Requests(Context& context, Origin& origin) : context_(context), origin_(origin) {}

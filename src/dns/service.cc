@@ -15,7 +15,7 @@
 namespace culvert::dns {
 namespace {
 
-// About 300 ordinary responses.
+// A pod's cache holds about 300 ordinary responses.
 constexpr std::size_t kPodCacheBytes = 128 * kKiB;
 
 class PodLookup final : public PendingLookup, public io::ListHook<PodLookup> {
@@ -23,18 +23,18 @@ class PodLookup final : public PendingLookup, public io::ListHook<PodLookup> {
   PodLookup(Context& context, Origin& origin, Result<Query> query, Callback callback)
       : PendingLookup(context.loop, std::move(callback)), query_(std::move(query)) {
     if (!query_) {
-      Settle(std::unexpected(query_.error()));
+      Complete(std::unexpected(query_.error()));
       return;
     }
     request_.emplace(context, origin, query_->wire, Arrival{.began = context.loop.now()},
                      [this](const Message& reply) { End(ReadAddresses(*query_, reply)); });
   }
 
-  // Lets go of the pod. Only the first call counts.
+  // Releases the pod. Only the first call counts.
   void End(Result<std::vector<IpAddress>> result) {
     if (!request_) return;
     request_.reset();
-    Settle(std::move(result));
+    Complete(std::move(result));
   }
 
  private:
@@ -45,9 +45,9 @@ class PodLookup final : public PendingLookup, public io::ListHook<PodLookup> {
 class ListeningPodServer final : public PodServer {
  public:
   ListeningPodServer(Context& context, inpod::PodPtr pod, std::vector<UniqueFd> udp,
-                     std::vector<UniqueFd> tcp, Allowance& allowance)
+                     std::vector<UniqueFd> tcp, Account& account)
       : context_(context),
-        origin_{context.loop, std::move(pod), {context.loop, kPodCacheBytes}, allowance},
+        origin_{context.loop, std::move(pod), {context.loop, kPodCacheBytes}, account},
         conntrack_(*origin_.pod),
         tcp_(context, origin_, std::move(tcp)) {
     for (UniqueFd& fd : udp) udp_.emplace_back(context, origin_, conntrack_, std::move(fd));
@@ -115,9 +115,9 @@ void Service::SetMesh(std::shared_ptr<const mesh::Snapshot> mesh) {
 }
 
 std::unique_ptr<PodServer> Service::Serve(inpod::PodPtr pod, std::vector<UniqueFd> udp,
-                                          std::vector<UniqueFd> tcp, Allowance& allowance) {
+                                          std::vector<UniqueFd> tcp, Account& account) {
   return std::make_unique<ListeningPodServer>(state_->context, std::move(pod), std::move(udp),
-                                              std::move(tcp), allowance);
+                                              std::move(tcp), account);
 }
 
 std::unique_ptr<Lookup> Service::Resolve(std::string_view hostname, Lookup::Callback callback) {

@@ -7,10 +7,9 @@
 #include <vector>
 
 #include "base/address.h"
-#include "base/error.h"
 #include "base/pinned.h"
 #include "base/unique_fd.h"
-#include "dns/allowance.h"
+#include "dns/account.h"
 #include "dns/lookup.h"
 #include "dns/metrics.h"
 #include "dns/options.h"
@@ -30,12 +29,13 @@ class PodServer : Pinned {
   // connections that were accepted, are still served.
   virtual void StopListening() = 0;
 
-  // One query, as if the pod had sent it to us. The lookup fails if the server goes first.
+  // Resolves one query as if the pod had sent it. The lookup fails if the server is destroyed
+  // first.
   [[nodiscard]] virtual std::unique_ptr<Lookup> Resolve(std::string_view name, Family family,
                                                         Lookup::Callback callback) = 0;
 };
 
-// It must outlive its servers and lookups.
+// The service must outlive its servers and lookups.
 class Service : Pinned {
  public:
   Service(io::Loop& loop, const Options& options, Metrics& metrics);
@@ -45,12 +45,13 @@ class Service : Pinned {
   void SetMesh(std::shared_ptr<const mesh::Snapshot> mesh);
 
   // Takes the pod's bound UDP sockets and listening TCP sockets, all non-blocking.
-  // `allowance` must outlive the server.
+  // `account` must outlive the server.
   [[nodiscard]] std::unique_ptr<PodServer> Serve(inpod::PodPtr pod, std::vector<UniqueFd> udp,
                                                  std::vector<UniqueFd> tcp,
-                                                 Allowance& allowance = Allowance::Unlimited());
+                                                 Account& account = Account::Unlimited());
 
-  // As the proxy's own system resolver would: hosts file, search domains, both families.
+  // Resolves a name as the proxy's own system resolver would, with the hosts file, the search
+  // domains and both families.
   [[nodiscard]] std::unique_ptr<Lookup> Resolve(std::string_view hostname,
                                                 Lookup::Callback callback);
 

@@ -19,7 +19,7 @@ namespace {
 // A worker reads these files between packets. Lines beyond this are ignored.
 constexpr std::size_t kMaxFileBytes = kMiB;
 constexpr std::size_t kMaxServers = 3;
-constexpr std::size_t kMaxSearchDomains = 32;  // As in Kubernetes.
+constexpr std::size_t kMaxSearchDomains = 32;  // Kubernetes has the same limit.
 constexpr unsigned kMaxNdots = 15;
 constexpr unsigned kMaxTimeoutSeconds = 30;
 constexpr unsigned kMaxAttempts = 5;

@@ -18,22 +18,22 @@
 
 namespace culvert::dns {
 
-// With the defaults and the caps of resolv.conf(5).
+// The defaults and the caps are those of resolv.conf(5).
 struct ResolvConf {
-  // Never empty. Their ports are not set.
+  // The list is never empty. The servers' ports are not set.
   std::vector<Nameserver> servers = {{.address = {IpAddress::Loopback(Family::kV4)}}};
   std::vector<std::string> search_domains;
   unsigned ndots = 1;
   Duration timeout = std::chrono::seconds(5);
-  unsigned attempts = 2;  // In all, at least one.
+  unsigned attempts = 2;  // The total, which is at least one.
   bool edns = false;
   bool tcp_only = false;
 
   // Like the C library, it skips what it does not understand.
   [[nodiscard]] static ResolvConf Parse(std::string_view text);
-  // The D of a search list that holds "svc.D" and "D", as the kubelet writes it.
+  // Returns the D of a search list that holds "svc.D" and "D", as the kubelet writes it.
   [[nodiscard]] std::optional<std::string> ClusterDomain() const;
-  // The names to try for `hostname`, in order.
+  // Returns the names to try for `hostname`, in order.
   [[nodiscard]] std::vector<std::string> SearchOrder(std::string_view hostname) const;
 };
 
@@ -41,7 +41,8 @@ class Hosts {
  public:
   [[nodiscard]] static Hosts Parse(std::string_view text);
 
-  // For names in the file, and those that RFC 6761 and RFC 7686 keep from every resolver.
+  // Answers for the names in the file, and for those that RFC 6761 and RFC 7686 keep from every
+  // resolver.
   [[nodiscard]] std::optional<Answer> Find(const Query& query) const;
 
  private:

@@ -13,7 +13,7 @@ namespace {
 
 constexpr std::size_t kQueryReadBytes = kKiB;
 // A pod may choose a resolver that never finishes the longest answers, or may never read them.
-constexpr Need kConnectionNeed{.sockets = 1, .kib = 64 * kMaxPipelinedQueries};
+constexpr Resources kConnectionResources{.sockets = 1, .kib = 64 * kMaxPipelinedQueries};
 
 std::optional<SocketAddress> RedirectedFrom(int fd, Family family) {
   const Result<SocketAddress> original = inpod::OriginalDestination(fd, family);
@@ -41,7 +41,7 @@ class TcpServer::Connection final : Pinned, io::Channel::Listener, ZoneTransfer:
   }
   ~Connection() override {
     socket_->Finish();
-    server_.origin_.allowance.Return(kConnectionNeed);
+    server_.origin_.account.Return(kConnectionResources);
   }
 
   [[nodiscard]] bool owed_reply() const { return requests_.size() > 0 || transfer_.open(); }
@@ -107,7 +107,7 @@ class TcpServer::Connection final : Pinned, io::Channel::Listener, ZoneTransfer:
   }
 
   void OnTimeout() {
-    if (!received_.empty()) server_.origin_.allowance.OnLimit(Limit::kTcpQueryTime);
+    if (!received_.empty()) server_.origin_.account.OnLimit(Limit::kTcpQueryTime);
     Close();
   }
 
@@ -139,7 +139,7 @@ TcpServer::~TcpServer() = default;
 
 void TcpServer::OnAccept(UniqueFd socket, const SocketAddress& peer) {
   if (connections_.size() >= kMaxTcpConnections) {
-    origin_.allowance.OnLimit(Limit::kTcpConnections);
+    origin_.account.OnLimit(Limit::kTcpConnections);
     if (!std::exchange(warned_full_, true)) {
       log::Warn(log::kDns, "{}/{} has {} DNS connections open; idle ones now make way for new ones",
                 origin_.pod->ns(), origin_.pod->name(), kMaxTcpConnections);
@@ -148,7 +148,7 @@ void TcpServer::OnAccept(UniqueFd socket, const SocketAddress& peer) {
     if (idle == connections_.end()) return;
     connections_.erase(idle);
   }
-  if (!origin_.allowance.Take(kConnectionNeed)) return;
+  if (!origin_.account.Take(kConnectionResources)) return;
   const auto place = connections_.emplace(connections_.end());
   *place = std::make_unique<Connection>(*this, place, std::move(socket), peer.ip.family());
 }

@@ -14,9 +14,11 @@
 
 namespace culvert::dns {
 
-// For each pod. One more takes the place of the oldest that is owed no reply, if there is one.
+// The limit applies to each pod. A further connection evicts the oldest that is owed no reply, if
+// there is one.
 inline constexpr std::size_t kMaxTcpConnections = 256;
-// For each connection. Further queries wait unread, as they do while a reply is unsent.
+// The limit applies to each connection. Further queries wait unread, as they do while a reply is
+// unsent.
 inline constexpr std::size_t kMaxPipelinedQueries = 4;
 
 class TcpServer : Pinned {
@@ -34,7 +36,7 @@ class TcpServer : Pinned {
 
   Context& context_;
   Origin& origin_;
-  Connections connections_;  // The one whose last query is oldest comes first.
+  Connections connections_;  // The connection whose last query is oldest comes first.
   std::list<io::Acceptor> acceptors_;
   bool warned_full_ = false;
 };

@@ -14,7 +14,7 @@
 namespace culvert::dns {
 namespace {
 
-// So that one pod's flood of queries leaves the turn to others too.
+// The limit keeps one pod's flood of queries from starving the others.
 constexpr int kDatagramsPerTurn = 16;
 
 // A socket on a wildcard address has to be told at which address a query arrived, and to reply
@@ -72,14 +72,15 @@ UdpServer::UdpServer(Context& context, Origin& origin, Conntrack& conntrack, Uni
 }
 
 void UdpServer::StopListening() {
-  constexpr Duration kForGood = std::chrono::years(10);
+  constexpr Duration kForever = std::chrono::years(10);
   listening_ = false;
-  watch_->Rest(kForGood);
+  watch_->Rest(kForever);
 }
 
 bool UdpServer::ReceiveOne() {
   if (!listening_) return false;  // The watch may have fired in the turn that stopped it.
-  // One byte more than a query may have, so that a longer one is seen to be too long.
+  // The buffer has one byte more than a query may have, so that a longer one is seen to be too
+  // long.
   std::array<std::uint8_t, kMaxQueryBytes + 1> buffer{};
   RawSocketAddress sender;
   ControlSpace control;

@@ -18,7 +18,7 @@ class UdpServer : Pinned {
   void StopListening();
 
  private:
-  // False once there is nothing to read.
+  // Returns false once there is nothing to read.
   [[nodiscard]] bool ReceiveOne();
   void Send(RawSocketAddress client, const IpAddress& from, Message reply) const;
 

@@ -56,7 +56,7 @@ std::optional<Record> ReadRecord(Bytes message, std::size_t begin, Section secti
   return Record{section, *type, *klass, *ttl, begin, end - *length, end};
 }
 
-// The OPT record, if it can be moved to stand right after the question within `limit`.
+// Returns the OPT record, if it can be moved to stand right after the question within `limit`.
 Message MovableOpt(const Message& message, const Outline& outline, std::size_t limit) {
   const auto opt = std::ranges::find(outline.records, kTypeOpt, &Record::type);
   if (opt == outline.records.end() || message[opt->begin] != 0) return {};
@@ -121,7 +121,7 @@ void SetId(Message& message, std::uint16_t id) { PutU16(message, 0, id); }
 void Age(Message& message, std::uint32_t seconds) {
   const Outline outline = ReadOutline(message).value_or(Outline());
   for (const Record& record : outline.records) {
-    if (record.type == kTypeOpt) continue;  // It keeps flags there.
+    if (record.type == kTypeOpt) continue;  // An OPT record keeps flags in its TTL.
     const std::uint32_t ttl = record.ttl - std::min(record.ttl, seconds);
     const std::size_t at = record.data_begin - kTtlAndLengthBytes;
     PutU16(message, at, ttl >> 16U);

@@ -1,5 +1,5 @@
-// Where the parts of a DNS message lie, and the edits that leave all its other bytes as they were.
-// Relayed messages go through this alone: no record's data is decoded, no pointer is followed.
+// Locates the parts of a DNS message, and edits them without touching its other bytes. Relayed
+// messages go through this alone: no record's data is decoded, no pointer is followed.
 #pragma once
 
 #include <cstddef>
@@ -17,7 +17,7 @@ enum class Transport : std::uint8_t { kUdp, kTcp };
 
 inline constexpr std::size_t kHeaderBytes = 12;
 inline constexpr std::size_t kMaxMessageBytes = 65'535;
-// What every client can take in a datagram (RFC 1035, 4.2.1).
+// Every client accepts this much in a datagram (RFC 1035, 4.2.1).
 inline constexpr std::size_t kPlainUdpBytes = 512;
 
 inline constexpr std::uint16_t kTypeA = 1;
@@ -57,13 +57,14 @@ struct Header {
   [[nodiscard]] bool recursion_desired() const { return (flags & 0x0100U) != 0; }
   [[nodiscard]] bool checking_disabled() const { return (flags & 0x0010U) != 0; }
   [[nodiscard]] Rcode rcode() const { return static_cast<Rcode>(flags & 0xfU); }
-  // Whether the server knew: the name has these records, has none, or does not exist.
+  // Returns whether the server knew: the name has these records, has none, or does not exist.
   [[nodiscard]] bool conclusive() const {
     return rcode() == Rcode::kNoError || rcode() == Rcode::kNxDomain;
   }
 };
 
-// Whether the name that was asked for does not exist. After a CNAME, NXDOMAIN is about its target.
+// Returns whether the name that was asked for does not exist. After a CNAME, NXDOMAIN is about its
+// target.
 [[nodiscard]] inline bool DeniesName(const Header& header) {
   return header.rcode() == Rcode::kNxDomain && header.answers == 0;
 }
@@ -83,17 +84,18 @@ struct Record {
 
 struct Outline {
   Header header;
-  // After the question; after the header unless there is exactly one, whole and uncompressed.
+  // This is where the question ends, or where the header ends unless there is exactly one question,
+  // whole and uncompressed.
   std::size_t question_end = kHeaderBytes;
-  std::vector<Record> records;  // Those before the first fault.
-  bool whole = false;           // One question, and every record that the header promises.
+  std::vector<Record> records;  // The records before the first malformed one.
+  bool whole = false;           // There is one question, and every record that the header counts.
 };
 
 // Each fails only without a whole header.
 [[nodiscard]] std::optional<Header> ReadHeader(Bytes message);
 [[nodiscard]] std::optional<Outline> ReadOutline(Bytes message);
 
-// Whether `response` has the id, the opcode and, for QUERY, the question of `query`, which
+// Returns whether `response` has the id, the opcode and, for QUERY, the question of `query`, which
 // ParseQuery() has accepted.
 [[nodiscard]] bool RespondsTo(Bytes response, Bytes query);
 
@@ -101,7 +103,8 @@ struct Outline {
 void SetId(Message& message, std::uint16_t id);
 // Counts every TTL down, as a cache does.
 void Age(Message& message, std::uint32_t seconds);
-// If it is over `limit`, at least 512: keeps the whole records that fit and the OPT, and sets TC.
+// Shortens a message that is over `limit`, which must be at least 512. It keeps the whole records
+// that fit and the OPT, and sets TC.
 void Truncate(Message& message, std::size_t limit);
 
 // Over TCP, each message follows its length.

@@ -13,7 +13,7 @@ constexpr std::size_t kTransferReadBytes = 16 * kKiB;
 Result<> ZoneTransfer::Send(const Nameserver& server, const Query& query) {
   if (ended_) return Fail("{} has closed the connection", server);
   if (!socket_) {
-    FlightSlot slot = TakeFlightSlot(origin_, /*sockets=*/1, kMaxMessageBytes);
+    QuerySlot slot = TakeQuerySlot(origin_, /*sockets=*/1, kMaxMessageBytes);
     if (!slot) return Fail("too many queries in flight");
     Result<UniqueFd> fd = server.OpenSocket(*origin_.pod, Transport::kTcp);
     if (!fd) return FailWith(server.ToString(), fd.error());

@@ -9,16 +9,16 @@
 
 namespace culvert::dns {
 
-// It passes on whole messages unchanged, and holds at most one. Only the client can tell where a
-// transfer ends, so this lasts until either side closes. It sets no deadline.
+// A transfer passes on whole messages unchanged, and holds at most one. Only the client can tell
+// where a transfer ends, so this lasts until either side closes. It sets no deadline.
 class ZoneTransfer final : Pinned, io::Channel::Listener {
  public:
-  // Both run from the loop.
+  // Both callbacks run from the loop.
   class Client {
    public:
-    // It must not destroy the transfer.
+    // This callback must not destroy the transfer.
     virtual void OnTransferMessage(const Message& message) = 0;
-    // The state below may have changed. It may destroy the transfer.
+    // The transfer's state may have changed. This callback may destroy the transfer.
     virtual void OnTransferProgress() = 0;
 
    protected:
@@ -31,7 +31,7 @@ class ZoneTransfer final : Pinned, io::Channel::Listener {
 
   // The first query opens the connection, and later ones share it.
   [[nodiscard]] Result<> Send(const Nameserver& server, const Query& query);
-  // Call it again after each event. The server is read only while the client has room.
+  // Call this again after each event. The server is read only while the client has room.
   void Pace(bool client_has_room);
   // Tells the server that no further query will come.
   void Finish();
@@ -49,10 +49,10 @@ class ZoneTransfer final : Pinned, io::Channel::Listener {
 
   Origin& origin_;
   Client& client_;
-  FlightSlot slot_;
+  QuerySlot slot_;
   io::Handle<io::Socket> socket_;
   Message received_;
-  Message failure_reply_;  // For the last query, until a message has come.
+  Message failure_reply_;  // Sent if the last query gets no message.
   bool finished_ = false;
   bool ended_ = false;
 };

@@ -104,11 +104,11 @@ void WriteTls(const tls::SessionState& state, wire::Tls& out) {
   out.set_cipher_suite(state.cipher_suite);
   WriteDirection(state.read, *out.mutable_read());
   WriteDirection(state.write, *out.mutable_write());
-  out.set_unopened(Text(state.unopened));
+  out.set_unopened(Text(state.partial_record));
   out.set_message_header(Text(state.message_header));
   out.set_message_bytes_left(state.message_bytes_left);
   out.set_steps_without_data(state.steps_without_data);
-  out.set_unsealed(Text(state.unsealed));
+  out.set_unsealed(Text(state.pending_plaintext));
   out.set_max_plaintext_bytes(state.max_plaintext_bytes);
   out.set_key_update_owed(state.key_update_owed);
   out.set_peer_identity(state.peer_identity);
@@ -123,11 +123,11 @@ tls::SessionState ReadTls(const wire::Tls& in, AttachedFds& enclosures) {
   tls::SessionState state{.cipher_suite = static_cast<std::uint16_t>(in.cipher_suite()),
                           .read = ReadDirection(in.read(), enclosures),
                           .write = ReadDirection(in.write(), enclosures),
-                          .unopened = Octets(in.unopened()),
+                          .partial_record = Octets(in.unopened()),
                           .message_header = Octets(in.message_header()),
                           .message_bytes_left = in.message_bytes_left(),
                           .steps_without_data = in.steps_without_data(),
-                          .unsealed = Octets(in.unsealed()),
+                          .pending_plaintext = Octets(in.unsealed()),
                           .max_plaintext_bytes = in.max_plaintext_bytes(),
                           .key_update_owed = in.key_update_owed(),
                           .peer_identity = in.peer_identity()};

@@ -15,22 +15,22 @@
 namespace culvert::tls {
 namespace {
 
-// The sizes that a handshake can agree on (RFC 6066, section 4).
+// Returns whether a handshake can agree on this record size (RFC 6066, section 4).
 bool IsRecordLimit(std::size_t bytes) {
   return bytes == kMaxPlaintextBytes ||
          (std::has_single_bit(bytes) && bytes >= kKiB / 2 && bytes <= 4 * kKiB);
 }
 
-// What neither the reader nor the writer can judge alone.
+// Checks what neither the reader nor the writer can check alone.
 Result<> CheckConsistent(const SessionState& state) {
   if (!IsRecordLimit(state.max_plaintext_bytes)) {
     return Fail("{} bytes is no limit for a record", state.max_plaintext_bytes);
   }
-  if (state.unsealed.size() >= state.max_plaintext_bytes) {
-    return Fail("the unsealed bytes fill a record");
+  if (state.pending_plaintext.size() >= state.max_plaintext_bytes) {
+    return Fail("the pending plaintext fills a record");
   }
-  if ((state.write.closed && !state.unsealed.empty()) ||
-      (state.read.closed && !(state.unopened.empty() && state.message_header.empty()))) {
+  if ((state.write.closed && !state.pending_plaintext.empty()) ||
+      (state.read.closed && !(state.partial_record.empty() && state.message_header.empty()))) {
     return Fail("bytes follow close_notify");
   }
   if (CRYPTO_memcmp(state.read.secret.bytes.data(), state.write.secret.bytes.data(),
@@ -55,14 +55,14 @@ class Session::Impl {
 
   Result<void, Failure> Start() {
     CULVERT_CHECK(libssl_ != nullptr);
-    Note(libssl_->Start());
+    RecordIfFailed(libssl_->Start());
     return Status();
   }
 
   Result<void, Failure> Import(const SessionState& state) {
     CULVERT_CHECK(!libssl_ && !records_ && !failure_);
     if (const Result<> restored = Restore(state); !restored) {
-      Note(FailWith("bad TLS session state", restored.error()));
+      RecordIfFailed(FailWith("bad TLS session state", restored.error()));
     }
     return Status();
   }
@@ -76,8 +76,8 @@ class Session::Impl {
     records_->writer.Export(state);
     state.read.closed = read_closed_;
     state.write.closed = write_closed_;
-    const Bytes unsealed = gathered_.bytes();
-    state.unsealed.assign(unsealed.begin(), unsealed.end());
+    const Bytes pending_plaintext = buffered_.bytes();
+    state.pending_plaintext.assign(pending_plaintext.begin(), pending_plaintext.end());
     state.max_plaintext_bytes = static_cast<std::uint32_t>(max_plaintext_bytes_);
     state.peer_identity = peer().identity.uri();
     state.peer_chain = peer().chain;
@@ -94,7 +94,7 @@ class Session::Impl {
     }
     Result<Event, Failure> event = NextEvent(input);
     if (!event) {
-      Abandon(event.error());
+      SetFailure(event.error());
     } else if (event->kind == Event::Kind::kClosed) {
       read_closed_ = true;
     }
@@ -108,18 +108,18 @@ class Session::Impl {
   void Write(Bytes plaintext) {
     if (failure_) return;
     CULVERT_CHECK(established());
-    if (write_closed_) return Note(Fail("write after the TLS session was closed"));
-    while (gathered_.size() + plaintext.size() >= max_plaintext_bytes_) {
-      const Bytes tail = plaintext.first(max_plaintext_bytes_ - gathered_.size());
+    if (write_closed_) return RecordIfFailed(Fail("write after the TLS session was closed"));
+    while (buffered_.size() + plaintext.size() >= max_plaintext_bytes_) {
+      const Bytes tail = plaintext.first(max_plaintext_bytes_ - buffered_.size());
       plaintext = plaintext.subspan(tail.size());
-      SealGatheredAnd(tail);
+      EncryptBufferedAnd(tail);
       if (failure_) return;
     }
-    gathered_.Append(plaintext);
+    buffered_.Append(plaintext);
   }
 
   Result<void, Failure> Flush() {
-    if (!gathered_.empty()) SealGatheredAnd({});
+    if (!buffered_.empty()) EncryptBufferedAnd({});
     return Status();
   }
 
@@ -127,7 +127,7 @@ class Session::Impl {
     if (!established() || write_closed_ || !Flush()) return;
     write_closed_ = true;
     if (!records_) return libssl_->WriteCloseNotify();
-    Note(records_->writer.WriteAlert(Alert::kCloseNotify));
+    RecordIfFailed(records_->writer.WriteAlert(Alert::kCloseNotify));
   }
 
   [[nodiscard]] bool established() const { return peer_.has_value(); }
@@ -155,7 +155,7 @@ class Session::Impl {
     records_.emplace(Records{.reader = *std::move(reader), .writer = *std::move(writer)});
     peer_ = *std::move(peer);
     own_expiry_ = std::max(state.own_expiry, WallTime());
-    gathered_.Append(state.unsealed);
+    buffered_.Append(state.pending_plaintext);
     max_plaintext_bytes_ = state.max_plaintext_bytes;
     read_closed_ = state.read.closed;
     write_closed_ = state.write.closed;
@@ -174,7 +174,7 @@ class Session::Impl {
     if (event) event->key_updates = records_->reader.TakeKeyUpdateCount();
     if (records_->reader.TakeKeyUpdateRequest()) records_->writer.OweKeyUpdate();
     if (const std::optional<Alert> alert = records_->reader.alert(); alert && !write_closed_) {
-      // A courtesy: the reader's error stands whether or not this works.
+      // The alert is best effort. The reader's error is returned either way.
       std::ignore = records_->writer.WriteAlert(*alert);
     }
     return event;
@@ -200,24 +200,25 @@ class Session::Impl {
   }
 
   // Writes one record.
-  void SealGatheredAnd(Bytes tail) {
+  void EncryptBufferedAnd(Bytes tail) {
     if (records_) {
-      Note(records_->writer.WriteData(gathered_.bytes(), tail));
+      RecordIfFailed(records_->writer.WriteData(buffered_.bytes(), tail));
     } else {
-      gathered_.Append(tail);
-      Note(libssl_->Write(gathered_.bytes()));
+      buffered_.Append(tail);
+      RecordIfFailed(libssl_->Write(buffered_.bytes()));
     }
-    gathered_.Release();
+    buffered_.Release();
   }
 
-  void Note(const Result<>& result) {
-    if (!result) Abandon(TlsFailure(result.error()).error());
+  void RecordIfFailed(const Result<>& result) {
+    if (!result) SetFailure(TlsFailure(result.error()).error());
   }
 
-  // The keys stay until the session goes: the caller may still be reading a record's plaintext.
-  void Abandon(Failure failure) {
+  // The keys stay until the session is destroyed, because the caller may still be reading a
+  // record's plaintext.
+  void SetFailure(Failure failure) {
     failure_ = std::make_unique<Failure>(std::move(failure));
-    gathered_.Release();
+    buffered_.Release();
   }
 
   [[nodiscard]] Result<void, Failure> Status() const {
@@ -230,7 +231,7 @@ class Session::Impl {
   std::unique_ptr<LibsslConnection> libssl_;  // At most one of these two is set.
   std::optional<Records> records_;
   std::unique_ptr<Failure> failure_;
-  RecordBuffer gathered_;
+  RecordBuffer buffered_;
   std::size_t max_plaintext_bytes_ = kMaxPlaintextBytes;
   bool read_closed_ = false;
   bool write_closed_ = false;

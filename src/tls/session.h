@@ -20,7 +20,7 @@
 
 namespace culvert::tls {
 
-// Belongs to one thread at a time. After any failure, every call fails in the same way.
+// A session belongs to one thread at a time. After any failure, every call fails in the same way.
 class Session : Pinned {
  public:
   // `output` outlives the session. Certificates are checked as of `now`, or of SetTime(). The
@@ -29,49 +29,53 @@ class Session : Pinned {
           Output& output);
   Session(std::shared_ptr<const Credentials> credentials, ServerRole role, WallTime now,
           Output& output);
-  // For Import.
+  // Makes an empty session, for Import().
   explicit Session(Output& output);
   ~Session();
 
-  // Call once, first, in both roles. A client writes its first flight.
+  // Call this once, before anything else, in both roles. A client writes its first flight.
   [[nodiscard]] Result<void, Failure> Start();
-  // In place of Start, for a session made without credentials: carries on where Export left off,
-  // established, and with no kHandshakeDone to come. Writes nothing. Any state is safe to pass.
-  // The caller must check peer_chain() against its own roots, clock and revocation list.
+  // Replaces Start() for a session made without credentials. The session continues where Export()
+  // left off, already established and with no kHandshakeDone to come. It writes nothing, and any
+  // state is safe to pass. The caller must check peer_chain() against its own roots, clock and
+  // revocation list.
   [[nodiscard]] Result<void, Failure> Import(const SessionState& state);
 
-  // False during the handshake, after a failure, and for TLS 1.2.
+  // Returns false during the handshake, after a failure, and for TLS 1.2.
   [[nodiscard]] bool CanExport() const;
-  // Only if CanExport. Changes nothing, so the session can carry on if nobody takes the state. Of
-  // this session and those made from the state, only one may ever write: a nonce would serve twice.
+  // Requires CanExport(). It changes nothing, so the session can continue if no successor takes the
+  // state. Of this session and those made from the state, only one may ever write, or a nonce would
+  // be reused.
   [[nodiscard]] SessionState Export() const;
 
-  // Call it before each Read of a handshake: a certificate may be issued after the handshake began.
+  // Call this before each Read of a handshake: a certificate may be issued after the handshake
+  // began.
   void SetTime(WallTime now);
   // Consumes from the front of `input`, which it overwrites, up to the next event. Call it until
   // kNeedInput, even with `input` empty: that call frees what was kept of a split record. It may
   // write to the output: handshake flights, and on failure the alert.
   [[nodiscard]] Result<Event, Failure> Read(MutableBytes& input);
 
-  // Only after kHandshakeDone. Seals each record that fills up, and gathers the rest until Flush.
-  // A failure, or a write after Close, is reported by Flush.
+  // Encrypts each record that fills up, and buffers the rest until Flush(). It requires
+  // established(). Flush() reports a failure, or a write after Close().
   void Write(Bytes plaintext);
-  // Seals what was gathered.
+  // Encrypts the buffered plaintext.
   [[nodiscard]] Result<void, Failure> Flush();
   // Flushes and writes close_notify; reading goes on. Does nothing the second time, after a
   // failure, or before the handshake is done.
   void Close();
 
   [[nodiscard]] bool established() const;
-  // Only after kHandshakeDone. The leaf's URI SAN.
+  // Returns the URI SAN of the peer's leaf. It requires established().
   [[nodiscard]] const SpiffeId& peer_identity() const;
-  // Only after kHandshakeDone. The verified path, from the leaf to the trust anchor.
+  // Returns the verified path, from the leaf to the trust anchor. It requires established().
   [[nodiscard]] const std::vector<Der>& peer_chain() const;
-  // Only after kHandshakeDone.
+  // Returns the verified peer. It requires established().
   [[nodiscard]] const Peer& peer() const;
-  // For the same peer, verified again. References to peer() stay valid.
+  // Stores the result of verifying the same peer again. References to peer() stay valid.
   void ReplacePeer(Peer peer);
-  // Of the certificate that we presented. The end of time if an imported state did not say.
+  // Returns when the certificate that we presented expires, or WallTime::max() if an imported state
+  // did not say.
   [[nodiscard]] WallTime own_expiry() const;
 
  private:

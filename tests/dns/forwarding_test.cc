@@ -28,7 +28,7 @@ Texts ManyRecords(int count) {
 class Forwarding : public DnsTest {
  protected:
   // Sends a query that the first resolver hears and does not answer.
-  Peer AskInVain(const std::string& name = "www.example") {
+  Peer AskUnanswered(const std::string& name = "www.example") {
     resolver_.on_query = nullptr;
     Peer peer = Dial(Transport::kUdp);
     peer.Send(QueryFor(name));
@@ -40,7 +40,7 @@ class Forwarding : public DnsTest {
     return resolvers_.emplace_back(SocketAddress{Ip(ip), options_.server_port});
   }
 
-  // How many of two equal queries reach a resolver that gives this response.
+  // Returns how many of two equal queries reach a resolver that gives this response.
   std::size_t QueriesHeard(const Message& query, const Texts& records,
                            Rcode rcode = Rcode::kNoError) {
     resolver_.heard.clear();
@@ -102,7 +102,7 @@ TEST_F(Forwarding, ATruncatedResponseIsFetchedOverTcpAndCutToFit) {
 }
 
 TEST_F(Forwarding, OnlyTheRightIdQuestionAndSourceAreBelieved) {
-  Peer peer = AskInVain();
+  Peer peer = AskUnanswered();
   const FakeResolver::Heard asked = resolver_.heard.back();
   const Texts lie = {"www.example. 60 IN A 192.0.2.66"};
   Message wrong_id = ResponseTo(asked.query, lie);
@@ -115,7 +115,7 @@ TEST_F(Forwarding, OnlyTheRightIdQuestionAndSourceAreBelieved) {
   asked.reply(asked.query);
   asked.reply({});
   Peer::Dial(asked.from, Transport::kUdp).Send(ResponseTo(asked.query, lie));
-  Settle();
+  RunUntilIdle();
   asked.reply(ResponseTo(asked.query, {kOutsideRecord}));
   EXPECT_EQ(Parse(Await(peer)).answers, Texts{kOutsideRecord});
 }
@@ -150,7 +150,7 @@ TEST_F(Forwarding, IdsAndPortsDifferFromQueryToQuery) {
 
 TEST_F(Forwarding, ASilentResolverIsAskedAgainAsResolvConfSays) {
   WriteResolvConf("nameserver 127.0.0.1\noptions timeout:2 attempts:2\n");
-  Peer peer = AskInVain();
+  Peer peer = AskUnanswered();
   Advance(1999ms);
   EXPECT_EQ(resolver_.heard.size(), 1);
   Advance(1ms);
@@ -164,19 +164,19 @@ TEST_F(Forwarding, ASilentResolverIsAskedAgainAsResolvConfSays) {
 
 TEST_F(Forwarding, NoQueryOutlivesItsDeadline) {
   WriteResolvConf("nameserver 127.0.0.1\noptions timeout:30\n");
-  Peer peer = AskInVain();
+  Peer peer = AskUnanswered();
   Advance(9999ms);
   EXPECT_FALSE(peer.Receive());
   Advance(1ms);
   EXPECT_EQ(Parse(Await(peer)).rcode, "SERVFAIL");
-  Settle();
+  RunUntilIdle();
   EXPECT_EQ(loop_.open_descriptors(), 2);  // The listeners.
 }
 
 TEST_F(Forwarding, TheSecondServerIsAskedWhenTheFirstIsSlowAndEitherMayAnswer) {
   WriteResolvConf("nameserver 127.0.0.1\nnameserver 127.0.0.2\n");
   FakeResolver& second = AddResolver("127.0.0.2");
-  Peer peer = AskInVain();
+  Peer peer = AskUnanswered();
   Advance(299ms);
   EXPECT_TRUE(second.heard.empty());
   Advance(1ms);
@@ -185,7 +185,7 @@ TEST_F(Forwarding, TheSecondServerIsAskedWhenTheFirstIsSlowAndEitherMayAnswer) {
   EXPECT_EQ(Parse(Await(peer)).answers, Texts{kOutsideRecord});
 
   second.AnswerWith({}, Rcode::kNxDomain);
-  peer = AskInVain("other.example");
+  peer = AskUnanswered("other.example");
   Advance(300ms);
   EXPECT_EQ(Parse(Await(peer)).rcode, "NXDOMAIN");
 }
@@ -302,7 +302,7 @@ TEST_F(Forwarding, OneQueryPastTheLimitFailsAtOnceWhileMeshNamesStillWork) {
   ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &files), 0);
   store_.Upsert(mesh::Service{
       .ns = "ns1", .hostname = "mesh.ns1.svc.cluster.local", .vips = {{.ip = Ip("10.0.0.1")}}});
-  for (std::size_t i = 0; i < kMaxQueriesInFlight; ++i) AskInVain();
+  for (std::size_t i = 0; i < kMaxQueriesInFlight; ++i) AskUnanswered();
   EXPECT_EQ(Ask("www.example").rcode, "SERVFAIL");
   EXPECT_EQ(resolver_.heard.size(), kMaxQueriesInFlight);
   EXPECT_EQ(Ask("mesh").Data(), Texts{"10.0.0.1"});

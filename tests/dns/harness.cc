@@ -59,10 +59,10 @@ UniqueFd OpenSocket(const SocketAddress& address, Transport transport) {
   return inpod::Pod({}).Socket(address.ip.family(), type).value();
 }
 
-// Real sockets, with time standing still at `now`.
-class StillEngine final : public io::Engine {
+// The engine uses real sockets, and a clock that stays at `now`.
+class FrozenClockEngine final : public io::Engine {
  public:
-  explicit StillEngine(const Instant& now)
+  explicit FrozenClockEngine(const Instant& now)
       : real_(io::MakeEngine(io::EngineKind::kEpoll).value()), now_(now) {}
 
   void Connect(io::Descriptor& d, const SocketAddress& peer) override { real_->Connect(d, peer); }
@@ -82,7 +82,7 @@ class StillEngine final : public io::Engine {
   void ShutdownWrite(io::Descriptor& d) override { real_->ShutdownWrite(d); }
   io::SendProgress Progress(const io::Descriptor& d) override { return real_->Progress(d); }
   void Close(io::Descriptor& d, bool reset) override { real_->Close(d, reset); }
-  // Briefly, since the test's own sockets are not watched.
+  // Waits only briefly, since the test's own sockets are not watched.
   void Wait(std::optional<Duration> timeout) override {
     real_->Wait(
         std::min<Duration>(timeout.value_or(Duration::max()), std::chrono::milliseconds(1)));
@@ -242,7 +242,7 @@ void FakeResolver::AnswerWith(Texts records, Rcode rcode) {
 
 DnsTest::DnsTest()
     : resolver_(resolvers_.emplace_back(SocketAddress{Ip("127.0.0.1")})),
-      loop_(std::make_unique<StillEngine>(now_)),
+      loop_(std::make_unique<FrozenClockEngine>(now_)),
       pod_(std::make_shared<inpod::Pod>(inpod::PodInfo{"uid", "client", "ns1", "default"})),
       directory_(::testing::TempDir() + "culvert-dns-XXXXXX") {
   Require(::mkdtemp(directory_.data()) != nullptr, "mkdtemp");
@@ -305,14 +305,14 @@ void DnsTest::RunUntil(const std::function<bool()>& done) {
   }
 }
 
-void DnsTest::Settle() {
+void DnsTest::RunUntilIdle() {
   for (int turn = 0; turn < 20; ++turn) Turn();
 }
 
 void DnsTest::Advance(Duration time) {
-  Settle();
+  RunUntilIdle();
   now_ += time;
-  Settle();
+  RunUntilIdle();
 }
 
 Peer DnsTest::Dial(Transport transport) {

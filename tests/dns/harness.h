@@ -35,7 +35,7 @@ struct Parsed {
   std::uint16_t edns_bytes = 0;
   bool dnssec_ok = false;
 
-  // The last field of each answer but a CNAME.
+  // Returns the last field of each answer but a CNAME.
   [[nodiscard]] Texts Data() const;
 };
 
@@ -56,7 +56,7 @@ class Peer {
   void Send(const Message& message) const;
   void SendRaw(Bytes bytes) const;
   std::optional<Message> Receive();
-  // As of the last Receive().
+  // Returns whether the last Receive() saw the connection end.
   [[nodiscard]] bool ended() const { return ended_; }
   [[nodiscard]] int fd() const { return fd_.get(); }
 
@@ -72,7 +72,7 @@ struct Ports {
   UniqueFd udp;
   UniqueFd tcp;
 
-  // Both protocols on one port; any that is free, for port 0.
+  // Binds UDP and TCP to one port. Port 0 picks a free one.
   static Ports Bind(const SocketAddress& wanted);
 };
 
@@ -92,7 +92,7 @@ class FakeResolver {
   void AnswerWith(Texts records, Rcode rcode = Rcode::kNoError);
   void HangUp() { connections_.clear(); }
 
-  std::function<void(const Heard&)> on_query;  // Unset: it stays silent.
+  std::function<void(const Heard&)> on_query;  // If it is unset, the resolver stays silent.
   std::vector<Heard> heard;
 
  private:
@@ -110,7 +110,7 @@ class DnsTest : public ::testing::Test {
   DnsTest();
   ~DnsTest() override;
 
-  // Change `options_` and the files first. The calls below start it if need be.
+  // Change `options_` and the files first. The calls below start the service if need be.
   void Start();
   void WriteResolvConf(std::string_view text) const;
   void WriteHosts(std::string_view text) const;
@@ -118,7 +118,7 @@ class DnsTest : public ::testing::Test {
 
   void RunUntil(const std::function<bool()>& done);
   // Lets everything happen that needs no time to pass.
-  void Settle();
+  void RunUntilIdle();
   void Advance(Duration time);
 
   Peer Dial(Transport transport);
@@ -128,12 +128,12 @@ class DnsTest : public ::testing::Test {
   Message Exchange(const Message& query, Transport transport = Transport::kUdp);
   Parsed Ask(const std::string& name, const std::string& type = "A");
   [[nodiscard]] static Lookup::Callback Into(Found& found);
-  // The addresses, sorted, or the error's message.
+  // Returns the addresses, sorted, or the error's message.
   Texts Await(const Found& found);
   [[nodiscard]] std::string MetricsPage() const;
 
   Instant now_;
-  Transport transport_ = Transport::kUdp;  // For Ask().
+  Transport transport_ = Transport::kUdp;  // Ask() uses it.
   Options options_;
   std::list<FakeResolver> resolvers_;
   FakeResolver& resolver_;

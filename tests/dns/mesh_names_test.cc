@@ -22,7 +22,7 @@ class MeshNames : public DnsTest, public ::testing::WithParamInterface<Transport
     store_.Upsert(headless_);
   }
 
-  // The answer's data, which must have come from the mesh.
+  // Returns the answer's data, which must have come from the mesh.
   Texts Local(const std::string& name, const std::string& type = "A") {
     const Parsed reply = Ask(name, type);
     EXPECT_EQ(reply.rcode + " " + reply.flags, "NOERROR qr aa rd ra") << name;

@@ -7,6 +7,7 @@
 #include "dns/collision_check.h"
 #include "dns/message.h"
 #include "dns/names.h"
+#include "dns/request.h"
 #include "tests/dns/harness.h"
 #include "tests/dns/records.h"
 
@@ -31,7 +32,7 @@ class NameOwnership : public DnsTest {
     };
   }
 
-  // As a stub resolver with the kubelet's search list does it.
+  // Searches as a stub resolver does with the kubelet's search list.
   Texts Search(const std::string& name, bool bare_name_first = false) {
     Texts names;
     for (const std::string& domain : ClusterSearchDomains("ns1", "cluster.local")) {
@@ -44,7 +45,7 @@ class NameOwnership : public DnsTest {
     return {};
   }
 
-  // Every host that an entry could use to catch a step of the search for `name`.
+  // Returns every host that an entry could use to catch a step of the search for `name`.
   static Texts HostsMatching(const std::string& name) {
     Texts hosts = WithWildcards(name);
     for (const std::string& domain : ClusterSearchDomains("ns1", "cluster.local")) {
@@ -74,7 +75,7 @@ class NameOwnership : public DnsTest {
   }
 
   mesh::Service db_ = Kube("db", "dev", {});
-  // What only the cluster's DNS knows.
+  // Only the cluster's DNS knows these records.
   std::map<std::string, std::string> zone_ = {{"ext.dev.svc.cluster.local", "A 192.0.2.1"},
                                               {"near.ns1.svc.cluster.local", "A 192.0.2.2"},
                                               {"alias.db.dev.svc.cluster.local", "A 10.1.0.11"},
@@ -152,6 +153,28 @@ TEST_F(NameOwnership, AServiceElsewhereDoesNotTakeALocalPodsShortName) {
   EXPECT_EQ(Search("web.dev", true), Texts{"10.1.0.31"});
 }
 
+TEST_F(NameOwnership, ACollisionCheckAndTheForwardAfterItShareOneConntrackLookup) {
+  store_.Upsert(Host("*.dev", "other", {kEntryIp}));
+  zone_["ext.dev.svc.cluster.local"] = "A 10.1.0.40";
+  Start();
+  Context context{loop_, options_, SystemFiles(options_),
+                  telemetry::CounterTable::Shard(metrics_.table()), store_.Publish()};
+  Origin origin{loop_, pod_, {loop_, kKiB}};
+  int lookups = 0;
+  const auto find_resolver = [&] {
+    ++lookups;
+    return std::optional(resolver_.address());
+  };
+  std::optional<Message> reply;
+  Request request(context, origin, QueryFor("ext.dev.svc.cluster.local"),
+                  {Transport::kUdp, loop_.now(), find_resolver},
+                  [&](Message message) { reply = std::move(message); });
+  RunUntil([&] { return reply.has_value(); });
+  EXPECT_EQ(Parse(reply.value()).Data(), Texts{"10.1.0.40"});
+  EXPECT_GT(resolver_.heard.size(), 1);  // The check came before the forward.
+  EXPECT_EQ(lookups, 1);
+}
+
 TEST_F(NameOwnership, WithoutTheResolverOnlyEntriesOutsideTheClusterDomainAreAnswered) {
   store_.Upsert(Host("*.dev", "other", {kEntryIp}));
   store_.Upsert(Host("old.legacy.svc.cluster.local", "other", {kEntryIp}));
@@ -163,7 +186,7 @@ TEST_F(NameOwnership, WithoutTheResolverOnlyEntriesOutsideTheClusterDomainAreAns
   resolver_.on_query = nullptr;
   Peer peer = Dial(Transport::kUdp);
   peer.Send(QueryFor("go.dev"));
-  Advance(kCollisionCheckTime);
+  Advance(kCollisionCheckTimeout);
   EXPECT_EQ(Parse(Await(peer)).Data(), Texts{kEntryIp});
 }
 

@@ -111,7 +111,7 @@ TEST_F(Relaying, ATransferLastsWhileMessagesComeAndEndsWithItsServer) {
 TEST_F(Relaying, ATransferOutlivesAHalfCloseButNotSilence) {
   Peer peer = StartTransfer();
   ASSERT_EQ(::shutdown(peer.fd(), SHUT_WR), 0);
-  Settle();
+  RunUntilIdle();
   ExpectPartArrives(peer, 1);
   ExpectPartArrives(peer, 2);
   Advance(options_.transfer_idle_timeout);

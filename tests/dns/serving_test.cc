@@ -30,7 +30,7 @@ class Serving : public DnsTest {
         .ns = "ns1", .hostname = "known.ns1.svc.cluster.local", .vips = {{.ip = Ip("10.0.0.1")}}});
   }
 
-  // The error that a message gets, which must be the same over both protocols.
+  // Returns the error that a message gets, which must be the same over both protocols.
   std::string Verdict(const Message& message) {
     const Message reply = Exchange(message, Transport::kUdp);
     EXPECT_EQ(Exchange(message, Transport::kTcp), reply);
@@ -40,7 +40,7 @@ class Serving : public DnsTest {
   }
 
   bool IsOpen(Peer& peer) {
-    Settle();
+    RunUntilIdle();
     return !peer.Receive() && !peer.ended();
   }
 
@@ -149,7 +149,7 @@ TEST_F(Serving, ASlowQueryHoldsUpNoOtherUntilThePipelineIsFull) {
   EXPECT_EQ(Parse(Await(peer)).question, "known. IN A");
   for (std::size_t i = 0; i < kMaxPipelinedQueries; ++i) peer.Send(QueryFor("slow.example"));
   AwaitHeard(kMaxPipelinedQueries);
-  Settle();
+  RunUntilIdle();
   EXPECT_EQ(resolver_.heard.size(), kMaxPipelinedQueries);
   resolver_.heard[0].reply(ResponseTo(resolver_.heard[0].query, {}));
   AwaitHeard(kMaxPipelinedQueries + 1);
@@ -192,7 +192,7 @@ TEST_F(Serving, AClientThatNeverReadsIsReadNoFurtherAndThenDropped) {
   peer.SendRaw(burst);
   std::string page = "none yet";
   RunUntil([&] {
-    Settle();
+    RunUntilIdle();
     return std::exchange(page, MetricsPage()) == MetricsPage();
   });
   EXPECT_FALSE(page.contains("} 2000\n"));

@@ -63,16 +63,16 @@ bool WriteHonestly(fuzz::Input& input, TrafficKey key, Wire& wire) {
   return false;
 }
 
-std::string SealAnything(TrafficKey& key, std::string_view inner) {
+std::string EncryptAnything(TrafficKey& key, std::string_view inner) {
   const std::size_t length = inner.size() + kTagBytes;
   std::vector<std::uint8_t> record = {23, 3, 3, static_cast<std::uint8_t>(length >> 8U),
                                       static_cast<std::uint8_t>(length)};
   record.resize(kHeaderBytes + length);
-  CULVERT_CHECK(key.Seal(record, {AsBytes(inner)}));
+  CULVERT_CHECK(key.Encrypt(record, {AsBytes(inner)}));
   return std::string(AsText(record));
 }
 
-// A peer that holds the key and seals what it likes, and somebody on the path who does not.
+// A peer that holds the key and encrypts what it likes, and somebody on the path who does not.
 void WriteAnything(fuzz::Input& input, TrafficKey key, Wire& wire) {
   bool sound = true;  // Nothing so far obliges the reader to stop.
   while (!input.empty() && wire.bytes.size() < kMaxWireBytes) {
@@ -84,7 +84,7 @@ void WriteAnything(fuzz::Input& input, TrafficKey key, Wire& wire) {
     const std::uint8_t type = input.U8();
     const std::string content = TakeContent(input, kMaxPlaintextBytes + kKiB);
     const std::string inner = content + static_cast<char>(type) + std::string(input.U8(), '\0');
-    std::string record = SealAnything(key, inner);
+    std::string record = EncryptAnything(key, inner);
     if (step == 't') record[input.U16() % record.size()] ^= static_cast<char>(input.U8() | 1U);
     if (step == 't' || step == 'd' || inner.size() > kMaxPlaintextBytes + 1) sound = false;
     if (step != 'd') wire.bytes += record;
@@ -133,11 +133,12 @@ void FuzzTlsRecords(fuzz::Input& input) {
   const Random slicing(input.U8());
 
   Wire wire;
-  const bool closed = honest && WriteHonestly(input, key(TrafficKey::Use::kSeal), wire);
-  if (!honest) WriteAnything(input, key(TrafficKey::Use::kSeal), wire);
+  const bool closed = honest && WriteHonestly(input, key(TrafficKey::Use::kEncrypt), wire);
+  if (!honest) WriteAnything(input, key(TrafficKey::Use::kEncrypt), wire);
 
-  const Reading whole = ReadInSlices({key(TrafficKey::Use::kOpen), side}, wire.bytes, std::nullopt);
-  CULVERT_CHECK(whole == ReadInSlices({key(TrafficKey::Use::kOpen), side}, wire.bytes, slicing));
+  const Reading whole =
+      ReadInSlices({key(TrafficKey::Use::kDecrypt), side}, wire.bytes, std::nullopt);
+  CULVERT_CHECK(whole == ReadInSlices({key(TrafficKey::Use::kDecrypt), side}, wire.bytes, slicing));
   CULVERT_CHECK(wire.plaintext.starts_with(whole.plaintext));
   if (honest) CULVERT_CHECK((whole == Reading{.plaintext = wire.plaintext, .closed = closed}));
 }

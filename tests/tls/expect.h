@@ -22,7 +22,7 @@ testing::AssertionResult FailsWith(const Result<T, E>& result, std::string_view 
   return Mentions(result.error().message, part);
 }
 
-// Its period is prime, so that a misplaced record or block shows.
+// The pattern's period is prime, so that a misplaced record or block shows.
 inline std::string Pattern(std::size_t size) {
   std::string text(size, '\0');
   for (std::size_t i = 0; i < size; ++i) text[i] = static_cast<char>(i % 251);

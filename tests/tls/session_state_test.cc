@@ -19,7 +19,7 @@ namespace {
 
 using tls::SessionState;
 
-class Moving : public testing::Test {
+class Handover : public testing::Test {
  protected:
   void Connect(LibsslPeer::Side their_side, const LibsslPeer::Configure& configure = {}) {
     const auto credentials = root_.MakeCredentials(Id("ours"), {.allow_tls12 = true});
@@ -68,8 +68,8 @@ class Moving : public testing::Test {
 };
 
 // The parameters are libssl's side and the one suite that it speaks.
-class MovingInEachRole
-    : public Moving,
+class HandoverInEachRole
+    : public Handover,
       public testing::WithParamInterface<std::tuple<LibsslPeer::Side, const char*>> {
  protected:
   void SetUp() override {
@@ -78,7 +78,7 @@ class MovingInEachRole
   }
 };
 
-TEST_P(MovingInEachRole, AtEveryByteOfTicketsAndRecords) {
+TEST_P(HandoverInEachRole, AtEveryByteOfTicketsAndRecords) {
   theirs_->Send(Pattern(100));
   theirs_->Send("more");
   MoveAfterEachByte(theirs_->Take());
@@ -88,7 +88,7 @@ TEST_P(MovingInEachRole, AtEveryByteOfTicketsAndRecords) {
             SSL_CIPHER_get_protocol_id(SSL_get_current_cipher(theirs_->ssl())));
 }
 
-TEST_P(MovingInEachRole, OneByteShortOfAFullRecord) {
+TEST_P(HandoverInEachRole, OneByteShortOfAFullRecord) {
   theirs_->Send(Pattern(tls::kMaxPlaintextBytes));
   const Wire wire = theirs_->Take();
   ours_->Receive({wire.begin(), wire.end() - 1});
@@ -97,7 +97,7 @@ TEST_P(MovingInEachRole, OneByteShortOfAFullRecord) {
   EXPECT_TRUE(ours_->received == Pattern(tls::kMaxPlaintextBytes));
 }
 
-TEST_P(MovingInEachRole, AtEveryByteOfAKeyUpdateWhichIsThenAnsweredOnce) {
+TEST_P(HandoverInEachRole, AtEveryByteOfAKeyUpdateWhichIsThenAnsweredOnce) {
   ASSERT_EQ(SSL_key_update(theirs_->ssl(), SSL_KEY_UPDATE_REQUESTED), 1);
   theirs_->Send("after");
   MoveAfterEachByte(theirs_->Take());
@@ -108,16 +108,16 @@ TEST_P(MovingInEachRole, AtEveryByteOfAKeyUpdateWhichIsThenAnsweredOnce) {
   EXPECT_EQ(theirs_->key_updates_received, 1);
 }
 
-// libssl never splits a message this small, so the test seals it with the peer's key.
-TEST_P(MovingInEachRole, AtEveryByteOfMessagesThatSpanRecords) {
+// libssl never splits a message this small, so the test encrypts it with the peer's key.
+TEST_P(HandoverInEachRole, AtEveryByteOfMessagesThatSpanRecords) {
   ours_->Receive(theirs_->Take());
   const SessionState state = ours_->session.Export();
-  auto key =
-      tls::TrafficKey::Import(state.cipher_suite, state.read, tls::TrafficKey::Use::kSeal).value();
+  auto key = tls::TrafficKey::Import(state.cipher_suite, state.read, tls::TrafficKey::Use::kEncrypt)
+                 .value();
   const auto send = [&](std::uint8_t byte, tls::ContentType type) {
     Wire record{23, 3, 3, 0, 2 + tls::kTagBytes};
     record.resize(tls::kRecordOverheadBytes + 1);
-    ASSERT_TRUE(key.Seal(record, {Wire{byte, std::to_underlying(type)}}));
+    ASSERT_TRUE(key.Encrypt(record, {Wire{byte, std::to_underlying(type)}}));
     MoveAfterEachByte(record);
   };
   if (!state.server) {
@@ -133,7 +133,7 @@ TEST_P(MovingInEachRole, AtEveryByteOfMessagesThatSpanRecords) {
   EXPECT_EQ(theirs_->key_updates_received, 1);
 }
 
-TEST_P(MovingInEachRole, WithPlaintextThatWasNotFlushed) {
+TEST_P(HandoverInEachRole, WithPlaintextThatWasNotFlushed) {
   ours_->session.Write(AsBytes("held "));
   Move();
   ours_->Send("back");
@@ -141,7 +141,7 @@ TEST_P(MovingInEachRole, WithPlaintextThatWasNotFlushed) {
   EXPECT_EQ(theirs_->received, "held back");
 }
 
-TEST_P(MovingInEachRole, ClosedEitherWay) {
+TEST_P(HandoverInEachRole, ClosedEitherWay) {
   ours_->session.Close();
   theirs_->Receive(ours_->Take());
   Move();
@@ -155,7 +155,7 @@ TEST_P(MovingInEachRole, ClosedEitherWay) {
   EXPECT_TRUE(ours_->closed);
 }
 
-TEST_P(MovingInEachRole, AStateThatNobodyTakesLeavesTheSessionAsItWas) {
+TEST_P(HandoverInEachRole, AStateThatNobodyTakesLeavesTheSessionAsItWas) {
   ours_->session.Write(AsBytes("held"));
   theirs_->Send("split");
   for (const std::uint8_t byte : theirs_->Take()) {
@@ -169,11 +169,11 @@ TEST_P(MovingInEachRole, AStateThatNobodyTakesLeavesTheSessionAsItWas) {
 }
 
 INSTANTIATE_TEST_SUITE_P(
-    All, MovingInEachRole,
+    All, HandoverInEachRole,
     testing::Combine(testing::Values(LibsslPeer::Side::kClient, LibsslPeer::Side::kServer),
                      testing::Values("TLS_AES_128_GCM_SHA256", "TLS_AES_256_GCM_SHA384")));
 
-TEST_F(Moving, DoesNotRepeatARecordThatWasJustOpened) {
+TEST_F(Handover, DoesNotRepeatARecordThatWasJustDecrypted) {
   Connect(LibsslPeer::Side::kClient);
   theirs_->Send("once");
   Wire wire = theirs_->Take();
@@ -184,7 +184,7 @@ TEST_F(Moving, DoesNotRepeatARecordThatWasJustOpened) {
   ExpectDataBothWays();
 }
 
-TEST_F(Moving, KeepsThePeersLimitOnRecords) {
+TEST_F(Handover, KeepsThePeersLimitOnRecords) {
   Connect(LibsslPeer::Side::kClient, [](SSL_CTX* context) {
     SSL_CTX_set_tlsext_max_fragment_length(context, TLSEXT_max_fragment_length_512);
   });
@@ -194,7 +194,7 @@ TEST_F(Moving, KeepsThePeersLimitOnRecords) {
   EXPECT_TRUE(theirs_->received == Pattern(2000)) << theirs_->failure;
 }
 
-TEST_F(Moving, KeepsCountOfRecordsWithoutData) {
+TEST_F(Handover, KeepsCountOfRecordsWithoutData) {
   Connect(LibsslPeer::Side::kClient);
   for (unsigned i = 0; i < tls::RecordReader::kMaxStepsWithoutData && !ours_->error; ++i) {
     Move();
@@ -206,7 +206,7 @@ TEST_F(Moving, KeepsCountOfRecordsWithoutData) {
   EXPECT_FALSE(ours_->session.CanExport());
 }
 
-TEST_F(Moving, KeepsTheAcceptedIdentityAndWhatRevocationNeeds) {
+TEST_F(Handover, KeepsTheAcceptedIdentityAndWhatRevocationNeeds) {
   Connect(LibsslPeer::Side::kClient);
   Move();
   EXPECT_EQ(ours_->session.peer_identity(), Id("theirs"));
@@ -218,13 +218,13 @@ TEST_F(Moving, KeepsTheAcceptedIdentityAndWhatRevocationNeeds) {
   EXPECT_TRUE(FailsWith(check(root_.Revoke({issuer_.intermediates_pem()})), "revoked"));
 }
 
-TEST_F(Moving, IsNotForTls12) {
+TEST_F(Handover, IsNotForTls12) {
   Connect(LibsslPeer::Side::kClient,
           [](SSL_CTX* context) { SSL_CTX_set_max_proto_version(context, TLS1_2_VERSION); });
   EXPECT_FALSE(ours_->session.CanExport());
 }
 
-TEST_F(Moving, RefusesAStateThatNoSessionCanHaveHad) {
+TEST_F(Handover, RefusesAStateThatNoSessionCanHaveHad) {
   Connect(LibsslPeer::Side::kClient);
   const auto message = [](const Wire& header, std::uint32_t bytes_left) {
     return [=](SessionState& s) {
@@ -238,10 +238,11 @@ TEST_F(Moving, RefusesAStateThatNoSessionCanHaveHad) {
       {"secret is missing", [](auto& s) { s.write.secret = {}; }},
       {"same traffic secret", [](auto& s) { s.write.secret = s.read.secret; }},
       {"sequence", [](auto& s) { s.write.sequence = std::numeric_limits<std::uint64_t>::max(); }},
-      {"no partial record", [](auto& s) { s.unopened = {22, 3, 3, 0, 40}; }},
-      {"no partial record", [](auto& s) { s.unopened = {23, 3, 3, 255, 255}; }},
-      {"no partial record", [](auto& s) { s.unopened = Wire(5 + (23 * 257), 23); }},
-      {"no partial record", [](auto& s) { s.unopened = Wire(tls::kMaxRecordBytes + 1, 23); }},
+      {"not a partial record", [](auto& s) { s.partial_record = {22, 3, 3, 0, 40}; }},
+      {"not a partial record", [](auto& s) { s.partial_record = {23, 3, 3, 255, 255}; }},
+      {"not a partial record", [](auto& s) { s.partial_record = Wire(5 + (23 * 257), 23); }},
+      {"not a partial record",
+       [](auto& s) { s.partial_record = Wire(tls::kMaxRecordBytes + 1, 23); }},
       {"handshake message", message({24, 0, 0, 1, 0}, 0)},
       {"handshake message", message({24, 0, 0, 1}, 0)},
       {"handshake message", message({24, 0, 0, 1}, 2)},
@@ -250,9 +251,9 @@ TEST_F(Moving, RefusesAStateThatNoSessionCanHaveHad) {
       {"without data", [](auto& s) { s.steps_without_data = 65; }},
       {"no limit for a record", [](auto& s) { s.max_plaintext_bytes = 0; }},
       {"no limit for a record", [](auto& s) { s.max_plaintext_bytes = 32 * kKiB; }},
-      {"fill a record", [](auto& s) { s.unsealed.resize(tls::kMaxPlaintextBytes); }},
-      {"follow close_notify", [](auto& s) { s.unsealed.resize(s.write.closed = true); }},
-      {"follow close_notify", [](auto& s) { s.unopened.resize(s.read.closed = true); }},
+      {"fills a record", [](auto& s) { s.pending_plaintext.resize(tls::kMaxPlaintextBytes); }},
+      {"follow close_notify", [](auto& s) { s.pending_plaintext.resize(s.write.closed = true); }},
+      {"follow close_notify", [](auto& s) { s.partial_record.resize(s.read.closed = true); }},
       {"not a SPIFFE identity", [](auto& s) { s.peer_identity = "theirs"; }},
       {"does not name its identity", [](auto& s) { s.peer_identity = Id("admin").uri(); }},
       {"no certificate", [](auto& s) { s.peer_chain.clear(); }},

@@ -29,7 +29,7 @@ Amount AmountOf(Cost cost) {
   return {cost.kib * static_cast<std::int64_t>(kKiB), cost.descriptors};
 }
 
-Cost CostOf(dns::Need need) { return {.kib = need.kib, .descriptors = need.sockets}; }
+Cost CostOf(dns::Resources need) { return {.kib = need.kib, .descriptors = need.sockets}; }
 
 }  // namespace
 
@@ -88,7 +88,7 @@ void PodAccount::OnLimit(dns::Limit limit) {
   metrics_.LimitReached(kDnsLimitNames.at(static_cast<std::size_t>(limit)), pod_.ns(), pod_.name());
 }
 
-bool PodAccount::Take(dns::Need need) {
+bool PodAccount::Take(dns::Resources need) {
   const std::string_view shortage = Shortage(CostOf(need));
   if (!shortage.empty()) {
     Reached(shortage);
@@ -98,7 +98,7 @@ bool PodAccount::Take(dns::Need need) {
   return true;
 }
 
-void PodAccount::Return(dns::Need need) {
+void PodAccount::Return(dns::Resources need) {
   const Amount amount = AmountOf(CostOf(need));
   Settle({-amount.bytes, -amount.descriptors});
 }

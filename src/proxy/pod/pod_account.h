@@ -7,7 +7,7 @@
 #include <string_view>
 
 #include "base/pinned.h"
-#include "dns/allowance.h"
+#include "dns/account.h"
 #include "hbone/account.h"
 #include "inpod/pod.h"
 #include "io/loop.h"
@@ -32,7 +32,7 @@ inline constexpr Cost kTunnelCost{.kib = 64, .descriptors = 1};
 
 // Other workers learn at once of a connection that begins or ends. Queues change with every read,
 // so of them they learn only a recent peak, which moves a few times a second under steady traffic.
-class PodAccount final : public hbone::Account, public dns::Allowance, io::Task, Pinned {
+class PodAccount final : public hbone::Account, public dns::Account, io::Task, Pinned {
  public:
   class Owner {
    public:
@@ -76,8 +76,8 @@ class PodAccount final : public hbone::Account, public dns::Allowance, io::Task,
 
   void OnLimit(hbone::Limit limit) override;
   void OnLimit(dns::Limit limit) override;
-  [[nodiscard]] bool Take(dns::Need need) override;
-  void Return(dns::Need need) override;
+  [[nodiscard]] bool Take(dns::Resources need) override;
+  void Return(dns::Resources need) override;
   void RunTask() override { owner_.OnMemoryShort(); }
 
   [[nodiscard]] std::string_view FindShortage(const Amount& more);

@@ -9,7 +9,6 @@
 #include <utility>
 
 #include "base/check.h"
-#include "tls/handshake/handshake_library.h"
 #include "tls/handshake/libssl_connection.h"
 #include "tls/x509/certificate.h"
 
@@ -47,7 +46,7 @@ Result<SpiffeId> IdentityOf(const X509& leaf) {
   return *std::move(id);
 }
 
-// They share the context's store, and ask for keys as strong as its handshakes do.
+// The roots share the context's store, and demand keys as strong as its handshakes do.
 RootsPtr AnchorsOf(SSL_CTX* context, std::span<const Certificate> roots) {
   X509_STORE* store = SSL_CTX_get_cert_store(context);
   CULVERT_CHECK(X509_STORE_up_ref(store) == 1);
@@ -104,8 +103,7 @@ Result<std::shared_ptr<const Credentials>> Credentials::Make(const PrivateKey& k
   Result<SpiffeId> identity = IdentityOf(*chain->certificates.front());
   if (!identity) return std::unexpected(std::move(identity).error());
 
-  std::shared_ptr<SSL_CTX> context(SSL_CTX_new_ex(HandshakeLibrary(), nullptr, TLS_method()),
-                                   SSL_CTX_free);
+  std::shared_ptr<SSL_CTX> context(SSL_CTX_new(TLS_method()), SSL_CTX_free);
   if (context == nullptr) return FailOpenSsl("cannot make a TLS context");
   Result<> ready = ApplyPolicy(policy, context.get());
   if (ready) ready = Install(context.get(), key, chain->certificates, roots->certificates);

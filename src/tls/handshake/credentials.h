@@ -20,15 +20,15 @@ struct CertificateInfo {
   std::string pem;
   std::string serial_number;  // Decimal.
   WallTime not_before;
-  WallTime not_after;  // Clamped to what WallTime can hold.
+  WallTime not_after;  // It is clamped to what WallTime can hold.
 };
 
-// Immutable: built once, then shared between threads.
+// Credentials are immutable. They are built once, then shared between threads.
 class Credentials {
  public:
   // `chain_pem` is the leaf, then its intermediates. `roots_pem` is one or more trust anchors for
   // peers. Fails if either is malformed or empty, or if the leaf does not belong to `key` or lacks
-  // a SPIFFE identity as its only URI SAN. Neither the dates nor the leaf's path are judged here.
+  // a SPIFFE identity as its only URI SAN. It verifies neither the dates nor the leaf's path.
   [[nodiscard]] static Result<std::shared_ptr<const Credentials>> Make(const PrivateKey& key,
                                                                        std::string_view chain_pem,
                                                                        std::string_view roots_pem,
@@ -39,10 +39,10 @@ class Credentials {
   [[nodiscard]] WallTime not_after() const { return chain_.front().not_after; }
   [[nodiscard]] const std::vector<CertificateInfo>& chain() const { return chain_; }
   [[nodiscard]] const std::vector<CertificateInfo>& roots() const { return roots_; }
-  // The same roots, for judging a peer again.
+  // Returns the roots in the form needed to verify a peer again.
   [[nodiscard]] const RootsPtr& anchors() const { return anchors_; }
 
-  // Serves both roles. Only for making connections: it must not be changed.
+  // The context serves both roles. Use it only to make connections, and never change it.
   [[nodiscard]] ssl_ctx_st* context() const { return context_.get(); }
 
  private:

@@ -52,7 +52,7 @@ struct LibsslConnection::Callbacks {
     return kSlot;
   }
 
-  // Null for a connection that other code made from the same context.
+  // Returns null for a connection that other code made from the same context.
   static LibsslConnection* Of(const SSL* ssl) {
     return static_cast<LibsslConnection*>(SSL_get_ex_data(ssl, Slot()));
   }
@@ -61,12 +61,13 @@ struct LibsslConnection::Callbacks {
     LibsslConnection* self = Of(static_cast<const SSL*>(
         X509_STORE_CTX_get_ex_data(store, SSL_get_ex_data_X509_STORE_CTX_idx())));
     if (self == nullptr) return X509_verify_cert(store);
-    if (self->credentials_ == nullptr) return 0;  // The peer is settled by the first handshake.
+    if (self->credentials_ == nullptr) return 0;  // Only the first handshake may set the peer.
     self->verdict_ = VerifyPeer(store, self->role_, self->credentials_->identity(), self->now_);
     return self->verdict_->has_value() ? 1 : 0;
   }
 
-  // "<label> <client random> <secret>": libssl's only way to give out its traffic secrets.
+  // Parses "<label> <client random> <secret>". The key log is libssl's only way to give out its
+  // traffic secrets.
   static void KeyLog(const SSL* ssl, const char* text) {
     LibsslConnection* self = Of(ssl);
     if (self == nullptr) return;
@@ -175,7 +176,7 @@ Result<std::optional<Peer>, Failure> LibsslConnection::Handshake(MutableBytes& i
   CULVERT_CHECK(ssl_ != nullptr);
   const int outcome = Run(input, [this] { return SSL_do_handshake(ssl_.get()); });
   if (outcome != SSL_ERROR_NONE && outcome != SSL_ERROR_WANT_READ) {
-    Error error = Explain().error();  // This also empties OpenSSL's error queue.
+    Error error = TakeError().error();  // This also empties OpenSSL's error queue.
     if (verdict_ && !*verdict_) return std::unexpected(verdict_->error());
     return TlsFailure(std::move(error));
   }
@@ -203,9 +204,9 @@ Result<LibsslConnection::Keys> LibsslConnection::MakeKeys() {
   if (!client_key_ || !server_key_) return Fail("libssl did not give out the traffic secrets");
   if (SSL_has_pending(ssl_.get()) == 1) return Fail("libssl read past the end of the handshake");
   Result<TrafficKey> read =
-      TrafficKey::Make(is_server() ? *client_key_ : *server_key_, TrafficKey::Use::kOpen);
+      TrafficKey::Make(is_server() ? *client_key_ : *server_key_, TrafficKey::Use::kDecrypt);
   Result<TrafficKey> write =
-      TrafficKey::Make(is_server() ? *server_key_ : *client_key_, TrafficKey::Use::kSeal);
+      TrafficKey::Make(is_server() ? *server_key_ : *client_key_, TrafficKey::Use::kEncrypt);
   if (!read || !write) return std::unexpected(read ? write.error() : read.error());
   return Keys{.read = *std::move(read), .write = *std::move(write)};
 }
@@ -223,7 +224,7 @@ Result<Event> LibsslConnection::Read(MutableBytes& input) {
   }
   plaintext_.Release();
   if (outcome == SSL_ERROR_ZERO_RETURN) return Event{.kind = Event::Kind::kClosed};
-  if (outcome != SSL_ERROR_WANT_READ) return Explain();
+  if (outcome != SSL_ERROR_WANT_READ) return TakeError();
   // libssl answers each attempt to renegotiate with a warning, however many there are.
   if (bytes_without_data_ > 2 * kMaxRecordBytes) {
     return Fail("TLS protocol error: the peer sent too many records without data");
@@ -234,7 +235,7 @@ Result<Event> LibsslConnection::Read(MutableBytes& input) {
 Result<> LibsslConnection::Write(Bytes plaintext) {
   ERR_clear_error();
   std::size_t count = 0;
-  if (SSL_write_ex(ssl_.get(), plaintext.data(), plaintext.size(), &count) != 1) return Explain();
+  if (SSL_write_ex(ssl_.get(), plaintext.data(), plaintext.size(), &count) != 1) return TakeError();
   return {};
 }
 
@@ -243,7 +244,7 @@ void LibsslConnection::WriteCloseNotify() {
   ERR_clear_error();
 }
 
-std::unexpected<Error> LibsslConnection::Explain() {
+std::unexpected<Error> LibsslConnection::TakeError() {
   const auto first = ERR_peek_error();
   const int reason = ERR_GET_LIB(first) == ERR_LIB_SSL ? ERR_GET_REASON(first) : 0;
   std::unexpected<Error> generic = FailOpenSsl("TLS protocol error");

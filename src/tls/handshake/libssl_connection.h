@@ -25,7 +25,7 @@ namespace culvert::tls {
 // ahead, so what follows the peer's Finished stays in the input.
 class LibsslConnection : Pinned {
  public:
-  // What a peer may send before it has proved who it is.
+  // A peer may send this much before it is authenticated.
   static constexpr std::size_t kMaxHandshakeBytes = 128 * kKiB;
 
   struct Keys {
@@ -33,25 +33,26 @@ class LibsslConnection : Pinned {
     TrafficKey write;
   };
 
-  // Readies a context for the connections of this class.
+  // Configures a context for the connections of this class.
   static void Prepare(SSL_CTX* context);
 
   LibsslConnection(std::shared_ptr<const Credentials> credentials, Role role, WallTime now,
                    Output& output);
 
   [[nodiscard]] Result<> Start();
-  // Gives the verified peer when the handshake ends, and until then nothing.
+  // Returns nullopt until the handshake is done, and then the verified peer.
   [[nodiscard]] Result<std::optional<Peer>, Failure> Handshake(MutableBytes& input);
   void SetTime(WallTime now) { now_ = now; }
 
   [[nodiscard]] bool is_server() const { return SSL_is_server(ssl_.get()) == 1; }
   [[nodiscard]] bool is_tls13() const { return SSL_version(ssl_.get()) == TLS1_3_VERSION; }
-  // The most plaintext that the peer takes in a record (RFC 6066, section 4).
+  // Returns the most plaintext that the peer takes in a record (RFC 6066, section 4).
   [[nodiscard]] std::size_t max_plaintext_bytes() const;
-  // After a TLS 1.3 handshake. Nothing here may be used afterwards, or a nonce would serve twice.
+  // Extracts the keys after a TLS 1.3 handshake. The connection must not be used afterwards, or a
+  // nonce would be reused.
   [[nodiscard]] Result<Keys> MakeKeys();
 
-  // After a TLS 1.2 handshake.
+  // These carry the data after a TLS 1.2 handshake.
   [[nodiscard]] Result<Event> Read(MutableBytes& input);
   [[nodiscard]] Result<> Write(Bytes plaintext);
   void WriteCloseNotify();
@@ -62,7 +63,7 @@ class LibsslConnection : Pinned {
   // Lends libssl the input for the length of `call`, and returns its SSL_ERROR_* code.
   template <typename Call>
   [[nodiscard]] int Run(MutableBytes& input, Call call);
-  [[nodiscard]] std::unexpected<Error> Explain();
+  [[nodiscard]] std::unexpected<Error> TakeError();
 
   std::shared_ptr<const Credentials> credentials_;
   Role role_;

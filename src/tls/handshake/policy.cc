@@ -22,7 +22,7 @@ constexpr const char* kAllGroups = "X25519:P-256:P-384:X25519MLKEM768";
 constexpr const char* kClassicalGroups = "X25519:P-256:P-384";
 constexpr const char* kPostQuantumGroups = "X25519MLKEM768";
 
-// 112 bits: no RSA key under 2,048 bits and no SHA-1 signature.
+// Level 2 demands 112 bits of security: no RSA key under 2,048 bits and no SHA-1 signature.
 constexpr int kSecurityLevel = 2;
 
 bool SetGroups(SSL_CTX* context, const char* groups) {
@@ -54,7 +54,8 @@ Result<> ApplyPolicy(const Policy& policy, SSL_CTX* context) {
   SSL_CTX_set_options(context, SSL_OP_NO_COMPRESSION | SSL_OP_NO_RENEGOTIATION | SSL_OP_NO_TICKET |
                                    SSL_OP_ENABLE_MIDDLEBOX_COMPAT);
 #ifdef SSL_OP_NO_RX_CERTIFICATE_COMPRESSION
-  // It would cost more time than it saves, and let strangers feed a decompressor.
+  // Certificate compression would cost more time than it saves, and let unauthenticated peers feed
+  // a decompressor.
   SSL_CTX_set_options(context,
                       SSL_OP_NO_TX_CERTIFICATE_COMPRESSION | SSL_OP_NO_RX_CERTIFICATE_COMPRESSION);
 #endif

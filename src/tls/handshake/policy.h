@@ -8,7 +8,7 @@ struct ssl_ctx_st;  // OpenSSL's SSL_CTX.
 namespace culvert::tls {
 
 struct Policy {
-  bool allow_tls12 = false;  // TLS12_ENABLED. No effect under `pqc`, whose group needs TLS 1.3.
+  bool allow_tls12 = false;  // TLS12_ENABLED. `pqc` overrides it, since that needs TLS 1.3.
   bool pqc = false;          // COMPLIANCE_POLICY=pqc: X25519MLKEM768 and no other group.
 };
 

@@ -14,7 +14,7 @@
 namespace culvert::tls {
 namespace {
 
-// Room for several cross-signed CAs. A peer chooses them, and its tunnel keeps them.
+// This leaves room for several cross-signed CAs. A peer chooses them, and its tunnel keeps them.
 constexpr std::size_t kMaxSpareBytes = 16 * kKiB;
 
 std::string DateText(const ASN1_TIME* time) {
@@ -23,12 +23,12 @@ std::string DateText(const ASN1_TIME* time) {
   return BioText(bio.get());
 }
 
-std::string PathProblem(int error, const X509& culprit) {
+std::string PathProblem(int error, const X509& offender) {
   switch (error) {
     case X509_V_ERR_CERT_HAS_EXPIRED:
-      return "expired at " + DateText(X509_get0_notAfter(&culprit));
+      return "expired at " + DateText(X509_get0_notAfter(&offender));
     case X509_V_ERR_CERT_NOT_YET_VALID:
-      return "is not valid until " + DateText(X509_get0_notBefore(&culprit));
+      return "is not valid until " + DateText(X509_get0_notBefore(&offender));
     case X509_V_ERR_UNABLE_TO_GET_ISSUER_CERT:
     case X509_V_ERR_UNABLE_TO_GET_ISSUER_CERT_LOCALLY:
     case X509_V_ERR_UNABLE_TO_VERIFY_LEAF_SIGNATURE:
@@ -36,7 +36,7 @@ std::string PathProblem(int error, const X509& culprit) {
     case X509_V_ERR_SELF_SIGNED_CERT_IN_CHAIN:
     case X509_V_ERR_CERT_SIGNATURE_FAILURE:  // Two meshes' roots often have the same name.
       return fmt::format("does not lead to a trusted root: unknown issuer \"{}\"",
-                         NameText(X509_get_issuer_name(&culprit)));
+                         NameText(X509_get_issuer_name(&offender)));
     case X509_V_ERR_INVALID_PURPOSE:
       return "has a key usage that forbids this side of TLS";
     case X509_V_ERR_NO_EXPLICIT_POLICY:
@@ -47,11 +47,11 @@ std::string PathProblem(int error, const X509& culprit) {
 }
 
 std::unexpected<Error> FailPath(X509_STORE_CTX* store) {
-  const X509* culprit = X509_STORE_CTX_get_current_cert(store);
-  if (culprit == nullptr) culprit = X509_STORE_CTX_get0_cert(store);
+  const X509* offender = X509_STORE_CTX_get_current_cert(store);
+  if (offender == nullptr) offender = X509_STORE_CTX_get0_cert(store);
   return Fail("the peer's {} \"{}\" {}",
               X509_STORE_CTX_get_error_depth(store) == 0 ? "certificate" : "CA certificate",
-              DisplayName(*culprit), PathProblem(X509_STORE_CTX_get_error(store), *culprit));
+              DisplayName(*offender), PathProblem(X509_STORE_CTX_get_error(store), *offender));
 }
 
 // OpenSSL's own check lets a leaf sign certificates, or lack the right to sign a handshake.
@@ -61,7 +61,7 @@ bool HasWorkloadKeyUsage(X509* leaf) {
          KU_DIGITAL_SIGNATURE;
 }
 
-// Call it for each certificate on the path, from the leaf up.
+// Call this for each certificate on the path, from the leaf up.
 void NoteExpiry(const X509& certificate, bool is_leaf, Peer& peer) {
   const WallTime expiry =
       std::max(ToWallTime(X509_get0_notAfter(&certificate)).value_or(WallTime()), WallTime());
@@ -141,7 +141,8 @@ Result<Peer> VerifyAgain(const Peer& peer, bool is_client, const Roots& roots, W
 }
 
 Result<Peer> ImportPeer(const SessionState& state) {
-  // What a peer may send, and as much again for the certificates that came from our own roots.
+  // This allows what a peer may send, and as much again for the certificates that came from our own
+  // roots.
   constexpr std::size_t kMaxChainBytes = 128 * kKiB;
   std::optional<SpiffeId> id = SpiffeId::Restore(state.peer_identity);
   if (!id) return Fail("the peer's identity is not a SPIFFE identity");
@@ -153,7 +154,7 @@ Result<Peer> ImportPeer(const SessionState& state) {
   for (const Der& der : peer.chain) {
     bytes += der.size();
     if (bytes > kMaxChainBytes) return Fail("the peer's chain is over {} bytes", kMaxChainBytes);
-    const Certificate certificate = KeylessCertificateFromDer(der);
+    const Certificate certificate = CertificateFromDer(der);
     if (certificate == nullptr) return Fail("a certificate of the peer is malformed");
     const bool is_leaf = &der == &peer.chain.front();
     NoteExpiry(*certificate, is_leaf, peer);

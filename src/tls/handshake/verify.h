@@ -1,4 +1,4 @@
-// The judgement of a peer's certificates.
+// Verification of a peer's certificates.
 #pragma once
 
 #include <openssl/types.h>
@@ -21,13 +21,13 @@ namespace culvert::tls {
 [[nodiscard]] Result<Peer, Failure> VerifyPeer(X509_STORE_CTX* store, const Role& role,
                                                const SpiffeId& own, WallTime now);
 
-// The same peer with a path that leads to `roots` and is valid at `when`, if its certificates make
-// one. It costs about as much as a handshake.
+// Returns the same peer with a path that leads to `roots` and is valid at `when`, if its
+// certificates make one. It costs about as much as a handshake.
 [[nodiscard]] Result<Peer> VerifyAgain(const Peer& peer, bool is_client, const Roots& roots,
                                        WallTime when);
 
-// A peer that another process has verified. Checks that the chain is made of certificates and that
-// its leaf names the identity. A leaf whose names we would have refused counts as expired.
+// Rebuilds a peer that the predecessor has verified. Checks that the chain is made of certificates
+// and that its leaf names the identity. A leaf whose names we would have refused counts as expired.
 [[nodiscard]] Result<Peer> ImportPeer(const SessionState& state);
 
 }  // namespace culvert::tls

@@ -7,7 +7,7 @@
 
 namespace culvert::tls {
 
-// Those that we send or act on.
+// These are the alerts that we send or act on.
 enum class Alert : std::uint8_t {
   kCloseNotify = 0,
   kUnexpectedMessage = 10,
@@ -19,7 +19,7 @@ enum class Alert : std::uint8_t {
   kUserCanceled = 90,
 };
 
-// The error for a fatal alert from the peer.
+// Returns the error for a fatal alert from the peer.
 [[nodiscard]] std::unexpected<Error> FailPeerAlert(std::uint8_t description);
 
 }  // namespace culvert::tls

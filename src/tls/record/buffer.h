@@ -1,4 +1,4 @@
-// Room for one record, which is held only while it is in use.
+// A buffer for one record, which holds memory only while it is in use.
 #pragma once
 
 #include <array>
@@ -21,13 +21,13 @@ class RecordBuffer {
     return storage_ ? MutableBytes(*storage_).first(size_) : MutableBytes();
   }
 
-  // They must fit.
+  // The bytes must fit.
   void Append(Bytes more);
-  // The free space, to be filled directly. Commit() adds a prefix of it.
+  // Returns the free space, for the caller to fill. Commit() adds a prefix of it.
   [[nodiscard]] MutableBytes Spare();
   void Commit(std::size_t count) { size_ += count; }
 
-  // Empties it, and gives the memory back.
+  // Empties the buffer and frees its memory.
   void Release() {
     if (storage_) GiveBack();
   }

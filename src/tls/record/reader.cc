@@ -22,10 +22,10 @@ Span TakeUpTo(Span& bytes, std::size_t count) {
 
 Result<RecordReader> RecordReader::Import(const SessionState& state) {
   Result<TrafficKey> key =
-      TrafficKey::Import(state.cipher_suite, state.read, TrafficKey::Use::kOpen);
+      TrafficKey::Import(state.cipher_suite, state.read, TrafficKey::Use::kDecrypt);
   if (!key) return std::unexpected(std::move(key).error());
   RecordReader reader(*std::move(key), state.server ? Side::kServer : Side::kClient);
-  Result<> valid = reader.ImportUnopened(state.unopened);
+  Result<> valid = reader.ImportPartialRecord(state.partial_record);
   if (valid) valid = reader.ImportMessage(state.message_header, state.message_bytes_left);
   if (!valid) return std::unexpected(std::move(valid).error());
   if (state.steps_without_data > kMaxStepsWithoutData) {
@@ -35,12 +35,13 @@ Result<RecordReader> RecordReader::Import(const SessionState& state) {
   return reader;
 }
 
-Result<> RecordReader::ImportUnopened(Bytes unopened) {
-  if (unopened.size() >= kHeaderBytes) {
-    const Result<std::size_t> size = RecordSize(unopened);
-    if (!size || unopened.size() >= *size) return Fail("the unopened bytes are no partial record");
+Result<> RecordReader::ImportPartialRecord(Bytes partial_record) {
+  if (partial_record.size() >= kHeaderBytes) {
+    const Result<std::size_t> size = RecordSize(partial_record);
+    if (!size || partial_record.size() >= *size)
+      return Fail("the undecrypted bytes are not a partial record");
   }
-  split_.Append(unopened);
+  split_.Append(partial_record);
   return {};
 }
 
@@ -62,8 +63,8 @@ void RecordReader::Export(SessionState& state) const {
   state.server = side_ == Side::kServer;
   state.read.secret = key_.state().secret;
   state.read.sequence = key_.state().sequence;
-  const Bytes unopened = split_opened_ ? Bytes() : split_.bytes();
-  state.unopened.assign(unopened.begin(), unopened.end());
+  const Bytes partial_record = split_decrypted_ ? Bytes() : split_.bytes();
+  state.partial_record.assign(partial_record.begin(), partial_record.end());
   const Bytes header = Bytes(message_.header).first(message_.header_bytes);
   state.message_header.assign(header.begin(), header.end());
   state.message_bytes_left = message_.body_bytes_left;
@@ -71,8 +72,8 @@ void RecordReader::Export(SessionState& state) const {
 }
 
 Result<Event> RecordReader::Read(MutableBytes& input) {
-  while (true) {  // Each turn consumes a record of the input.
-    if (std::exchange(split_opened_, false)) split_.Release();
+  while (true) {  // Each iteration consumes a record of the input.
+    if (std::exchange(split_decrypted_, false)) split_.Release();
     if (input.empty()) return Event{};
     const Result<MutableBytes> record = TakeRecord(input);
     if (!record) return std::unexpected(record.error());
@@ -98,7 +99,7 @@ Result<MutableBytes> RecordReader::TakeSplitRecord(MutableBytes& input) {
   if (!size) return std::unexpected(size.error());
   split_.Append(TakeUpTo(input, *size - split_.size()));
   if (split_.size() < *size) return MutableBytes();
-  split_opened_ = true;
+  split_decrypted_ = true;
   return split_.bytes();
 }
 
@@ -119,7 +120,7 @@ Result<std::size_t> RecordReader::RecordSize(Bytes header) {
 }
 
 Result<Event> RecordReader::OnRecord(MutableBytes record) {
-  if (!key_.Open(record)) {
+  if (!key_.Decrypt(record)) {
     ERR_clear_error();
     return Refuse(Alert::kBadRecordMac, "a record that fails authentication");
   }
@@ -171,7 +172,7 @@ Result<> RecordReader::OnHandshake(Bytes content) {
       if (Result<> valid = OnMessageHeader(); !valid) return valid;
     } else if (HandshakeType{message_.header[0]} == HandshakeType::kKeyUpdate) {
       return OnKeyUpdate(content);
-    } else {  // A ticket. We never resume.
+    } else {  // Session tickets are skipped, because we never resume.
       const Bytes skipped = TakeUpTo(content, message_.body_bytes_left);
       message_.body_bytes_left -= static_cast<std::uint32_t>(skipped.size());
       if (message_.body_bytes_left == 0) message_ = {};

@@ -13,7 +13,7 @@ enum class HandshakeType : std::uint8_t { kNewSessionTicket = 4, kKeyUpdate = 24
 
 inline constexpr std::size_t kHeaderBytes = 5;
 inline constexpr std::size_t kTagBytes = 16;
-// What protection adds to the plaintext: the header, the content type and the tag.
+// Encryption adds the header, the content type and the tag to the plaintext.
 inline constexpr std::size_t kRecordOverheadBytes = kHeaderBytes + 1 + kTagBytes;
 // Padding counts against the plaintext's limit, so with AES-GCM no valid record is larger.
 inline constexpr std::size_t kMaxRecordBytes = kMaxPlaintextBytes + kRecordOverheadBytes;

@@ -9,7 +9,7 @@
 
 namespace culvert::tls {
 
-// Bytes that are wiped when they go.
+// The destructor wipes the bytes.
 template <std::size_t Size>
 struct Secret {
   Secret() = default;

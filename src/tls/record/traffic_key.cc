@@ -34,7 +34,8 @@ OSSL_PARAM OctetParameter(const char* name, MutableBytes value) {
   return {name, OSSL_PARAM_OCTET_STRING, value.data(), value.size(), OSSL_PARAM_UNMODIFIED};
 }
 
-// HKDF-Expand-Label with an empty context. OpenSSL wants its inputs mutable, hence the copies.
+// Computes HKDF-Expand-Label with an empty context. OpenSSL wants its inputs mutable, hence the
+// copies.
 bool ExpandLabel(KeyState state, std::string label, MutableBytes output) {
   const Algorithms algorithms = AlgorithmsOf(state.suite);
   std::string digest = algorithms.digest;
@@ -76,7 +77,7 @@ Result<TrafficKey> TrafficKey::Make(const KeyState& state, Use use) {
 
 Result<TrafficKey> TrafficKey::Import(std::uint16_t cipher_suite,
                                       const SessionState::Direction& direction, Use use) {
-  // Centuries of records away from both zero and the wrap that would repeat a nonce.
+  // The limit is centuries of records away from both zero and the wrap that would repeat a nonce.
   constexpr std::uint64_t kMaxSequence = std::uint64_t{1} << 63U;
   const Suite suite{cipher_suite};
   if (suite != Suite::kAes128GcmSha256 && suite != Suite::kAes256GcmSha384) {
@@ -101,7 +102,7 @@ Result<> TrafficKey::Install() {
       !ExpandLabel(state_, "key", MutableBytes(key.bytes).first(algorithms.key_bytes)) ||
       !ExpandLabel(state_, "iv", iv_.bytes) ||
       EVP_CipherInit_ex2(cipher_.get(), algorithm.get(), key.bytes.data(), nullptr,
-                         use_ == Use::kSeal ? 1 : 0, nullptr) != 1) {
+                         use_ == Use::kEncrypt ? 1 : 0, nullptr) != 1) {
     return FailOpenSsl("cannot derive the TLS traffic key");
   }
   return {};
@@ -116,7 +117,7 @@ Result<> TrafficKey::Update() {
   return Install();
 }
 
-// Uses up a sequence number whatever happens next, so that no nonce can serve twice.
+// Uses up a sequence number whatever happens next, so that no nonce is ever reused.
 bool TrafficKey::Begin(Bytes header) {
   std::array nonce = iv_.bytes;
   std::uint64_t sequence = state_.sequence++;
@@ -136,7 +137,7 @@ bool TrafficKey::Transform(Bytes input, std::uint8_t* output) {
                                            static_cast<int>(input.size())) == 1;
 }
 
-bool TrafficKey::Seal(MutableBytes record, std::initializer_list<Bytes> pieces) {
+bool TrafficKey::Encrypt(MutableBytes record, std::initializer_list<Bytes> pieces) {
   if (!Begin(record.first(kHeaderBytes))) return false;
   MutableBytes rest = record.subspan(kHeaderBytes);
   for (const Bytes piece : pieces) {
@@ -150,7 +151,7 @@ bool TrafficKey::Seal(MutableBytes record, std::initializer_list<Bytes> pieces) 
          EVP_CIPHER_CTX_get_params(cipher_.get(), TagOf(record).data()) == 1;
 }
 
-bool TrafficKey::Open(MutableBytes record) {
+bool TrafficKey::Decrypt(MutableBytes record) {
   CULVERT_CHECK(record.size() >= kHeaderBytes + kTagBytes);
   const MutableBytes body = record.first(record.size() - kTagBytes).subspan(kHeaderBytes);
   int written = 0;

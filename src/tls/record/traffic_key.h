@@ -1,4 +1,4 @@
-// The protection of one direction of a TLS 1.3 connection (RFC 8446, sections 5.2, 5.3 and 7).
+// Encrypts or decrypts one direction of a TLS 1.3 connection (RFC 8446, sections 5.2, 5.3 and 7).
 #pragma once
 
 #include <openssl/evp.h>
@@ -17,29 +17,30 @@ namespace culvert::tls {
 
 enum class Suite : std::uint16_t { kAes128GcmSha256 = 0x1301, kAes256GcmSha384 = 0x1302 };
 
-// All that it takes to carry on in one direction.
+// Holds everything needed to continue in one direction.
 struct KeyState {
   Suite suite = Suite::kAes256GcmSha384;
-  Secret<kMaxSecretBytes> secret;  // As many bytes as the suite's hash has.
-  std::uint64_t sequence = 0;      // Of the next record.
+  Secret<kMaxSecretBytes> secret;  // It is as long as the suite's hash.
+  std::uint64_t sequence = 0;      // The next record's sequence number.
 };
 
 [[nodiscard]] std::size_t SecretBytes(Suite suite);
 
 class TrafficKey {
  public:
-  enum class Use : std::uint8_t { kSeal, kOpen };
+  enum class Use : std::uint8_t { kEncrypt, kDecrypt };
 
   [[nodiscard]] static Result<TrafficKey> Make(const KeyState& state, Use use);
   // Fails for a suite, a secret or a sequence number that no session can have had.
   [[nodiscard]] static Result<TrafficKey> Import(std::uint16_t cipher_suite,
                                                  const SessionState::Direction& direction, Use use);
 
-  // `record` has its header, and room for the encrypted `pieces` and the tag, which are put there.
-  // A piece may already lie in its place. False if OpenSSL fails.
-  [[nodiscard]] bool Seal(MutableBytes record, std::initializer_list<Bytes> pieces);
-  // Decrypts what lies between the header and the tag, in place. False if it is not authentic.
-  [[nodiscard]] bool Open(MutableBytes record);
+  // Encrypts `pieces` into `record`, which must hold its header and have room for them and the tag.
+  // A piece may already lie in its place. Returns false if OpenSSL fails.
+  [[nodiscard]] bool Encrypt(MutableBytes record, std::initializer_list<Bytes> pieces);
+  // Decrypts what lies between the header and the tag, in place. Returns false if it is not
+  // authentic.
+  [[nodiscard]] bool Decrypt(MutableBytes record);
   // Moves on to the next secret, as after a KeyUpdate.
   [[nodiscard]] Result<> Update();
 

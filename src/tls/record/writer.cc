@@ -9,7 +9,7 @@ namespace culvert::tls {
 namespace {
 
 // Up to this size, copying the pieces together is cheaper than a call into EVP for each.
-constexpr std::size_t kSealInOneCallBytes = 2 * kKiB;
+constexpr std::size_t kEncryptInOneCallBytes = 2 * kKiB;
 
 void WriteRecordHeader(MutableBytes record) {
   constexpr std::uint8_t kLegacyVersionByte = 3;
@@ -24,7 +24,7 @@ void WriteRecordHeader(MutableBytes record) {
 
 Result<RecordWriter> RecordWriter::Import(const SessionState& state, Output& output) {
   Result<TrafficKey> key =
-      TrafficKey::Import(state.cipher_suite, state.write, TrafficKey::Use::kSeal);
+      TrafficKey::Import(state.cipher_suite, state.write, TrafficKey::Use::kEncrypt);
   if (!key) return std::unexpected(std::move(key).error());
   RecordWriter writer(*std::move(key), output);
   writer.key_update_owed_ = state.key_update_owed;
@@ -53,7 +53,7 @@ Result<> RecordWriter::WriteAlert(Alert alert) {
 }
 
 Result<> RecordWriter::WriteKeyUpdate() {
-  // A body of one byte: update_not_requested.
+  // The body is one byte, update_not_requested.
   constexpr std::array<std::uint8_t, 5> kMessage{std::to_underlying(HandshakeType::kKeyUpdate), 0,
                                                  0, 1, 0};
   key_update_owed_ = false;
@@ -71,14 +71,14 @@ Result<> RecordWriter::WriteRecord(ContentType type, Bytes head, Bytes tail) {
   WriteRecordHeader(record);
   const MutableBytes inner = record.subspan(kHeaderBytes, size + 1);
   inner.back() = std::to_underlying(type);
-  bool sealed = false;
-  if (size <= kSealInOneCallBytes) {
+  bool encrypted = false;
+  if (size <= kEncryptInOneCallBytes) {
     std::copy_n(tail.data(), tail.size(), std::copy_n(head.data(), head.size(), inner.data()));
-    sealed = key_.Seal(record, {inner});
+    encrypted = key_.Encrypt(record, {inner});
   } else {
-    sealed = key_.Seal(record, {head, tail, inner.last(1)});
+    encrypted = key_.Encrypt(record, {head, tail, inner.last(1)});
   }
-  if (!sealed) return FailOpenSsl("cannot seal a TLS record");
+  if (!encrypted) return FailOpenSsl("cannot encrypt a TLS record");
   output_->Commit(record.size());
   return {};
 }

@@ -1,4 +1,4 @@
-// Seals TLS 1.3 records, straight into the output.
+// Encrypts TLS 1.3 records straight into the output.
 #pragma once
 
 #include <cstdint>
@@ -14,7 +14,7 @@
 
 namespace culvert::tls {
 
-// Must not be used again after a failure.
+// A writer must not be used again after a failure.
 class RecordWriter {
  public:
   // AES-GCM is good for 2^24.5 full records under one key (RFC 8446, section 5.5).
@@ -22,16 +22,16 @@ class RecordWriter {
 
   RecordWriter(TrafficKey key, Output& output) : key_(std::move(key)), output_(&output) {}
 
-  // The key that seals, and whether a KeyUpdate is owed.
+  // These import and export the write key, and whether a KeyUpdate is owed.
   [[nodiscard]] static Result<RecordWriter> Import(const SessionState& state, Output& output);
   void Export(SessionState& state) const;
 
-  // One record of `head` and then `tail`, at most kMaxPlaintextBytes in all.
+  // Writes one record of `head` and then `tail`, at most kMaxPlaintextBytes in all.
   [[nodiscard]] Result<> WriteData(Bytes head, Bytes tail);
   [[nodiscard]] Result<> WriteAlert(Alert alert);
 
-  // The answer goes before our next data. So any number of requests get one answer, and a peer
-  // that asks without reading cannot make the output grow.
+  // Schedules a KeyUpdate before our next data. Any number of requests thus get one answer, and a
+  // peer that asks without reading cannot make the output grow.
   void OweKeyUpdate() { key_update_owed_ = true; }
 
  private:

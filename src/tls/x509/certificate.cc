@@ -2,7 +2,6 @@
 
 #include <openssl/err.h>
 #include <openssl/pem.h>
-#include <openssl/provider.h>
 #include <openssl/x509v3.h>
 
 #include <algorithm>
@@ -22,25 +21,6 @@ void FreeOpenSslMemory(void* memory) { OPENSSL_free(memory); }
 
 template <typename T>
 using OpenSslMemory = Owned<T, FreeOpenSslMemory>;
-
-// A library context that has no algorithm, and so no decoder to try on a key.
-OSSL_LIB_CTX* EmptyLibrary() {
-  static OSSL_LIB_CTX* const kLibrary = [] {
-    OSSL_LIB_CTX* library = OSSL_LIB_CTX_new();
-    CULVERT_CHECK(library != nullptr && OSSL_PROVIDER_load(library, "null") != nullptr);
-    return library;
-  }();
-  return kLibrary;
-}
-
-Certificate DecodeCertificate(Bytes der, OSSL_LIB_CTX* library) {
-  if (der.empty()) return nullptr;
-  const unsigned char* next = der.data();
-  Certificate certificate(reinterpret_cast<X509*>(
-      ASN1_item_d2i_ex(nullptr, &next, std::ssize(der), X509_it(), library, nullptr)));
-  ERR_clear_error();
-  return next == std::to_address(der.end()) ? std::move(certificate) : nullptr;
-}
 
 }  // namespace
 
@@ -88,9 +68,13 @@ Result<std::vector<Der>> PemBlocks(std::string_view pem, std::string_view label)
   return blocks;
 }
 
-Certificate CertificateFromDer(Bytes der) { return DecodeCertificate(der, nullptr); }
-
-Certificate KeylessCertificateFromDer(Bytes der) { return DecodeCertificate(der, EmptyLibrary()); }
+Certificate CertificateFromDer(Bytes der) {
+  if (der.empty()) return nullptr;
+  const unsigned char* next = der.data();
+  Certificate certificate(d2i_X509(nullptr, &next, std::ssize(der)));
+  ERR_clear_error();
+  return next == std::to_address(der.end()) ? std::move(certificate) : nullptr;
+}
 
 Result<std::vector<Certificate>> CertificatesFromPem(std::string_view pem) {
   const Result<std::vector<Der>> blocks = PemBlocks(pem, PEM_STRING_X509);
@@ -140,7 +124,7 @@ std::vector<std::string> UriSans(const X509& certificate) {
     int type = 0;
     const void* value = GENERAL_NAME_get0_value(sk_GENERAL_NAME_value(names.get(), i), &type);
     if (type != GEN_URI) continue;
-    // By length, so that a NUL cannot cut a name down to somebody else's.
+    // The name is copied by length, so that a NUL cannot truncate it to another identity.
     const auto* uri = static_cast<const ASN1_STRING*>(value);
     uris.emplace_back(
         AsText({ASN1_STRING_get0_data(uri), static_cast<std::size_t>(ASN1_STRING_length(uri))}));
@@ -165,6 +149,15 @@ std::string DisplayName(const X509& certificate) {
   const std::vector<std::string> uris = UriSans(certificate);
   if (uris.empty()) return NameText(X509_get_subject_name(&certificate));
   return uris.front().substr(0, kMaxNameBytes);
+}
+
+// X509_cmp_time() returns zero for a malformed date, which must fail both tests.
+int CheckValidityPeriod(const X509& certificate, std::time_t now) {
+  if (X509_cmp_time(X509_get0_notBefore(&certificate), &now) >= 0) {
+    return X509_V_ERR_CERT_NOT_YET_VALID;
+  }
+  const bool expired = X509_cmp_time(X509_get0_notAfter(&certificate), &now) <= 0;
+  return expired ? X509_V_ERR_CERT_HAS_EXPIRED : X509_V_OK;
 }
 
 Result<WallTime> ToWallTime(const ASN1_TIME* time) {

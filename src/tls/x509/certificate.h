@@ -3,6 +3,7 @@
 
 #include <openssl/x509.h>
 
+#include <ctime>
 #include <optional>
 #include <span>
 #include <string>
@@ -20,40 +21,40 @@ namespace culvert::tls {
 using Certificate = Owned<X509, X509_free>;
 
 void FreeCertificateStack(STACK_OF(X509) * stack);
-// It holds a reference to each certificate.
+// The stack holds a reference to each certificate.
 using CertificateStack = Owned<STACK_OF(X509), FreeCertificateStack>;
 
 [[nodiscard]] CertificateStack StackOf(std::span<X509* const> certificates);
-// None for a null stack.
+// Returns an empty vector for a null stack.
 [[nodiscard]] std::vector<X509*> Elements(const STACK_OF(X509) * stack);
-// By content.
+// Compares the certificates by content.
 [[nodiscard]] bool Includes(std::span<X509* const> certificates, const X509* wanted);
 
-// The decoded bodies of the blocks with this label. Other blocks, and text between, are skipped.
+// Returns the decoded bodies of the blocks with this label. Other blocks, and text between, are
+// skipped.
 [[nodiscard]] Result<std::vector<Der>> PemBlocks(std::string_view pem, std::string_view label);
 
-// Null unless `der` is exactly one certificate.
+// Returns null unless `der` is exactly one certificate.
 [[nodiscard]] Certificate CertificateFromDer(Bytes der);
-// Likewise, for reading names and extensions only. Its public key is left undecoded, which saves
-// nine tenths of the time on OpenSSL 3.0.
-[[nodiscard]] Certificate KeylessCertificateFromDer(Bytes der);
-// One or more.
+// Fails unless `pem` holds at least one certificate.
 [[nodiscard]] Result<std::vector<Certificate>> CertificatesFromPem(std::string_view pem);
 
 [[nodiscard]] Der ToDer(const X509& certificate);
-// For a certificate that nothing has verified yet.
+// Encodes an unverified certificate, which may not be encodable.
 [[nodiscard]] std::optional<Der> TryToDer(const X509& certificate);
-// The path that `store` has built, from the leaf to the trust anchor.
+// Returns the path that `store` has built, from the leaf to the trust anchor.
 [[nodiscard]] std::vector<Der> PathOf(const X509_STORE_CTX& store);
 [[nodiscard]] std::string ToPem(const X509& certificate);
 
 [[nodiscard]] std::vector<std::string> UriSans(const X509& certificate);
-// In decimal.
+// Returns the serial number in decimal.
 [[nodiscard]] std::string SerialNumber(const X509& certificate);
 [[nodiscard]] std::string NameText(const X509_NAME* name);
-// For an error: the first URI SAN, or else the subject.
+// Returns a name for error messages: the first URI SAN, or else the subject.
 [[nodiscard]] std::string DisplayName(const X509& certificate);
-// Clamped to what WallTime can hold.
+// Returns X509_V_OK if `now` is within the validity period, and otherwise the verification error.
+[[nodiscard]] int CheckValidityPeriod(const X509& certificate, std::time_t now);
+// Clamps the time to what WallTime can hold.
 [[nodiscard]] Result<WallTime> ToWallTime(const ASN1_TIME* time);
 
 }  // namespace culvert::tls

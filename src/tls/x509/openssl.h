@@ -26,13 +26,13 @@ using Owned = std::unique_ptr<T, FreeWith<Free>>;
 
 using OwnedBio = Owned<BIO, BIO_free>;
 
-// "<action>: <the first reason in this thread's error queue>". Empties the queue.
+// Returns "<action>: <the first reason in this thread's error queue>", and empties the queue.
 [[nodiscard]] std::unexpected<Error> FailOpenSsl(std::string_view action);
 
-// Reads `text`, which must outlive it. Null if that is too large, which OpenSSL's readers refuse.
+// Returns a BIO that reads `text`, which must outlive it, or null if `text` is too large.
 [[nodiscard]] OwnedBio ReadingBio(std::string_view text);
 [[nodiscard]] OwnedBio WritingBio();
-// What has been written to a WritingBio.
+// Returns what has been written to a WritingBio.
 [[nodiscard]] std::string BioText(BIO* bio);
 
 }  // namespace culvert::tls

@@ -21,11 +21,11 @@
 namespace culvert::tls {
 namespace {
 
-// Bounds on one search, far above what a real bundle and chain need.
+// These bound one search, and are far above what a real bundle and chain need.
 constexpr int kMaxSignatureChecks = 128;
 constexpr int kMaxPartialPaths = 256;
 
-using Path = std::vector<X509*>;  // From the leaf up.
+using Path = std::vector<X509*>;  // The leaf comes first.
 
 // Lets OpenSSL build only the path that is in the store's application data.
 int IsNextOnPath(X509_STORE_CTX* store, X509* subject, X509* issuer) {
@@ -35,15 +35,12 @@ int IsNextOnPath(X509_STORE_CTX* store, X509* subject, X509* issuer) {
 
 // Takes the place of OpenSSL's step for signatures and dates: the search has checked the former.
 int CheckDates(X509_STORE_CTX* store) {
-  std::time_t now = X509_VERIFY_PARAM_get_time(X509_STORE_CTX_get0_param(store));
+  const std::time_t now = X509_VERIFY_PARAM_get_time(X509_STORE_CTX_get0_param(store));
   const auto* path = X509_STORE_CTX_get0_chain(store);
   for (int depth = 0; depth < sk_X509_num(path); ++depth) {
-    const X509* certificate = sk_X509_value(path, depth);
-    // Zero is an error.
-    const bool begun = X509_cmp_time(X509_get0_notBefore(certificate), &now) < 0;
-    if (begun && X509_cmp_time(X509_get0_notAfter(certificate), &now) > 0) continue;
-    X509_STORE_CTX_set_error(store,
-                             begun ? X509_V_ERR_CERT_HAS_EXPIRED : X509_V_ERR_CERT_NOT_YET_VALID);
+    const int error = CheckValidityPeriod(*sk_X509_value(path, depth), now);
+    if (error == X509_V_OK) continue;
+    X509_STORE_CTX_set_error(store, error);
     X509_STORE_CTX_set_error_depth(store, depth);
     return 0;
   }
@@ -61,8 +58,8 @@ X509_STORE* GivenPathStore() {
   return kStore;
 }
 
-// Without key identifiers, OpenSSL takes a CA that a namesake has signed for a self-signed one, and
-// ends the path there. This copy says that another certificate issued it.
+// Without key identifiers, OpenSSL takes a CA that another CA of the same name has signed for a
+// self-signed one, and ends the path there. This copy says that another certificate issued it.
 Certificate CopyAsCrossSigned(const X509* certificate) {
   Certificate copy(X509_dup(certificate));
   const Owned<AUTHORITY_KEYID, AUTHORITY_KEYID_free> issuer(AUTHORITY_KEYID_new());
@@ -81,8 +78,9 @@ struct Verdict {
   int depth = 0;
 };
 
-// All but the signatures, by the rules that `store` has for purpose, key strength and time.
-Verdict JudgePath(X509_STORE_CTX* store, Path path) {
+// Verifies everything but the signatures, by the rules that `store` has for purpose, key strength
+// and time.
+Verdict VerifyGivenPath(X509_STORE_CTX* store, Path path) {
   std::vector<Certificate> copies;
   for (X509*& ca : std::span(path).subspan(1, path.size() - 2)) {
     if (X509_self_signed(ca, 0) != 1) continue;
@@ -109,8 +107,8 @@ Verdict JudgePath(X509_STORE_CTX* store, Path path) {
   return {};
 }
 
-// It first learns who signed whom, from the anchors down, so that it never computes with a key that
-// the peer has made up. Then it tries each way up from the leaf.
+// The search first learns who signed whom, from the anchors down, so that it never computes with a
+// key that the peer has made up. Then it tries each way up from the leaf.
 class PathSearch {
  public:
   explicit PathSearch(X509_STORE_CTX* store) : store_(store) {
@@ -170,9 +168,9 @@ class PathSearch {
     return false;
   }
 
-  // The fault of a path that is truly signed says more than that of OpenSSL's guess.
+  // The error of a properly signed path replaces that of OpenSSL's guess, which says less.
   bool Try(const Path& path) {
-    const Verdict verdict = JudgePath(store_, path);
+    const Verdict verdict = VerifyGivenPath(store_, path);
     CertificateStack chain = StackOf(path);
     X509_STORE_CTX_set_error(store_, verdict.error);
     X509_STORE_CTX_set_error_depth(store_, verdict.depth);
@@ -182,7 +180,7 @@ class PathSearch {
   }
 
   X509_STORE_CTX* store_;
-  std::vector<X509*> presented_;  // The leaf first, and none twice.
+  std::vector<X509*> presented_;  // The leaf comes first, and there are no duplicates.
   std::vector<CertificateStack> held_;
   std::vector<X509*> anchors_;
   std::map<const X509*, std::vector<X509*>> issuers_;

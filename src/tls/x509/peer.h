@@ -1,4 +1,4 @@
-// Whom a session may talk to, and whom it turned out to be talking to.
+// The identities that a session accepts, and the peer that it has verified.
 #pragma once
 
 #include <cstdint>
@@ -29,15 +29,16 @@ using Der = std::vector<std::uint8_t>;  // One certificate.
 
 struct Peer {
   SpiffeId identity;
-  // The verified path, from the leaf to the trust anchor. Revocations and new roots go by it.
+  // This is the verified path, from the leaf to the trust anchor. Revocation lists and new roots
+  // are checked against it.
   std::vector<Der> chain;
-  // Other certificates that the peer presented, which may make a path to a later root.
+  // The peer also presented these certificates, which may make a path to a later root.
   std::vector<Der> spare;
   WallTime leaf_expiry;
-  WallTime path_expiry;  // The first of any certificate on the path.
+  WallTime path_expiry;  // The earliest expiry on the path.
 };
 
-// The peer's only URI SAN, if the role accepts it. The error names both sides' identities.
+// Returns the peer's only URI SAN, if the role accepts it. The error names both sides' identities.
 [[nodiscard]] Result<SpiffeId> AcceptIdentity(const Role& role, const SpiffeId& own,
                                               std::span<const std::string> peer_uris);
 

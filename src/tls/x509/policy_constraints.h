@@ -5,8 +5,8 @@
 
 namespace culvert::tls {
 
-// Whether the path that `store` has verified has a policy, if one of its CAs requires that. Any
-// policy will do. The trust anchor's constraints count too.
+// Returns whether the path that `store` has verified has a policy, if one of its CAs requires that.
+// Any policy will do. The trust anchor's constraints count too.
 [[nodiscard]] bool MeetsPolicyConstraints(const X509_STORE_CTX& store);
 
 }  // namespace culvert::tls

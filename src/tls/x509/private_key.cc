@@ -16,7 +16,8 @@ void FreeExtensions(X509_EXTENSIONS* extensions) {
   sk_X509_EXTENSION_pop_free(extensions, X509_EXTENSION_free);
 }
 
-// Built field by field: OpenSSL's text form would give meaning to a comma in the URI.
+// The SAN is built field by field, because OpenSSL's text form would give meaning to a comma in the
+// URI.
 bool AddUriSan(X509_REQ* request, const std::string& uri) {
   const Owned<GENERAL_NAMES, GENERAL_NAMES_free> names(GENERAL_NAMES_new());
   GENERAL_NAME* name = a2i_GENERAL_NAME(nullptr, nullptr, nullptr, GEN_URI, uri.c_str(), 0);
@@ -25,7 +26,7 @@ bool AddUriSan(X509_REQ* request, const std::string& uri) {
     return false;
   }
   X509_EXTENSIONS* extensions = nullptr;
-  // Critical, because the subject is empty (RFC 5280, section 4.2.1.6).
+  // The extension is critical, because the subject is empty (RFC 5280, section 4.2.1.6).
   const int added = X509V3_add1_i2d(&extensions, NID_subject_alt_name, names.get(), 1, 0);
   const Owned<X509_EXTENSIONS, FreeExtensions> owner(extensions);
   return added == 1 && X509_REQ_add_extensions(request, extensions) == 1;

@@ -13,15 +13,16 @@ struct evp_pkey_st;  // OpenSSL's EVP_PKEY.
 
 namespace culvert::tls {
 
-// Immutable, cheap to copy, and safe to share between threads. It has no way out as text.
+// A key is immutable, cheap to copy, and safe to share between threads. It cannot be printed.
 class PrivateKey {
  public:
-  // A fresh ECDSA P-256 key.
+  // Generates a fresh ECDSA P-256 key.
   [[nodiscard]] static Result<PrivateKey> Generate();
-  // From an unencrypted PEM key of any type.
+  // Parses an unencrypted PEM key of any type.
   [[nodiscard]] static Result<PrivateKey> FromPem(std::string_view pem);
 
-  // A PEM certificate request signed with SHA-256: an empty subject and one URI SAN.
+  // Returns a PEM certificate request, signed with SHA-256, that has an empty subject and one URI
+  // SAN.
   [[nodiscard]] Result<std::string> MakeCsr(const SpiffeId& identity) const;
 
   [[nodiscard]] evp_pkey_st* get() const { return key_.get(); }

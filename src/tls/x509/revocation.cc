@@ -22,13 +22,13 @@ struct RevocationList::SignedList {
            ASN1_OCTET_STRING_cmp(key->keyid, key_id) == 0;
   }
 
-  Owned<X509_CRL, X509_CRL_free> list;               // Without its decoded entries.
+  Owned<X509_CRL, X509_CRL_free> list;               // Its decoded entries have been freed.
   Owned<AUTHORITY_KEYID, AUTHORITY_KEYID_free> key;  // Null if the list does not say.
 };
 
 namespace {
 
-// Far more CAs than a mesh has at one time.
+// The cache holds far more CAs than a mesh has at one time.
 constexpr std::size_t kMaxVerdicts = 256;
 
 Der SerialKey(const ASN1_INTEGER* serial) {
@@ -52,8 +52,8 @@ std::optional<std::size_t> TakeDerHeader(Cursor& cursor) {
   return static_cast<std::size_t>(size);
 }
 
-// Finds the serial number without decoding the certificate's key, which takes OpenSSL 3.0 a
-// hundred times as long: an update checks every open tunnel, on its worker.
+// Finds the serial number without decoding the certificate, which takes tens of microseconds. A new
+// list is checked against every open tunnel, on its worker.
 std::optional<Der> PeekSerial(Bytes certificate) {
   constexpr std::uint8_t kVersionTag = 0xa0;
   Cursor cursor(certificate);
@@ -166,7 +166,8 @@ Result<> RevocationList::CheckSignatures(std::span<const Der> path) const {
   return {};
 }
 
-// One good list is enough: others that give no key identifier may be a namesake's.
+// One good list is enough: others that give no key identifier may come from another CA of the same
+// name.
 Result<> RevocationList::CheckSignedBy(const Der& authority) const {
   const Certificate ca = CertificateFromDer(authority);
   if (ca == nullptr) return Fail("the certificate of the peer's CA cannot be read");

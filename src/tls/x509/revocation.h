@@ -14,13 +14,13 @@
 
 namespace culvert::tls {
 
-// Built once, then shared between threads.
+// A list is built once, then shared between threads.
 //
 // A list can only take trust away, so its entries count whatever its dates and its signature. A
 // certificate whose issuer has no list passes.
 class RevocationList {
  public:
-  // Any number of PEM lists, or one in DER. Empty input revokes nothing.
+  // Parses any number of PEM lists, or one in DER. Empty input revokes nothing.
   [[nodiscard]] static Result<std::shared_ptr<const RevocationList>> Parse(
       std::string_view pem_or_der);
 
@@ -28,12 +28,12 @@ class RevocationList {
   // A self-signed root at its end is exempt.
   [[nodiscard]] Result<> Check(std::span<const Der> chain) const;
 
-  // For a new peer's verified path, which is where the lists' issuers become known. Fails if there
-  // are lists in the name of one of its CAs and that CA signed none of them: then nothing says that
-  // the certificate below is still good.
+  // Checks the lists' signatures against a new peer's verified path, which is where the lists'
+  // issuers become known. Fails if there are lists in the name of one of its CAs and that CA signed
+  // none of them: then nothing says that the certificate below is still good.
   [[nodiscard]] Result<> CheckSignatures(std::span<const Der> path) const;
 
-  // The number of revoked certificates.
+  // Returns the number of revoked certificates.
   [[nodiscard]] std::size_t size() const { return revoked_.size(); }
 
  private:
@@ -46,9 +46,10 @@ class RevocationList {
   [[nodiscard]] Result<> CheckSignedBy(const Der& authority) const;
 
   std::vector<std::shared_ptr<const SignedList>> lists_;
-  std::multimap<Der, const SignedList*> revoked_;  // By the DER of the serial number.
+  std::multimap<Der, const SignedList*> revoked_;  // The key is the serial number's DER.
 
-  // What CheckSignedBy said of each CA, so that a list is hashed once and not at every handshake.
+  // This caches the result of CheckSignedBy() for each CA, so that a list is hashed once and not at
+  // every handshake.
   mutable std::mutex verdicts_mutex_;
   mutable std::map<Der, Result<>> verdicts_;
 };

@@ -12,7 +12,8 @@
 
 namespace culvert::tls {
 
-// Immutable, and shared between threads. It holds no key, so a tunnel may keep it.
+// Roots are immutable, and shared between threads. They hold no private key, so a tunnel may keep
+// them.
 class Roots {
  public:
   // `store` holds the same certificates as `anchors`.
@@ -23,7 +24,7 @@ class Roots {
   [[nodiscard]] bool HoldsAllOf(const Roots& other) const {
     return std::ranges::includes(anchors_, other.anchors_);
   }
-  // Only for verifying: it must not be changed.
+  // Use the store only to verify, and never change it.
   [[nodiscard]] X509_STORE* store() const { return store_.get(); }
 
  private:

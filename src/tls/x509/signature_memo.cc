@@ -4,6 +4,7 @@
 #include <openssl/sha.h>
 #include <openssl/x509.h>
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -16,14 +17,15 @@
 namespace culvert::tls {
 namespace {
 
-// Of every byte of a path, from its leaf to its trust anchor.
+// A fingerprint covers every byte of a path, from its leaf to its trust anchor.
 using Fingerprint = std::array<std::uint8_t, SHA256_DIGEST_LENGTH>;
 
-// 66 KiB for each thread that has shaken hands. A path has one slot, and evicts what was there.
+// The slots take 66 KiB on each thread that verifies peers. A path has one slot, and evicts what
+// was there.
 constexpr std::size_t kMemoSlots = 2048;
 
 struct Memo {
-  X509_STORE_CTX_verify_fn check_in_full = nullptr;  // OpenSSL's own step.
+  X509_STORE_CTX_verify_fn check_in_full = nullptr;  // OpenSSL's own verification step.
   std::vector<std::optional<Fingerprint>> slots{kMemoSlots};
 };
 
@@ -34,9 +36,9 @@ Memo& ThreadMemo() {
 
 std::optional<Fingerprint> FingerprintOfPath(const X509_STORE_CTX* store) {
   const auto* certificates = X509_STORE_CTX_get0_chain(store);
-  Der joined;  // Each certificate begins with its length, so no two paths join alike.
+  Der joined;  // DER is length-prefixed, so different paths never join to the same bytes.
   for (int i = 0; i < sk_X509_num(certificates); ++i) {
-    // Nothing is verified yet, so not even that it can be encoded.
+    // The certificate is not verified yet, so it may not be encodable.
     const std::optional<Der> der = TryToDer(*sk_X509_value(certificates, i));
     if (!der) return std::nullopt;
     joined.insert(joined.end(), der->begin(), der->end());
@@ -46,28 +48,21 @@ std::optional<Fingerprint> FingerprintOfPath(const X509_STORE_CTX* store) {
   return fingerprint;
 }
 
-bool DatesHold(const X509_STORE_CTX* store) {
-  std::time_t now = X509_VERIFY_PARAM_get_time(X509_STORE_CTX_get0_param(store));
-  const auto* path = X509_STORE_CTX_get0_chain(store);
-  for (int i = 0; i < sk_X509_num(path); ++i) {
-    const X509* certificate = sk_X509_value(path, i);
-    // Zero is an error.
-    if (X509_cmp_time(X509_get0_notBefore(certificate), &now) >= 0 ||
-        X509_cmp_time(X509_get0_notAfter(certificate), &now) <= 0) {
-      return false;
-    }
-  }
-  return true;
+bool DatesAreValid(const X509_STORE_CTX* store) {
+  const std::time_t now = X509_VERIFY_PARAM_get_time(X509_STORE_CTX_get0_param(store));
+  return std::ranges::all_of(Elements(X509_STORE_CTX_get0_chain(store)), [now](const X509* each) {
+    return CheckValidityPeriod(*each, now) == X509_V_OK;
+  });
 }
 
-// Every refusal is OpenSSL's own, with its reason.
+// The memo can only accept. Every rejection comes from OpenSSL, with its reason.
 int CheckSignaturesAndDates(X509_STORE_CTX* store) {
   Memo& memo = ThreadMemo();
   const std::optional<Fingerprint> path = FingerprintOfPath(store);
   if (!path) return memo.check_in_full(store);
   std::optional<Fingerprint>& slot =
       memo.slots[((std::size_t{(*path)[0]} << 8U) | (*path)[1]) % kMemoSlots];
-  if (slot == path && DatesHold(store)) return 1;
+  if (slot == path && DatesAreValid(store)) return 1;
   const int passed = memo.check_in_full(store);
   if (passed == 1) slot = path;
   return passed;

@@ -1,16 +1,16 @@
-// Spares a peer that comes again the check of the signatures on its certificates.
+// A per-thread cache of certificate paths whose signatures have been verified.
 #pragma once
 
 #include <openssl/types.h>
 
 namespace culvert::tls {
 
-// Call it before X509_verify_cert, once the time is set in `store`. OpenSSL still builds the path
-// to the store's own roots and judges it. Only its last step is spared, the one for signatures and
-// dates, and only if this thread has seen the very same path pass it, and every date holds now.
+// Call this before X509_verify_cert, once the time is set in `store`. OpenSSL still builds the path
+// to the store's own roots and verifies it. Only its last step, for signatures and dates, is
+// skipped, and only if the very same path has passed it on this thread and every date is valid now.
 void UseSignatureMemo(X509_STORE_CTX* store);
 
-// Makes this thread forget every path. For measuring a first meeting.
+// Makes this thread forget every path. Benchmarks use it to measure cache misses.
 void ClearSignatureMemo();
 
 }  // namespace culvert::tls

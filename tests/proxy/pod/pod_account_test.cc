@@ -88,7 +88,7 @@ TEST_F(PodAccountTest, TheWorkerWithTheQueuesShedsWhateverElseTheOtherHolds) {
 
 TEST_F(PodAccountTest, WhatIsDispensableMakesWayForDnsToo) {
   PodAccount& account = Open();
-  dns::Allowance& allowance = account;
+  dns::Account& allowance = account;
   for (int i = 0; i < 600; ++i) dispensable_.emplace_back(account, Cost{.descriptors = 1});
 
   ASSERT_TRUE(allowance.Take({.sockets = 2, .kib = 256}));

@@ -14,161 +14,162 @@ namespace {
 
 using std::chrono::seconds;
 
-// The parameter says whether the endpoint that judges is the server.
-class Judging : public testing::TestWithParam<bool> {
+// The parameter says whether the endpoint that verifies is the server.
+class Verification : public testing::TestWithParam<bool> {
  protected:
-  void Meet(const std::shared_ptr<const tls::Credentials>& other, WallTime now = kNow) {
+  void Handshake(const std::shared_ptr<const tls::Credentials>& other, WallTime now = kNow) {
     if (GetParam()) {
-      judge_.emplace(own_, tls::ServerRole{}, now);
-      other_.emplace(other, tls::ClientRole{{Id("judge")}});
+      verifier_.emplace(own_, tls::ServerRole{}, now);
+      other_.emplace(other, tls::ClientRole{{Id("verifier")}});
     } else {
-      judge_.emplace(own_, tls::ClientRole{{Id("nobody"), Id("other")}}, now);
+      verifier_.emplace(own_, tls::ClientRole{{Id("nobody"), Id("other")}}, now);
       other_.emplace(other, tls::ServerRole{});
     }
-    Exchange(*judge_, *other_);
+    Exchange(*verifier_, *other_);
   }
 
   testing::AssertionResult Refused(std::string_view cause) {
-    if (judge_->session.established()) return testing::AssertionFailure() << "it was accepted";
+    if (verifier_->session.established()) return testing::AssertionFailure() << "it was accepted";
     if (!other_->failure().contains("TLS alert")) return Mentions(other_->failure(), "TLS alert");
-    return Mentions(judge_->failure(), cause);
+    return Mentions(verifier_->failure(), cause);
   }
 
   Authority ca_ = Authority::Root();
-  std::shared_ptr<const tls::Credentials> own_ = ca_.MakeCredentials(Id("judge"));
+  std::shared_ptr<const tls::Credentials> own_ = ca_.MakeCredentials(Id("verifier"));
   CertificateSpec spec_ = SpecFor(Id("other"));
-  std::optional<TlsEndpoint> judge_;
+  std::optional<TlsEndpoint> verifier_;
   std::optional<TlsEndpoint> other_;
 };
 
-TEST_P(Judging, GivesTheIdentityAndTheWholePathAndLetsTheCredentialsGo) {
+TEST_P(Verification, GivesTheIdentityAndTheWholePathAndLetsTheCredentialsGo) {
   const auto other = ca_.Intermediate().MakeCredentials(spec_);
-  Meet(other);
-  ASSERT_TRUE(judge_->session.established()) << judge_->failure();
-  EXPECT_EQ(judge_->session.peer_identity(), Id("other"));
+  Handshake(other);
+  ASSERT_TRUE(verifier_->session.established()) << verifier_->failure();
+  EXPECT_EQ(verifier_->session.peer_identity(), Id("other"));
   const std::string path = other->chain()[0].pem + other->chain()[1].pem + ca_.root_pem();
-  EXPECT_EQ(judge_->session.peer_chain(), tls::PemBlocks(path, "CERTIFICATE").value());
+  EXPECT_EQ(verifier_->session.peer_chain(), tls::PemBlocks(path, "CERTIFICATE").value());
   EXPECT_EQ(own_.use_count(), 1);
 }
 
-TEST_P(Judging, SansOfOtherKindsMayStandBesideTheIdentity) {
+TEST_P(Verification, SansOfOtherKindsMayStandBesideTheIdentity) {
   spec_.sans.insert(spec_.sans.begin(), {"DNS:x", "IP:10.0.0.1"});
-  Meet(ca_.MakeCredentials(spec_));
-  EXPECT_EQ(judge_->session.peer_identity(), Id("other"));
+  Handshake(ca_.MakeCredentials(spec_));
+  EXPECT_EQ(verifier_->session.peer_identity(), Id("other"));
 }
 
-TEST_P(Judging, AcceptsAnyOfSeveralRootsAndRsaKeys) {
+TEST_P(Verification, AcceptsAnyOfSeveralRootsAndRsaKeys) {
   const Authority second = Authority::Root("second");
-  own_ = ca_.MakeCredentials(SpecFor(Id("judge")), {}, ca_.root_pem() + second.root_pem());
+  own_ = ca_.MakeCredentials(SpecFor(Id("verifier")), {}, ca_.root_pem() + second.root_pem());
   spec_.rsa = true;
-  Meet(second.MakeCredentials(spec_, {}, ca_.root_pem()));
-  EXPECT_TRUE(judge_->session.established()) << judge_->failure();
+  Handshake(second.MakeCredentials(spec_, {}, ca_.root_pem()));
+  EXPECT_TRUE(verifier_->session.established()) << verifier_->failure();
 }
 
-TEST_P(Judging, RefusesAnotherRootEvenOfTheSameName) {
-  Meet(Authority::Root().MakeCredentials(spec_, {}, ca_.root_pem()));
+TEST_P(Verification, RefusesAnotherRootEvenOfTheSameName) {
+  Handshake(Authority::Root().MakeCredentials(spec_, {}, ca_.root_pem()));
   EXPECT_TRUE(Refused("does not lead to a trusted root: unknown issuer \"O=root\""));
-  EXPECT_EQ(judge_->error->reason, Reason::kTls);
+  EXPECT_EQ(verifier_->error->reason, Reason::kTls);
   EXPECT_TRUE(Mentions(other_->failure(), "does not trust the root"));
 }
 
-TEST_P(Judging, JudgesDatesAsOfTheGivenTime) {
+TEST_P(Verification, ChecksDatesAsOfTheGivenTime) {
   spec_.not_before = kNow;
   spec_.not_after = kNow + seconds(10);
   const auto other = ca_.MakeCredentials(spec_);
-  Meet(other, kNow + seconds(9));
-  EXPECT_TRUE(judge_->session.established());
-  Meet(other, kNow + seconds(11));
+  Handshake(other, kNow + seconds(9));
+  EXPECT_TRUE(verifier_->session.established());
+  Handshake(other, kNow + seconds(11));
   EXPECT_TRUE(Refused("sa/other\" expired at 2030-01-01 00:00:10Z"));
-  Meet(other, kNow - seconds(1));
+  Handshake(other, kNow - seconds(1));
   EXPECT_TRUE(Refused("is not valid until 2030-01-01 00:00:00Z"));
 }
 
-TEST_P(Judging, APeerMetBeforeIsRefusedOnceItsCaHasExpired) {
+TEST_P(Verification, APeerMetBeforeIsRefusedOnceItsCaHasExpired) {
   const CertificateSpec brief{.not_after = kNow + seconds(10)};
   const auto other = ca_.Intermediate("brief", brief).MakeCredentials(spec_);
-  Meet(other);
-  ASSERT_TRUE(judge_->session.established());
-  Meet(other, brief.not_after);
+  Handshake(other);
+  ASSERT_TRUE(verifier_->session.established());
+  Handshake(other, brief.not_after);
   EXPECT_TRUE(Refused("CA certificate \"O=brief\" expired"));
 
   ca_ = Authority::Root("brief root", brief);
-  own_ = ca_.MakeCredentials(Id("judge"));
+  own_ = ca_.MakeCredentials(Id("verifier"));
   const auto under_root = ca_.MakeCredentials(spec_);
-  Meet(under_root);
-  ASSERT_TRUE(judge_->session.established());
-  Meet(under_root, brief.not_after);
+  Handshake(under_root);
+  ASSERT_TRUE(verifier_->session.established());
+  Handshake(under_root, brief.not_after);
   EXPECT_TRUE(Refused("CA certificate \"O=brief root\" expired"));
 }
 
-TEST_P(Judging, APeerMetBeforeIsRefusedOnceItsRootIsNoLongerTrusted) {
+TEST_P(Verification, APeerMetBeforeIsRefusedOnceItsRootIsNoLongerTrusted) {
   const auto other = ca_.MakeCredentials(spec_);
-  Meet(other);
-  ASSERT_TRUE(judge_->session.established());
-  own_ = ca_.MakeCredentials(SpecFor(Id("judge")), {}, Authority::Root().root_pem());
-  Meet(other);
+  Handshake(other);
+  ASSERT_TRUE(verifier_->session.established());
+  own_ = ca_.MakeCredentials(SpecFor(Id("verifier")), {}, Authority::Root().root_pem());
+  Handshake(other);
   EXPECT_TRUE(Refused("does not lead to a trusted root"));
 }
 
-TEST_P(Judging, ASpoiledSignatureIsRefusedEveryTimeThoughTheTrueOneWasMet) {
+TEST_P(Verification, ASpoiledSignatureIsRefusedEveryTimeThoughTheTrueOneWasMet) {
   const Leaf leaf = ca_.Issue(spec_);
   const auto presenting = [&](const std::string& chain_pem) {
     const tls::PrivateKey key = tls::PrivateKey::FromPem(leaf.key_pem).value();
     return tls::Credentials::Make(key, chain_pem, ca_.root_pem(), {}).value();
   };
-  Meet(presenting(leaf.chain_pem));
-  ASSERT_TRUE(judge_->session.established());
-  tls::Der der = judge_->session.peer_chain().front();
+  Handshake(presenting(leaf.chain_pem));
+  ASSERT_TRUE(verifier_->session.established());
+  tls::Der der = verifier_->session.peer_chain().front();
   der.back() ^= 1U;
   for (int attempt = 0; attempt < 2; ++attempt) {
-    Meet(presenting(tls::ToPem(*tls::CertificateFromDer(der))));
+    Handshake(presenting(tls::ToPem(*tls::CertificateFromDer(der))));
     EXPECT_TRUE(Refused("does not lead to a trusted root"));
   }
 }
 
-TEST_P(Judging, RefusesAnExpiredIntermediate) {
-  Meet(ca_.Intermediate("old", {.not_after = kNow - seconds(1)}).MakeCredentials(spec_));
+TEST_P(Verification, RefusesAnExpiredIntermediate) {
+  Handshake(ca_.Intermediate("old", {.not_after = kNow - seconds(1)}).MakeCredentials(spec_));
   EXPECT_TRUE(Refused("CA certificate \"O=old\" expired"));
 }
 
-TEST_P(Judging, RefusesALeafMeantForTheOtherSideOrForACa) {
+TEST_P(Verification, RefusesALeafMeantForTheOtherSideOrForACa) {
   spec_.extended_key_usage = GetParam() ? "serverAuth" : "clientAuth";
-  Meet(ca_.MakeCredentials(spec_));
+  Handshake(ca_.MakeCredentials(spec_));
   EXPECT_TRUE(Refused("key usage"));
-  Meet(ca_.MakeCredentials({.sans = spec_.sans, .ca = true}));
+  Handshake(ca_.MakeCredentials({.sans = spec_.sans, .ca = true}));
   EXPECT_TRUE(Refused("is a CA's"));
 }
 
-TEST_P(Judging, AKeyUsageMustBeAWorkloadsIfThereIsOne) {
+TEST_P(Verification, AKeyUsageMustBeAWorkloadsIfThereIsOne) {
   for (const char* usage :
        {"digitalSignature,keyCertSign", "digitalSignature,cRLSign", "keyAgreement"}) {
     spec_.key_usage = usage;
-    Meet(ca_.MakeCredentials(spec_));
+    Handshake(ca_.MakeCredentials(spec_));
     EXPECT_TRUE(Refused("key usage")) << usage;
   }
   spec_.key_usage = "";
-  Meet(ca_.MakeCredentials(spec_));
-  EXPECT_TRUE(judge_->session.established()) << judge_->failure();
+  Handshake(ca_.MakeCredentials(spec_));
+  EXPECT_TRUE(verifier_->session.established()) << verifier_->failure();
 }
 
-TEST_P(Judging, AnIntermediateAmongTheRootsCanStillBeRevoked) {
+TEST_P(Verification, AnIntermediateAmongTheRootsCanStillBeRevoked) {
   const Authority signer = ca_.Intermediate();
-  own_ = ca_.MakeCredentials(SpecFor(Id("judge")), {}, ca_.root_pem() + signer.intermediates_pem());
-  Meet(signer.MakeCredentials(spec_));
-  ASSERT_TRUE(judge_->session.established()) << judge_->failure();
+  own_ =
+      ca_.MakeCredentials(SpecFor(Id("verifier")), {}, ca_.root_pem() + signer.intermediates_pem());
+  Handshake(signer.MakeCredentials(spec_));
+  ASSERT_TRUE(verifier_->session.established()) << verifier_->failure();
   const auto list = tls::RevocationList::Parse(ca_.Revoke({signer.intermediates_pem()})).value();
-  EXPECT_TRUE(FailsWith(list->Check(judge_->session.peer_chain()), "is revoked"));
+  EXPECT_TRUE(FailsWith(list->Check(verifier_->session.peer_chain()), "is revoked"));
 }
 
-TEST_P(Judging, RefusesAnotherIdentityNamingBoth) {
-  Meet(ca_.MakeCredentials(Id("other", "elsewhere")));
+TEST_P(Verification, RefusesAnotherIdentityNamingBoth) {
+  Handshake(ca_.MakeCredentials(Id("other", "elsewhere")));
   EXPECT_TRUE(Refused("presented spiffe://elsewhere/ns/default/sa/other"));
   EXPECT_TRUE(Refused(GetParam() ? "trust domain elsewhere is not accepted"
                                  : "expected spiffe://cluster.local/ns/default/sa/nobody, "));
-  EXPECT_EQ(judge_->error->reason, Reason::kPeerIdentity);
+  EXPECT_EQ(verifier_->error->reason, Reason::kPeerIdentity);
 }
 
-INSTANTIATE_TEST_SUITE_P(AsServer, Judging, testing::Bool());
+INSTANTIATE_TEST_SUITE_P(AsServer, Verification, testing::Bool());
 
 TEST(Handshakes, RunOnSeveralThreadsThatShareCredentialsAndRevocations) {
   const Authority ca = Authority::Root();

@@ -22,7 +22,7 @@ Wire FromHex(const std::string& hex) {
   return bytes;
 }
 
-// From RFC 8448, section 3. The payload is the bytes 0 to 49.
+// The vectors are from RFC 8448, section 3. The payload is the bytes 0 to 49.
 constexpr const char* kClientSecret =
     "9e40646ce79a7f9dc05af8889bce6552875afa0b06df0087f792ebb7c17504a5";
 constexpr const char* kServerSecret =
@@ -47,7 +47,7 @@ TrafficKey KeyOf(const char* secret, TrafficKey::Use use, std::uint64_t sequence
   return TrafficKey::Make(state, use).value();
 }
 
-// Reads `wire` in the pieces that `cuts` make. Gives the data, then "<closed>" or the error.
+// Reads `wire` in the pieces that `cuts` make. Returns the data, then "<closed>" or the error.
 std::string ReadPieces(RecordReader& reader, const Wire& wire, std::vector<std::size_t> cuts = {}) {
   std::string seen;
   std::size_t from = 0;
@@ -66,19 +66,19 @@ std::string ReadPieces(RecordReader& reader, const Wire& wire, std::vector<std::
 }
 
 RecordReader ReaderOfClient(std::uint64_t sequence = 0) {
-  return {KeyOf(kClientSecret, TrafficKey::Use::kOpen, sequence), RecordReader::Side::kServer};
+  return {KeyOf(kClientSecret, TrafficKey::Use::kDecrypt, sequence), RecordReader::Side::kServer};
 }
 
-TEST(Rfc8448, SealsTheClientsRecords) {
+TEST(Rfc8448, EncryptsTheClientsRecords) {
   WireOutput output;
-  tls::RecordWriter writer(KeyOf(kClientSecret, TrafficKey::Use::kSeal), output);
+  tls::RecordWriter writer(KeyOf(kClientSecret, TrafficKey::Use::kEncrypt), output);
   const std::string payload = Pattern(50);
   ASSERT_TRUE(writer.WriteData(AsBytes(payload).first(9), AsBytes(payload).subspan(9)));
   ASSERT_TRUE(writer.WriteAlert(Alert::kCloseNotify));
   EXPECT_EQ(output.Take(), FromHex(kClientDataAndClose));
 }
 
-TEST(Rfc8448, OpensTheClientsRecordsSplitAtEveryTwoPlaces) {
+TEST(Rfc8448, DecryptsTheClientsRecordsSplitAtEveryTwoPlaces) {
   const Wire wire = FromHex(kClientDataAndClose);
   for (std::size_t first = 0; first <= wire.size(); ++first) {
     for (std::size_t second = first; second <= wire.size(); ++second) {
@@ -91,7 +91,8 @@ TEST(Rfc8448, OpensTheClientsRecordsSplitAtEveryTwoPlaces) {
 TEST(Rfc8448, SkipsTheServersTicketSplitAnywhere) {
   const Wire wire = FromHex(kServerTicketAndData);
   for (std::size_t cut = 0; cut <= wire.size(); ++cut) {
-    RecordReader reader(KeyOf(kServerSecret, TrafficKey::Use::kOpen), RecordReader::Side::kClient);
+    RecordReader reader(KeyOf(kServerSecret, TrafficKey::Use::kDecrypt),
+                        RecordReader::Side::kClient);
     ASSERT_EQ(ReadPieces(reader, wire, {cut}), Pattern(50));
   }
 }
@@ -100,7 +101,8 @@ TEST(Rfc8448, NoChangedBitLetsDataThrough) {
   for (std::size_t bit = 0; bit < std::size_t{72} * 8; ++bit) {
     Wire wire = FromHex(kClientDataAndClose);
     wire[bit / 8] ^= 1U << (bit % 8);
-    wire.resize(tls::kMaxRecordBytes);  // Enough for any length that the header may now claim.
+    // This is enough for any length that the header may now claim.
+    wire.resize(tls::kMaxRecordBytes);
     RecordReader reader = ReaderOfClient();
     ASSERT_TRUE(ReadPieces(reader, wire).starts_with("TLS protocol error")) << bit;
   }
@@ -114,7 +116,7 @@ TEST(Rfc8448, RefusesAReplayedRecord) {
 TEST(RecordWriter, UpdatesItsKeyAtTheLimit) {
   constexpr std::uint64_t kLast = tls::RecordWriter::kRecordsPerKey - 1;
   WireOutput output;
-  tls::RecordWriter writer(KeyOf(kClientSecret, TrafficKey::Use::kSeal, kLast), output);
+  tls::RecordWriter writer(KeyOf(kClientSecret, TrafficKey::Use::kEncrypt, kLast), output);
   RecordReader reader = ReaderOfClient(kLast);
   for (const std::size_t wire_bytes : {23, 27 + 23, 23}) {  // A KeyUpdate takes 27.
     ASSERT_TRUE(writer.WriteData(AsBytes("x"), {}));
@@ -125,7 +127,7 @@ TEST(RecordWriter, UpdatesItsKeyAtTheLimit) {
   EXPECT_FALSE(reader.TakeKeyUpdateRequest());
 }
 
-// Authentic records with any contents.
+// The fixture makes authentic records with any contents.
 class CraftedRecords : public testing::Test {
  protected:
   // `inner` ends in the content type and any padding.
@@ -134,13 +136,14 @@ class CraftedRecords : public testing::Test {
     Wire record{23, 3, 3, static_cast<std::uint8_t>(length >> 8U),
                 static_cast<std::uint8_t>(length)};
     record.resize(tls::kHeaderBytes + length);
-    ASSERT_TRUE(key_.Seal(record, {inner}));
+    ASSERT_TRUE(key_.Encrypt(record, {inner}));
     wire_.insert(wire_.end(), record.begin(), record.end());
   }
   std::string Read() { return ReadPieces(reader_, std::exchange(wire_, {})); }
 
-  TrafficKey key_ = KeyOf(kServerSecret, TrafficKey::Use::kSeal);
-  RecordReader reader_{KeyOf(kServerSecret, TrafficKey::Use::kOpen), RecordReader::Side::kClient};
+  TrafficKey key_ = KeyOf(kServerSecret, TrafficKey::Use::kEncrypt);
+  RecordReader reader_{KeyOf(kServerSecret, TrafficKey::Use::kDecrypt),
+                       RecordReader::Side::kClient};
   Wire wire_;
 };
 
@@ -186,7 +189,7 @@ TEST_F(CraftedRecords, TicketsInOneRecordAreBounded) {
 }
 
 TEST_F(CraftedRecords, AServerTakesNoTicket) {
-  reader_ = {KeyOf(kServerSecret, TrafficKey::Use::kOpen), RecordReader::Side::kServer};
+  reader_ = {KeyOf(kServerSecret, TrafficKey::Use::kDecrypt), RecordReader::Side::kServer};
   Add({4, 0, 0, 1, 9, 22});
   EXPECT_TRUE(Mentions(Read(), "handshake message 4"));
 }

@@ -39,8 +39,8 @@ class Paths : public testing::Test {
     leaf_.chain_pem = tls::ToPem(*tls::CertificatesFromPem(leaf_.chain_pem).value().front());
   }
 
-  // The path that a server finds, when the leaf comes with `presented`.
-  Result<std::vector<tls::Der>> Meet(const Pems& presented, const Pems& bundle) {
+  // Returns the path that a server finds, when the leaf comes with `presented`.
+  Result<std::vector<tls::Der>> Handshake(const Pems& presented, const Pems& bundle) {
     TlsEndpoint server(servers_ca_.MakeCredentials(SpecFor(Id("server")), {}, Joined(bundle)),
                        tls::ServerRole{});
     TlsEndpoint client(
@@ -59,7 +59,7 @@ class Paths : public testing::Test {
     std::ranges::sort(bundle);
     do {
       do {
-        const auto found = Meet(presented, bundle);
+        const auto found = Handshake(presented, bundle);
         ASSERT_TRUE(found) << found.error().message;
         EXPECT_EQ(*found, expected);
       } while (std::ranges::next_permutation(bundle).found);
@@ -109,7 +109,7 @@ TEST_F(Paths, ReachARootThatNowHasAnotherKeyIdentifierAndHeedItsRevocations) {
   const Authority before = Authority::Root();
   const Authority after = before.Certify(before, {.key_id = "01:02:03"});
   Issue(before, {});
-  const auto path = Meet({}, {after.pem()});
+  const auto path = Handshake({}, {after.pem()});
   ASSERT_TRUE(path) << path.error().message;
   const auto list = tls::RevocationList::Parse(after.Revoke({leaf_.chain_pem})).value();
   EXPECT_TRUE(FailsWith(list->Check(*path), "is revoked"));
@@ -118,23 +118,24 @@ TEST_F(Paths, ReachARootThatNowHasAnotherKeyIdentifierAndHeedItsRevocations) {
 TEST_F(Paths, ThatTheSearchFindsMeetEveryRule) {
   const Pems bundle{namesake_.pem(), root_.pem(), Authority::Root("root", Bare()).pem()};
   Issue(ca_, BareAndExpired());
-  EXPECT_TRUE(FailsWith(Meet({ca_.pem()}, bundle), "sa/client\" expired"));
+  EXPECT_TRUE(FailsWith(Handshake({ca_.pem()}, bundle), "sa/client\" expired"));
   Issue(ca_, {.extended_key_usage = "serverAuth", .key_id = ""});
-  EXPECT_TRUE(FailsWith(Meet({ca_.pem()}, bundle), "key usage"));
+  EXPECT_TRUE(FailsWith(Handshake({ca_.pem()}, bundle), "key usage"));
   Issue(ca_, BareWith("nsComment", "critical,unknown to verifiers"));
-  EXPECT_TRUE(FailsWith(Meet({ca_.pem()}, bundle), "critical extension"));
+  EXPECT_TRUE(FailsWith(Handshake({ca_.pem()}, bundle), "critical extension"));
   Issue(ca_);
-  EXPECT_TRUE(
-      FailsWith(Meet({root_.Certify(ca_, BareAndExpired()).pem()}, bundle), "\"O=ca\" expired"));
-  EXPECT_TRUE(FailsWith(Meet({ca_.pem()}, {namesake_.pem()}), "unknown issuer"));
+  EXPECT_TRUE(FailsWith(Handshake({root_.Certify(ca_, BareAndExpired()).pem()}, bundle),
+                        "\"O=ca\" expired"));
+  EXPECT_TRUE(FailsWith(Handshake({ca_.pem()}, {namesake_.pem()}), "unknown issuer"));
 
   const CertificateSpec fenced = BareWith("nameConstraints", "critical,permitted;URI:elsewhere");
-  EXPECT_TRUE(FailsWith(Meet({root_.Certify(ca_, fenced).pem()}, bundle), "subtree"));
-  EXPECT_TRUE(FailsWith(
-      Meet({ca_.pem(), namesake_.Certify(root_, fenced).pem()}, {namesake_.pem()}), "subtree"));
+  EXPECT_TRUE(FailsWith(Handshake({root_.Certify(ca_, fenced).pem()}, bundle), "subtree"));
+  EXPECT_TRUE(
+      FailsWith(Handshake({ca_.pem(), namesake_.Certify(root_, fenced).pem()}, {namesake_.pem()}),
+                "subtree"));
 }
 
-// The leaf's issuer is there, but a dozen of its namesakes sign each other, and none is valid.
+// The leaf's issuer is there, but a dozen CAs of the same name sign each other, and none is valid.
 TEST_F(Paths, AreNotSoughtForEverInATangle) {
   std::vector<Authority> tangle{root_.Intermediate("ca", BareAndExpired())};
   Pems presented{tangle.front().pem()};
@@ -144,7 +145,7 @@ TEST_F(Paths, AreNotSoughtForEverInATangle) {
       presented.push_back(signer.Certify(subject, Bare()).pem());
   }
   Issue(tangle.front());
-  EXPECT_TRUE(FailsWith(Meet(presented, {root_.pem()}), "expired"));
+  EXPECT_TRUE(FailsWith(Handshake(presented, {root_.pem()}), "expired"));
 }
 
 TEST_F(Paths, NeedAPolicyIfACaOrTheAnchorRequiresOne) {
@@ -156,18 +157,18 @@ TEST_F(Paths, NeedAPolicyIfACaOrTheAnchorRequiresOne) {
   const Authority strict = root_.Intermediate("strict", spec);
   for (const std::string& anchor : {root_.pem(), strict.pem()}) {
     Issue(strict);
-    EXPECT_TRUE(FailsWith(Meet({strict.pem()}, {anchor}), "certificate policy"));
+    EXPECT_TRUE(FailsWith(Handshake({strict.pem()}, {anchor}), "certificate policy"));
     Issue(strict, BareWith("certificatePolicies", any_policy));
-    EXPECT_TRUE(FailsWith(Meet({strict.pem()}, {anchor}), "certificate policy"));
+    EXPECT_TRUE(FailsWith(Handshake({strict.pem()}, {anchor}), "certificate policy"));
     Issue(strict, BareWith("certificatePolicies", policy));
-    EXPECT_TRUE(Meet({strict.pem()}, {anchor}));
+    EXPECT_TRUE(Handshake({strict.pem()}, {anchor}));
   }
 
   const Authority distant = root_.Intermediate(
       "distant", BareWith("policyConstraints", "critical,requireExplicitPolicy:2"));
   Issue(distant);
-  EXPECT_TRUE(Meet({distant.pem()}, {root_.pem()}));
-  EXPECT_TRUE(Meet({}, {distant.pem()}));
+  EXPECT_TRUE(Handshake({distant.pem()}, {root_.pem()}));
+  EXPECT_TRUE(Handshake({}, {distant.pem()}));
 }
 
 TEST_F(Paths, OfAnImportedPeerWhoseNamesWeWouldRefuseCountAsExpired) {
