@@ -16,19 +16,19 @@ namespace culvert::control {
 struct CallEnd {
   enum class Kind : std::uint8_t {
     kOk,
-    kNotStarted,   // No connection, or no token: the server never saw the call.
-    kInterrupted,  // Cancelled, or the connection went away, as happens when a server restarts.
+    kNotStarted,   // There was no connection or no token, so the server never saw the call.
+    kInterrupted,  // The call was cancelled or lost its connection, as when a server restarts.
     kTooLarge,     // One side's message was over the other's limit.
-    kFailed,       // Any other status.
+    kFailed,       // The call ended with any other status.
   };
 
   Kind kind = Kind::kOk;
-  std::string cause;  // May quote the server.
+  std::string cause;  // It may quote the server.
 };
 
 struct CallHandlers {
   std::move_only_function<void(Message)> on_message;
-  std::move_only_function<void(const CallEnd&)> on_end;  // Once, and last.
+  std::move_only_function<void(const CallEnd&)> on_end;  // It runs once, and last.
 };
 
 // A call has no deadline of its own: its owner sets a timer and destroys it.
@@ -38,14 +38,16 @@ class Call : public Pending {
   virtual void Send(std::string message) = 0;
   // Tells the server that nothing follows the queued messages.
   virtual void EndSending() = 0;
-  // From within `on_message`: no handler runs until Resume(), and the server is held back.
+  // Call Pause() from within `on_message`. No handler runs until Resume(), and the server is held
+  // back.
   virtual void Pause() = 0;
   virtual void Resume() = 0;
-  // Whether part of a message has arrived, for this call or for one that shares its connection.
+  // Returns whether part of a message has arrived, for this call or for one that shares its
+  // connection.
   [[nodiscard]] virtual bool receiving() const = 0;
 };
 
-// For the control thread only. It must outlive its calls.
+// Only the control thread uses a channel. It must outlive its calls.
 class Channel : Pinned {
  public:
   virtual ~Channel() = default;

@@ -11,7 +11,7 @@ namespace {
 constexpr std::uint16_t kHttpsPort = 443;
 constexpr std::size_t kMaxHostBytes = 253;  // RFC 1035.
 
-// Serves for host names and header names alike.
+// Checks host names and header names alike.
 bool IsLowerCaseName(std::string_view text) {
   return !text.empty() &&
          text.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-_.") == std::string::npos;

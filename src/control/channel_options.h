@@ -25,7 +25,7 @@ struct ServerAddress {
   std::string host;  // A name or an IP address, without brackets.
   std::uint16_t port = 0;
 
-  // From "host:port" or "[::1]:port", with or without "https://". The default port is 443.
+  // Parses "host:port" or "[::1]:port", with or without "https://". The default port is 443.
   [[nodiscard]] static Result<ServerAddress> Parse(std::string_view text);
   [[nodiscard]] std::string ToString() const;
 };
@@ -35,18 +35,18 @@ using Header = std::pair<std::string, std::string>;
 // Fails, without quoting the value, unless gRPC can carry the header. Names are in lower case.
 [[nodiscard]] Result<> CheckHeader(const Header& header);
 
-// The file that a *_ROOT_CA setting names, if it names one.
+// Returns the file that a *_ROOT_CA setting names, if it names one.
 [[nodiscard]] std::optional<std::string> RootsPath(std::string_view roots);
 
 struct ChannelOptions {
   ServerAddress server;      // XDS_ADDRESS, CA_ADDRESS.
   std::string alt_hostname;  // ALT_*_HOSTNAME: a second name that the server may prove.
-  // *_ROOT_CA as given: "SYSTEM", PEM text, or a path that is read for each connection.
+  // *_ROOT_CA is "SYSTEM", PEM text, or a path that is read for each connection.
   std::string roots{kDefaultRoots};
-  // AUTH_TOKEN as given: a path that is read for each call, or the token itself, or empty for none.
-  // Only the default path may be missing.
+  // AUTH_TOKEN is a path that is read for each call, or the token itself, or empty for none. Only
+  // the default path may be missing.
   std::string token{kDefaultToken};
-  std::string cluster_id = "Kubernetes";  // Sent beside the token.
+  std::string cluster_id = "Kubernetes";  // It is sent beside the token.
   std::vector<Header> headers;            // *_HEADER_<N>.
   tls::Policy tls_policy;
   // If set, the server is at this path and speaks no TLS; `server` and `roots` are then unused.
@@ -56,9 +56,9 @@ struct ChannelOptions {
   std::size_t max_message_bytes = 200 * kMiB;
   // The system's resolver waits 5 s on a dead nameserver for each of its search domains.
   Duration lookup_timeout = std::chrono::seconds(40);
-  // For TCP and TLS together.
+  // The timeout covers TCP and TLS together.
   Duration connect_timeout = std::chrono::seconds(5);
-  // istiod drops a client that pings more often than every 15 s. Zero: no pings.
+  // istiod drops a client that pings more often than every 15 s. Zero disables pings.
   Duration ping_interval = std::chrono::seconds(30);
   Duration ping_timeout = std::chrono::seconds(10);
 };

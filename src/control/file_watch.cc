@@ -15,14 +15,14 @@
 namespace culvert::control {
 namespace {
 
-// Only while inotify cannot cover the path.
+// Polling is used only while inotify cannot cover the path.
 constexpr Duration kPollInterval = std::chrono::seconds(1);
 
 constexpr std::uint32_t kDirectoryEvents =
     IN_CREATE | IN_DELETE | IN_MOVE | IN_DELETE_SELF | IN_MOVE_SELF;
 constexpr std::uint32_t kFileEvents = IN_MODIFY | IN_ATTRIB | IN_DELETE_SELF | IN_MOVE_SELF;
 
-// Differs whenever the content may. All zero for a missing file.
+// A fingerprint changes whenever the content may have. It is all zeros for a missing file.
 using Fingerprint = std::array<std::int64_t, 5>;
 
 Fingerprint FingerprintOf(const std::filesystem::path& path) {
@@ -105,7 +105,7 @@ class FileWatch final : public Pending {
   std::unique_ptr<Scheduler> scheduler_;
   std::filesystem::path path_;
   Duration debounce_;
-  std::shared_ptr<Callback> on_change_;  // Shared, since it may destroy this object.
+  std::shared_ptr<Callback> on_change_;  // It is shared because it may destroy this object.
   std::array<char, kKiB> events_{};
   boost::asio::posix::stream_descriptor inotify_;
   std::set<int> watches_;

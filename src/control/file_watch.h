@@ -11,7 +11,8 @@
 
 namespace culvert::control {
 
-// Long enough for a writer to finish, and for files that belong together to be replaced together.
+// The delay is long enough for a writer to finish, and for files that belong together to be
+// replaced together.
 inline constexpr Duration kFileDebounce = std::chrono::seconds(1);
 
 // Calls `on_change` on `io`'s thread once the file at `path` has been written, replaced, created or

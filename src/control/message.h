@@ -9,11 +9,11 @@
 
 namespace culvert::control {
 
-// How much of a large message is used up between two returns of memory to the system.
+// Memory is returned to the system each time this much of a large message has been consumed.
 inline constexpr std::size_t kReleaseStepBytes = 4 * kMiB;
 
-// Contiguous bytes whose front can be given back while the rest is still being read, so that a
-// message and all that is built from it are never in memory together.
+// A message is contiguous bytes whose front can be given back while the rest is still being read,
+// so that a message and all that is built from it are never in memory together.
 class Message {
  public:
   // Takes up memory only as it is filled.
@@ -34,7 +34,8 @@ class Message {
   std::size_t discarded_ = 0;
 };
 
-// Hands the heap's free pages back to the system. Worth its cost only after megabytes were freed.
+// Hands the heap's free pages back to the system. It is worth its cost only after megabytes were
+// freed.
 void ReturnFreeMemory();
 
 }  // namespace culvert::control

@@ -13,8 +13,9 @@ class io_context;
 
 namespace culvert::control {
 
-// Work that will call back later, never from within the call that started it. Destroying the
-// handle cancels the work, and no callback follows. A callback may destroy its own handle.
+// This is the handle of work that will call back later, never from within the call that started it.
+// Destroying the handle cancels the work, and no callback follows. A callback may destroy its own
+// handle.
 class Pending : Pinned {
  public:
   virtual ~Pending() = default;
@@ -30,7 +31,7 @@ class Scheduler : Pinned {
                                                        std::move_only_function<void()> task) = 0;
 };
 
-// The system's clocks, with tasks run by `io`.
+// Returns the system's clocks, with tasks run by `io`.
 [[nodiscard]] std::unique_ptr<Scheduler> MakeScheduler(boost::asio::io_context& io);
 
 }  // namespace culvert::control

@@ -12,14 +12,15 @@
 
 namespace culvert::identity {
 
-// For the channel's `max_message_bytes`: room for a chain and several hundred roots.
+// Use this as the channel's `max_message_bytes`. It has room for a chain and several hundred roots.
 inline constexpr std::size_t kMaxCaResponseBytes = 4 * kMiB;
 
 struct IstioCaOptions {
-  // Shared mode: ask on a pod's behalf. Otherwise the CA certifies whoever the token names.
+  // In shared mode the proxy asks on a pod's behalf. Otherwise the CA certifies whoever the token
+  // names.
   bool impersonate = true;
   std::chrono::seconds lifetime = std::chrono::hours(24);  // SECRET_TTL.
-  tls::Policy tls_policy;                                  // For the credentials that it makes.
+  tls::Policy tls_policy;                                  // It applies to the new credentials.
 };
 
 // `channel` must outlive the source.

@@ -11,14 +11,16 @@ namespace {
 
 constexpr Duration kFirstRetry = std::chrono::seconds(1);
 constexpr Duration kLongestRetry = std::chrono::seconds(150);
-// The closest that two fetches for one identity come by themselves, however near the expiry.
+// Scheduled fetches for one identity are at least this far apart, however near the expiry.
 constexpr Duration kShortestWait = std::chrono::milliseconds(250);
-// Of the life that is left. istiod back-dates a certificate, so its whole life would mislead.
+// These are shares of the remaining lifetime. istiod back-dates a certificate, so its whole life
+// would mislead.
 constexpr unsigned kRenewFromPercent = 40;
 constexpr unsigned kRenewByPercent = 60;
-// Far beyond any real certificate's life. Keeps the arithmetic on times from overflowing.
+// The cap is far beyond any real certificate's lifetime, and keeps the arithmetic on times from
+// overflowing.
 constexpr Duration kLongestLife = std::chrono::years(10);
-// How far an issuer's clock may be ahead of ours.
+// An issuer's clock may be this far ahead of ours.
 constexpr Duration kIssuerSkew = std::chrono::seconds(5);
 
 Duration LifeLeft(const tls::Credentials& credentials, WallTime now) {
@@ -31,10 +33,10 @@ struct Manager::Entry {
   explicit Entry(SpiffeId id) : identity(std::move(id)) {}
 
   SpiffeId identity;
-  std::shared_ptr<const tls::Credentials> credentials;  // In use; perhaps expired.
-  std::shared_ptr<const tls::Credentials> next;         // Waits for the end of `notice_timer`.
-  std::unique_ptr<control::Pending> notice_timer;
-  std::optional<Error> failure;  // Of the last fetch.
+  std::shared_ptr<const tls::Credentials> credentials;  // The one in use, which may have expired.
+  std::shared_ptr<const tls::Credentials> next;         // `install_timer` installs it.
+  std::unique_ptr<control::Pending> install_timer;
+  std::optional<Error> failure;  // The last fetch's error.
   Instant failed_at;
   Backoff backoff{kFirstRetry, kLongestRetry};
 
@@ -43,10 +45,10 @@ struct Manager::Entry {
   std::unique_ptr<control::Pending> fetch;
   std::unique_ptr<control::Pending> timer;  // The next fetch, or the deadline of the present one.
 
-  std::list<Entry*>::iterator place;  // While queued.
+  std::list<Entry*>::iterator place;  // It is valid only while the entry is queued.
   WallTime due_at;                    // When the next fetch's timer should fire.
   bool outdated = false;              // The source changed during the present fetch.
-  std::unique_ptr<control::Pending> demand_deadline;  // Set while a connection waits.
+  std::unique_ptr<control::Pending> demand_deadline;  // It is set while a connection waits.
   std::unique_ptr<control::Pending> forget_timer;
 };
 
@@ -207,25 +209,26 @@ void Manager::Accept(Entry& entry, std::shared_ptr<const tls::Credentials> crede
                              kShortestWait));
   if (HasValidCertificate(entry) &&
       !credentials->anchors()->HoldsAllOf(*entry.credentials->anchors())) {
-    return GiveNotice(entry, std::move(credentials));
+    return InstallAfterNotice(entry, std::move(credentials));
   }
   Install(entry, std::move(credentials));
 }
 
 // A later certificate takes the place of one that waits, and does not prolong the wait.
-void Manager::GiveNotice(Entry& entry, std::shared_ptr<const tls::Credentials> credentials) {
+void Manager::InstallAfterNotice(Entry& entry,
+                                 std::shared_ptr<const tls::Credentials> credentials) {
   entry.next = std::move(credentials);
   if (observer_.on_roots_expected)
     observer_.on_roots_expected(entry.identity, entry.next->anchors());
-  if (entry.notice_timer) return;
+  if (entry.install_timer) return;
   const Duration wait =
       std::min(kRootRemovalNotice, LifeLeft(*entry.credentials, scheduler_.WallNow()) / 2);
-  entry.notice_timer = scheduler_.After(wait, [this, &entry] { Install(entry, entry.next); });
+  entry.install_timer = scheduler_.After(wait, [this, &entry] { Install(entry, entry.next); });
 }
 
 void Manager::Install(Entry& entry, std::shared_ptr<const tls::Credentials> credentials) {
   entry.next.reset();
-  entry.notice_timer.reset();
+  entry.install_timer.reset();
   // A source that renews by itself answers with what it has until then.
   if (credentials == entry.credentials && !entry.demand_deadline) return;
   ++stats_.fetches_succeeded;

@@ -21,11 +21,12 @@
 
 namespace culvert::identity {
 
-// For a fetch, and for the answer to a demand. A hung call must give up its slot.
+// The timeout applies to a fetch, and to the answer to a demand. A hung call must give up its slot.
 inline constexpr Duration kFetchDeadline = std::chrono::seconds(10);
-// How long a failure answers demands by itself, so that traffic cannot hammer the CA.
+// For this long after a failure, demands fail without a fetch, so that traffic cannot hammer the
+// CA.
 inline constexpr Duration kFailureHold = std::chrono::seconds(1);
-// Outlasts a pod's restart, and a terminating pod's last connections.
+// The grace period outlasts a pod's restart, and a terminating pod's last connections.
 inline constexpr Duration kForgetGrace = std::chrono::seconds(60);
 // Timers follow the monotonic clock, so a step of the wall clock is looked for this often.
 inline constexpr Duration kWallClockCheck = std::chrono::seconds(5);
@@ -33,39 +34,43 @@ inline constexpr Duration kWallClockCheck = std::chrono::seconds(5);
 // under that root retire gracefully meanwhile: not every client repeats a request that is refused.
 inline constexpr Duration kRootRemovalNotice = std::chrono::seconds(2);
 
-// Called on the control thread, perhaps from within Demand(). It must not call the manager.
+// The callbacks run on the control thread, perhaps from within Demand(). They must not call the
+// manager.
 struct Observer {
-  // A new certificate, the answer to a demand, or a failure that leaves no valid certificate.
+  // Reports a new certificate, the answer to a demand, or a failure that leaves no valid
+  // certificate.
   std::move_only_function<void(const SpiffeId&, const CredentialsResult&)> on_update;
   std::move_only_function<void(const SpiffeId&)> on_forget;
-  // Optional. These roots lack one of the present ones, and follow within kRootRemovalNotice.
+  // This optional callback announces roots that lack one of the present ones. They take effect
+  // within kRootRemovalNotice.
   std::move_only_function<void(const SpiffeId&, const tls::RootsPtr&)> on_roots_expected;
 };
 
 struct CertificateStatus {
   SpiffeId identity;
-  std::optional<CredentialsResult> state;  // Empty until the first fetch has ended.
+  std::optional<CredentialsResult> state;  // It is empty until the first fetch has ended.
 };
 
 struct Stats {
   std::uint64_t fetches_succeeded = 0;
-  std::uint64_t fetches_failed = 0;   // Renewals included.
+  std::uint64_t fetches_failed = 0;   // This includes renewals.
   std::uint64_t renewals_failed = 0;  // Failures while a valid certificate was still held.
 };
 
-// For the control thread only. `scheduler` and `source` must outlive it.
+// Only the control thread uses the manager. `scheduler` and `source` must outlive it.
 class Manager : Pinned {
  public:
   // `seed` drives the jitter, so it must differ between nodes.
   Manager(control::Scheduler& scheduler, Source& source, Observer observer, std::uint64_t seed);
   ~Manager();
 
-  // A connection is waiting. `on_update` follows within kFetchDeadline, and at once if there is a
-  // valid certificate or a failure younger than kFailureHold.
+  // Call this when a connection waits for a certificate. `on_update` follows within kFetchDeadline,
+  // and at once if there is a valid certificate or a failure younger than kFailureHold.
   void Demand(const SpiffeId& identity);
-  // A workload on this node has the identity. Cheap to repeat. Undoes Forget().
+  // Call this when a workload on this node has the identity. It is cheap to repeat, and undoes
+  // Forget().
   void Prefetch(const SpiffeId& identity);
-  // The last such workload has gone. Takes effect after kForgetGrace.
+  // Call this when the last such workload has gone. It takes effect after kForgetGrace.
   void Forget(const SpiffeId& identity);
 
   // Renews every certificate, as when the roots have changed: on average one each `pace`.
@@ -73,7 +78,7 @@ class Manager : Pinned {
   // Renews one now, if the identity is known.
   void Renew(const SpiffeId& identity);
 
-  // Sorted by identity.
+  // The result is sorted by identity.
   [[nodiscard]] std::vector<CertificateStatus> Certificates() const;
   [[nodiscard]] const Stats& stats() const { return stats_; }
 
@@ -91,7 +96,7 @@ class Manager : Pinned {
   void EndFetch(Entry& entry, CredentialsResult result);
   [[nodiscard]] Result<> Check(const Entry& entry, const tls::Credentials& credentials) const;
   void Accept(Entry& entry, std::shared_ptr<const tls::Credentials> credentials);
-  void GiveNotice(Entry& entry, std::shared_ptr<const tls::Credentials> credentials);
+  void InstallAfterNotice(Entry& entry, std::shared_ptr<const tls::Credentials> credentials);
   void Install(Entry& entry, std::shared_ptr<const tls::Credentials> credentials);
   void RecordFailure(Entry& entry, Error error);
   void FetchAfter(Entry& entry, Duration delay);
@@ -105,7 +110,7 @@ class Manager : Pinned {
   Random random_;
   Stats stats_;
   std::map<SpiffeId, std::unique_ptr<Entry>> entries_;
-  std::array<std::list<Entry*>, 3> queues_;  // By Priority.
+  std::array<std::list<Entry*>, 3> queues_;  // The index is a Priority.
   std::size_t fetches_in_flight_ = 0;
   std::unique_ptr<control::Pending> wall_clock_timer_;
 };

@@ -22,7 +22,7 @@ Result<std::string> CertificatesToPem(std::string_view der) {
 }
 
 Result<tls::PrivateKey> KeyFromDer(std::string_view der) {
-  const tls::OwnedBio bio = tls::WritingBio();  // Wipes its memory when freed.
+  const tls::OwnedBio bio = tls::WritingBio();  // It wipes its memory when freed.
   if (!bio || PEM_write_bio(bio.get(), PEM_STRING_PKCS8INF, "", AsBytes(der).data(),
                             std::ssize(der)) <= 0) {
     return tls::FailOpenSsl("the key is malformed");

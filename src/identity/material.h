@@ -12,15 +12,15 @@
 
 namespace culvert::identity {
 
-// PEM, from any number of DER certificates in a row.
+// Converts any number of concatenated DER certificates to PEM.
 [[nodiscard]] Result<std::string> CertificatesToPem(std::string_view der);
-// From unencrypted PKCS #8.
+// Parses unencrypted PKCS #8.
 [[nodiscard]] Result<tls::PrivateKey> KeyFromDer(std::string_view der);
 // Overwrites a secret that has served its purpose.
 void Wipe(std::string& secret);
 
-// Gives the same credentials for the same certificates, which is how the manager knows that there
-// is no news.
+// Returns the same credentials object for the same certificates, which is how the manager knows
+// that nothing has changed.
 class CredentialsCache {
  public:
   [[nodiscard]] CredentialsResult Get(const tls::PrivateKey& key, const std::string& chain_pem,

@@ -10,7 +10,7 @@
 namespace culvert::identity {
 namespace {
 
-// Room for several hundred certificates.
+// The limit has room for several hundred certificates.
 constexpr std::size_t kMaxPemFileBytes = 4 * kMiB;
 
 class PemFileSource final : public Source {

@@ -14,7 +14,7 @@ namespace culvert::identity {
 struct PemFiles {
   std::string chain;  // The leaf, then its intermediates.
   std::string key;
-  std::string roots;  // For peers.
+  std::string roots;  // The roots that peers are verified against.
 };
 
 // Fails unless the files are usable now. Later they may be replaced in any order: the last set that

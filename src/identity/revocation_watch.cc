@@ -12,7 +12,7 @@
 namespace culvert::identity {
 namespace {
 
-// About a quarter of a million serial numbers. A ConfigMap holds 1 MiB.
+// The limit holds about a quarter of a million serial numbers. A ConfigMap holds 1 MiB.
 constexpr std::size_t kMaxRevocationFileBytes = 16 * kMiB;
 
 Result<std::shared_ptr<const tls::RevocationList>> ReadRevocations(const std::string& path) {

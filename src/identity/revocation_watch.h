@@ -28,7 +28,7 @@ class RevocationWatch : Pinned {
   RevocationWatch(boost::asio::io_context& io, std::string path, OnLoad on_load,
                   Duration debounce = control::kFileDebounce, Duration retry = kRevocationRetry);
 
-  // Whether the lists in force are those of the file as it is now.
+  // Returns whether the lists in force are those of the file as it is now.
   [[nodiscard]] bool current() const { return current_; }
 
  private:

@@ -1,4 +1,4 @@
-// Where certificates come from.
+// The interface of a source of certificates.
 #pragma once
 
 #include <cstddef>
@@ -17,11 +17,11 @@ namespace culvert::identity {
 
 using CredentialsResult = Result<std::shared_ptr<const tls::Credentials>>;
 
-// Spares the CA when a full node starts.
+// The limit spares the CA when a full node starts.
 inline constexpr std::size_t kMaxConcurrentFetches = 8;
 
 struct LocalPod {
-  std::string uid;  // Kubernetes's.
+  std::string uid;  // The Kubernetes uid.
   std::string ns;
   std::string service_account;
 };
@@ -34,17 +34,18 @@ class Source : Pinned {
   virtual ~Source() = default;
 
   // Either fails at once, or calls `done` once, later, on the control thread. Deadlines, retries,
-  // dates and checking the identity are the caller's business.
+  // dates and checking the identity are left to the caller.
   [[nodiscard]] virtual Result<std::unique_ptr<control::Pending>> Fetch(const SpiffeId& identity,
                                                                         Done done) = 0;
   [[nodiscard]] virtual std::size_t max_concurrent_fetches() const { return kMaxConcurrentFetches; }
-  // The identity is no longer needed.
+  // Tells the source that the identity is no longer needed.
   virtual void Release(const SpiffeId& /*identity*/) {}
-  // The pods that this node serves, for an issuer that must be told whom a certificate is for.
+  // These report the pods that this node serves, for an issuer that must be told whom a certificate
+  // is for.
   virtual void AddPod(const LocalPod& /*pod*/) {}
   virtual void RemovePod(const std::string& /*uid*/) {}
 
-  // For a source that learns of new certificates by itself: `on_change` says that Fetch() has a
+  // A source that learns of new certificates by itself calls `on_change` to say that Fetch() has a
   // new answer for that identity or, if it is null, for any. It is never called from within a call.
   void Subscribe(OnChange on_change) { on_change_ = std::move(on_change); }
 

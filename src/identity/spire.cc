@@ -19,7 +19,7 @@ constexpr std::string_view kSelectedIdentitiesMethod =
 constexpr std::string_view kBundlesMethod =
     "/spire.api.agent.delegatedidentity.v1.DelegatedIdentity/SubscribeToX509Bundles";
 
-// The agent's own limit.
+// The agent has the same limit.
 constexpr std::size_t kMaxUpdateBytes = 4 * kMiB;
 
 template <typename Update>
@@ -43,7 +43,7 @@ struct Svid {
   }
 };
 
-std::unexpected<Error> FailLacking(const SpireFeed& feed, std::string_view what) {
+std::unexpected<Error> FailMissing(const SpireFeed& feed, std::string_view what) {
   if (const auto& failure = feed.failure()) return std::unexpected(*failure);
   return Fail("the SPIRE agent has no {} for it", what);
 }
@@ -70,10 +70,10 @@ class SpireSource : public Source {
   [[nodiscard]] std::unique_ptr<SpireFeed> Follow(SpireFeed::Topic topic) {
     return std::make_unique<SpireFeed>(scheduler_, channel_, random_, std::move(topic));
   }
-  // For that identity or, if null, for any.
+  // Announces an update for `identity` or, if it is null, for any.
   void Announce(const SpiffeId* identity) {
     for (Waiter* waiter : waiters_) {
-      if (identity == nullptr || *identity == waiter->identity()) waiter->LookSoon();
+      if (identity == nullptr || *identity == waiter->identity()) waiter->PollSoon();
     }
     Changed(identity);
   }
@@ -87,18 +87,18 @@ class SpireSource : public Source {
           identity_(std::move(identity)),
           done_(std::move(done)),
           place_(source.waiters_.insert(source.waiters_.end(), this)),
-          deadline_(source.scheduler_.After(kSvidWait, [this] { Look(/*last=*/true); })) {
-      LookSoon();
+          deadline_(source.scheduler_.After(kSvidWait, [this] { Poll(/*last=*/true); })) {
+      PollSoon();
     }
     ~Waiter() override { source_.waiters_.erase(place_); }
 
     [[nodiscard]] const SpiffeId& identity() const { return identity_; }
-    void LookSoon() {
-      soon_ = source_.scheduler_.After(Duration::zero(), [this] { Look(/*last=*/false); });
+    void PollSoon() {
+      soon_ = source_.scheduler_.After(Duration::zero(), [this] { Poll(/*last=*/false); });
     }
 
    private:
-    void Look(bool last) {
+    void Poll(bool last) {
       if (!done_) return;
       CredentialsResult latest = source_.Latest(identity_);
       if (latest || last) std::exchange(done_, nullptr)(std::move(latest));
@@ -126,7 +126,7 @@ class WorkloadApi final : public SpireSource {
  private:
   CredentialsResult Latest(const SpiffeId& identity) override {
     const auto found = credentials_.find(identity.uri());
-    if (found == credentials_.end()) return FailLacking(*feed_, "SVID");
+    if (found == credentials_.end()) return FailMissing(*feed_, "SVID");
     return found->second;
   }
 
@@ -148,7 +148,7 @@ class WorkloadApi final : public SpireSource {
     return tls::Credentials::Make(svid->key, svid->chain_pem, *roots, policy());
   }
 
-  std::map<std::string, CredentialsResult> credentials_;  // By URI.
+  std::map<std::string, CredentialsResult> credentials_;  // The key is the URI.
   std::unique_ptr<SpireFeed> feed_ =
       Follow({.method = kOwnIdentitiesMethod,
               .on_update = [this](std::string_view message) { return OnUpdate(message); }});
@@ -190,9 +190,9 @@ class DelegatedApi final : public SpireSource {
                         identity](std::string_view bytes) { return OnSvids(identity, bytes); },
       });
     }
-    if (!subscription.svid) return FailLacking(*subscription.feed, "SVID");
+    if (!subscription.svid) return FailMissing(*subscription.feed, "SVID");
     const auto roots = roots_.find(fmt::format("spiffe://{}", identity.trust_domain()));
-    if (roots == roots_.end()) return FailLacking(*bundle_feed_, "bundle");
+    if (roots == roots_.end()) return FailMissing(*bundle_feed_, "bundle");
     const auto& [key, chain] = *subscription.svid;
     return subscription.cache.Get(key, chain, roots->second, policy());
   }
@@ -254,7 +254,7 @@ class DelegatedApi final : public SpireSource {
     return {};
   }
 
-  std::map<std::string, LocalPod> pods_;      // By uid.
+  std::map<std::string, LocalPod> pods_;      // The key is the uid.
   std::map<std::string, std::string> roots_;  // PEM, by "spiffe://<trust domain>".
   std::map<SpiffeId, Subscription> subscriptions_;
   std::unique_ptr<SpireFeed> bundle_feed_ =

@@ -17,8 +17,8 @@
 
 namespace culvert::identity {
 
-// A new pod's entry takes some seconds to reach the agent. Less than the manager's deadline, so
-// that the failure can say what is missing.
+// A new pod's entry takes some seconds to reach the agent. The wait is shorter than the manager's
+// timeout, so that the failure can say what is missing.
 inline constexpr Duration kSvidWait = std::chrono::seconds(8);
 
 enum class SpireApi : std::uint8_t {

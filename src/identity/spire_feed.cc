@@ -47,8 +47,8 @@ void SpireFeed::OnMessage(std::string_view message) {
 
 void SpireFeed::RetryLater(std::string_view cause) {
   Error failure = Fail("the SPIRE agent: {}", cause).error();
-  const bool is_news = !failure_ || failure_->message != failure.message;
-  log::At(is_news ? log::Level::kWarn : log::Level::kDebug, log::kIdentity, "{}", failure.message);
+  const bool is_new = !failure_ || failure_->message != failure.message;
+  log::At(is_new ? log::Level::kWarn : log::Level::kDebug, log::kIdentity, "{}", failure.message);
   failure_ = std::move(failure);
   call_.reset();
   timer_ = scheduler_.After(backoff_.NextWithJitter(random_), [this] { Subscribe(); });

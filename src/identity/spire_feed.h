@@ -24,7 +24,7 @@ class SpireFeed : Pinned {
  public:
   struct Topic {
     std::string_view method;
-    std::move_only_function<std::string()> make_request;  // Unset for an empty one.
+    std::move_only_function<std::string()> make_request;  // If unset, the request is empty.
     // A failure ends the stream, which is then opened again.
     std::move_only_function<Result<>(std::string_view message)> on_update;
   };
@@ -33,7 +33,7 @@ class SpireFeed : Pinned {
 
   // Starts over, with a new request.
   void Subscribe();
-  // Why the last stream ended, until the next update.
+  // Returns why the last stream ended, until the next update.
   [[nodiscard]] const std::optional<Error>& failure() const { return failure_; }
 
  private:

@@ -11,7 +11,8 @@
 namespace culvert::identity {
 namespace {
 
-// Not the workers: a handshake frees thousands of blocks, and libssl wipes its secrets itself.
+// Workers do not wipe, because a handshake frees thousands of blocks, and libssl wipes its secrets
+// itself.
 constinit thread_local bool thread_wipes = false;
 
 void* AllocateBlock(std::size_t size, const char* /*file*/, int /*line*/) {

@@ -13,7 +13,7 @@ namespace {
 
 namespace wire = istio::workload;
 
-// Holds an ordinary resource, so that parsing one hardly touches the heap.
+// The arena holds an ordinary resource, so that parsing one hardly touches the heap.
 constexpr std::size_t kArenaBytes = 8 * kKiB;
 
 class AddressReader : public FieldReader {
@@ -67,7 +67,7 @@ class AddressReader : public FieldReader {
                                                                   : mesh::Visibility::kPublic,
         .canonical = in.canonical(),
     };
-    // Its key would not lead back to it.
+    // A key is split at its first slash, so such a service could never be removed.
     if (in.namespace_().contains('/')) Fault("the namespace has a '/'");
     for (const wire::NetworkAddress& vip : in.addresses()) {
       if (!vip.has_length()) {
@@ -128,7 +128,7 @@ class AddressReader : public FieldReader {
     return IsOne("tunnel protocol", in) ? kHbone : kTcp;
   }
 
-  // Only for display, so an unknown one is no fault.
+  // The type is only displayed, so an unknown one is not an error.
   mesh::WorkloadType Type(wire::WorkloadType in) {
     using enum mesh::WorkloadType;
     if (!wire::WorkloadType_IsValid(in)) return kDeployment;

@@ -1,4 +1,4 @@
-// From an istio.workload.Address to a mesh record.
+// Converts an istio.workload.Address to a mesh record.
 #pragma once
 
 #include <string_view>

@@ -29,7 +29,7 @@ constexpr Duration kHealthyStream = std::chrono::seconds(1);
 constexpr std::size_t kMaxListedRejections = 16;
 constexpr std::size_t kMaxQuotedBytes = 256;
 
-// What is wrong with a response, as "name: reason; name: reason".
+// Collects a response's errors, as "name: reason; name: reason".
 class Rejections {
  public:
   void Add(std::string_view name, std::string_view reason) {
@@ -58,25 +58,26 @@ std::uint64_t& CounterFor(Terminations& terminations, EndKind kind) {
 
 }  // namespace
 
-// One type on the stream.
-struct Client::Feed {
-  Feed(Subscription::Type type, mesh::Store& store, TypeStats& counters,
-       std::vector<std::string> root_namespaces = {})
+// The state of one resource type on the stream.
+struct Client::TypeState {
+  TypeState(Subscription::Type type, mesh::Store& store, TypeStats& counters,
+            std::vector<std::string> root_namespaces = {})
       : subscription(type, store, std::move(root_namespaces)), stats(counters) {}
 
   Subscription subscription;
   TypeStats& stats;
   bool answered = false;
-  std::unique_ptr<control::Pending> doubt_timer;
+  std::unique_ptr<control::Pending> removal_timer;
 };
 
 struct Client::Applying {
-  Feed& feed;
+  TypeState& state;
   Response response;
-  std::shared_ptr<const void> hold_back;  // Keeps others from publishing half of it.
+  std::shared_ptr<const void> publish_deferral;  // Others must not publish half of the response.
   Rejections rejections;
   std::unique_ptr<control::Pending> next_turn;
-  // Made meanwhile. What is held and what is subscribed to are settled only at the end.
+  // These demands came while the response was being applied. They wait, because what is held and
+  // what is subscribed to are settled only at its end.
   std::vector<std::pair<std::string, Demands::Done>> demands;
 };
 
@@ -89,9 +90,10 @@ Client::Client(control::Scheduler& scheduler, control::Channel& channel, mesh::S
       on_sync_(std::move(on_sync)),
       random_(seed),
       backoff_(kFirstRetry, kLongestRetry),
-      addresses_(std::make_unique<Feed>(Subscription::Type::kAddress, store, stats_.addresses)),
-      authorizations_(std::make_unique<Feed>(Subscription::Type::kAuthorization, store,
-                                             stats_.authorizations, node_.root_namespaces)) {
+      addresses_(
+          std::make_unique<TypeState>(Subscription::Type::kAddress, store, stats_.addresses)),
+      authorizations_(std::make_unique<TypeState>(Subscription::Type::kAuthorization, store,
+                                                  stats_.authorizations, node_.root_namespaces)) {
   if (mode == Mode::kOnDemand) {
     demands_ = std::make_unique<Demands>(scheduler, [this](const Request& ask) { Send(ask); });
   }
@@ -117,11 +119,11 @@ void Client::Connect() {
        .on_end = [this](const control::CallEnd& end) { OnEnd(end); }});
   timer_ = scheduler_.After(
       kAnswerDeadline, [this] { OnEnd({EndKind::kFailed, "the server did not answer in time"}); });
-  for (Feed* feed : {addresses_.get(), authorizations_.get()}) {
-    Request first = feed->subscription.Open(may_list_versions_);
+  for (TypeState* state : {addresses_.get(), authorizations_.get()}) {
+    Request first = state->subscription.Open(may_list_versions_);
     first.node = &node_;
-    if (demands_ && feed == addresses_.get()) demands_->Narrow(first);
-    feed->answered = false;
+    if (demands_ && state == addresses_.get()) demands_->Narrow(first);
+    state->answered = false;
     Send(first);
   }
 }
@@ -140,32 +142,32 @@ void Client::OnResponse(control::Message message) {
     log::Debug(log::kXds, "ignoring a response of type {}", type);
     return Send({.type_url = type, .nonce = response->nonce()});
   }
-  Feed& feed = type == kAddressType ? *addresses_ : *authorizations_;
-  ++feed.stats.messages;
+  TypeState& state = type == kAddressType ? *addresses_ : *authorizations_;
+  ++state.stats.messages;
   applying_ =
-      std::make_unique<Applying>(Applying{feed, *std::move(response), store_.DeferPublishing()});
+      std::make_unique<Applying>(Applying{state, *std::move(response), store_.DeferPublishing()});
   if (ApplySome()) return FinishResponse();
   call_->Pause();
   ApplyRestLater();
 }
 
-// Returns whether that was all of it.
+// Returns whether the whole response has now been applied.
 bool Client::ApplySome() {
-  Feed& feed = applying_->feed;
+  TypeState& state = applying_->state;
   Response& response = applying_->response;
-  Demands* demands = &feed == addresses_.get() ? demands_.get() : nullptr;
+  Demands* demands = &state == addresses_.get() ? demands_.get() : nullptr;
   for (std::size_t count = 0; count < kResourcesPerTurn; ++count) {
     if (const std::optional<Resource> resource = response.NextResource()) {
-      feed.stats.message_bytes += resource->body.value_or("").size();
-      if (const Result<> applied = feed.subscription.Apply(*resource); !applied) {
-        ++feed.stats.rejected_resources;
+      state.stats.message_bytes += resource->body.value_or("").size();
+      if (const Result<> applied = state.subscription.Apply(*resource); !applied) {
+        ++state.stats.rejected_resources;
         applying_->rejections.Add(resource->name, applied.error().message);
       }
       if (demands != nullptr)
-        demands->OnResource(*resource, feed.subscription.Holds(resource->name));
+        demands->OnResource(*resource, state.subscription.Holds(resource->name));
     } else if (const std::optional<std::string_view> name = response.NextRemoval()) {
-      if (demands != nullptr) demands->OnRemoval(*name, feed.subscription.Holds(*name));
-      feed.subscription.Remove(*name);
+      if (demands != nullptr) demands->OnRemoval(*name, state.subscription.Holds(*name));
+      state.subscription.Remove(*name);
     } else {
       return true;
     }
@@ -183,15 +185,15 @@ void Client::ApplyRestLater() {
 
 void Client::FinishResponse() {
   std::unique_ptr<Applying> applied = std::move(applying_);
-  Feed& feed = applied->feed;
+  TypeState& state = applied->state;
   const Response& response = applied->response;
   // Nothing marks a resend's last part. Ordinary churn must not put the removal off for ever.
-  const bool resent_some = feed.subscription.TakeConfirmed();
-  if (feed.subscription.has_doubts() &&
-      (!feed.answered || resent_some || response.resource_count() >= kResourcesPerTurn)) {
-    RemoveDoubtedLater(feed);
+  const bool resent_some = state.subscription.TakeConfirmed();
+  if (state.subscription.has_unconfirmed() &&
+      (!state.answered || resent_some || response.resource_count() >= kResourcesPerTurn)) {
+    RemoveUnconfirmedLater(state);
   }
-  applied->hold_back.reset();
+  applied->publish_deferral.reset();
   store_.Publish();
 
   const std::optional<std::string> error = applied->rejections.Text();
@@ -206,16 +208,16 @@ void Client::FinishResponse() {
   const bool was_large = response.size_bytes() >= control::kReleaseStepBytes;
   applied.reset();
   if (was_large) control::ReturnFreeMemory();
-  feed.answered = true;
+  state.answered = true;
   if (!stats_.connected && authorizations_->answered && (addresses_->answered || demands_)) {
     OnAnswered();
   }
 }
 
-void Client::RemoveDoubtedLater(Feed& feed) {
-  feed.doubt_timer = scheduler_.After(kResendQuiet, [this, &feed] {
-    if (applying_ || call_->receiving()) return RemoveDoubtedLater(feed);
-    feed.subscription.RemoveDoubted();
+void Client::RemoveUnconfirmedLater(TypeState& state) {
+  state.removal_timer = scheduler_.After(kResendQuietPeriod, [this, &state] {
+    if (applying_ || call_->receiving()) return RemoveUnconfirmedLater(state);
+    state.subscription.RemoveUnconfirmed();
     store_.Publish();
   });
 }
@@ -239,8 +241,8 @@ void Client::OnEnd(const control::CallEnd& end) {
     FinishResponse();
   }
   call_.reset();
-  addresses_->doubt_timer.reset();
-  authorizations_->doubt_timer.reset();
+  addresses_->removal_timer.reset();
+  authorizations_->removal_timer.reset();
   ++CounterFor(stats_.terminations, end.kind);
   // It may be our list that was too large, for a server with a lower limit than istiod's default.
   may_list_versions_ = end.kind != EndKind::kTooLarge || !may_list_versions_;

@@ -34,15 +34,15 @@ inline constexpr Duration kAnswerDeadline = std::chrono::minutes(2);
 inline constexpr std::size_t kResourcesPerTurn = 1000;
 // A full resend may come as several responses. What it left out is removed this long after the
 // last of them, and never while another message is arriving.
-inline constexpr Duration kResendQuiet = std::chrono::seconds(10);
+inline constexpr Duration kResendQuietPeriod = std::chrono::seconds(10);
 
 enum class Mode : std::uint8_t {
   kEverything,
   kOnDemand,  // XDS_ON_DEMAND: addresses come as Demand() asks, and only policies gate the sync.
 };
 
-// For the control thread only. Runs from construction to destruction; `scheduler`, `channel` and
-// `store` must outlive it. Each response becomes one Store::Publish().
+// Only the control thread uses the client. It runs from construction to destruction; `scheduler`,
+// `channel` and `store` must outlive it. Each response becomes one Store::Publish().
 class Client : Pinned {
  public:
   // `on_sync` is called once, when the first response of each type has been published, whether or
@@ -60,7 +60,7 @@ class Client : Pinned {
   [[nodiscard]] const Stats& stats() const { return stats_; }
 
  private:
-  struct Feed;
+  struct TypeState;
   struct Applying;
 
   void Connect();
@@ -69,7 +69,7 @@ class Client : Pinned {
   [[nodiscard]] bool ApplySome();
   void ApplyRestLater();
   void FinishResponse();
-  void RemoveDoubtedLater(Feed& feed);
+  void RemoveUnconfirmedLater(TypeState& state);
   void OnAnswered();
   void OnEnd(const control::CallEnd& end);
 
@@ -77,14 +77,14 @@ class Client : Pinned {
   control::Channel& channel_;
   mesh::Store& store_;
   Node node_;
-  std::move_only_function<void()> on_sync_;  // Empty once called.
+  std::move_only_function<void()> on_sync_;  // It is empty once it has been called.
   Random random_;
   Backoff backoff_;
   Stats stats_;
-  std::unique_ptr<Feed> addresses_;
-  std::unique_ptr<Feed> authorizations_;
-  std::unique_ptr<Demands> demands_;    // Only on demand.
-  std::unique_ptr<Applying> applying_;  // The response in hand.
+  std::unique_ptr<TypeState> addresses_;
+  std::unique_ptr<TypeState> authorizations_;
+  std::unique_ptr<Demands> demands_;    // It is null unless the mode is kOnDemand.
+  std::unique_ptr<Applying> applying_;  // The response that is being applied.
   bool may_list_versions_ = true;
   Instant connected_at_;
   std::unique_ptr<control::Call> call_;

@@ -16,7 +16,7 @@
 
 namespace culvert::xds {
 
-// How long the server has to answer for a name, after which a new miss asks again.
+// The server has this long to answer for a name, after which a new miss asks again.
 inline constexpr Duration kDemandDeadline = std::chrono::seconds(5);
 
 // We stay subscribed only to names that we hold. istiod ignores a repeated subscription, and does
@@ -33,10 +33,10 @@ class Demands : Pinned {
   // Makes a stream's first request ask for what is outstanding, in place of everything.
   void Narrow(Request& first) const;
 
-  // While a response is applied,
+  // Call these while a response is being applied.
   void OnResource(const Resource& resource, bool held);
   void OnRemoval(std::string_view name, bool was_held);
-  // and once it is published.
+  // Call this once the response has been published.
   void OnPublished();
 
  private:

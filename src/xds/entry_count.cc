@@ -7,7 +7,7 @@
 namespace culvert::xds {
 namespace {
 
-// A tag and a length.
+// An entry has at least a tag and a length.
 constexpr std::size_t kSmallestEntryBytes = 2;
 
 // Returns false if the message is broken.

@@ -12,11 +12,11 @@ class Descriptor;
 
 namespace culvert::xds {
 
-// Over all of a resource's lists, numbers aside. About as many addresses as fit in the largest
-// object that Kubernetes stores.
+// The limit covers all of a resource's lists, except those of numbers. It is about as many
+// addresses as fit in the largest object that Kubernetes stores.
 inline constexpr std::size_t kMaxListEntries = 100'000;
 
-// Allocates nothing, so it comes before parsing.
+// The check allocates nothing, so call it before parsing.
 [[nodiscard]] Result<> CheckEntryCount(const google::protobuf::Descriptor& type,
                                        std::string_view message);
 

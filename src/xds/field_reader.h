@@ -53,7 +53,7 @@ class FieldReader {
     return values.front();
   }
 
-  // For an enum of two values.
+  // Reads an enum of two values, and returns whether it is the second.
   bool IsOne(std::string_view field, int number) {
     return Enum(field, number, std::array{false, true});
   }

@@ -24,7 +24,7 @@ class FieldWalker {
   explicit FieldWalker(std::string_view message)
       : message_(message), input_(AsBytes(message).data(), static_cast<int>(message.size())) {}
 
-  // Nothing at the end, or at a fault.
+  // Returns nullopt at the end of the message, or if it is malformed.
   std::optional<Field> Next() {
     while (!broken_ && position() < message_.size()) {
       const std::size_t tag_position = position();
@@ -53,7 +53,7 @@ class FieldWalker {
   static constexpr std::uint32_t kDelimited = 2;
   static constexpr std::uint32_t kFixed32 = 5;
 
-  // How many bytes of the field are left.
+  // Returns how many bytes of the field are left.
   std::optional<std::size_t> ReadLength(std::uint32_t wire_type) {
     if (wire_type == kFixed32) return 4;
     if (wire_type == kFixed64) return 8;

@@ -1,4 +1,4 @@
-// Who we tell the xDS server that we are, and what we assume of it.
+// The node's description for the xDS server, and what we assume of that server.
 #pragma once
 
 #include <map>
@@ -12,11 +12,13 @@ struct Node {
   std::string pod_name;                 // POD_NAME
   std::string pod_namespace;            // POD_NAMESPACE
   std::string node_name;                // NODE_NAME
-  // proxyMetadata and ISTIO_META_*, without that prefix. Overrides what the fields above give.
+  // This holds proxyMetadata and ISTIO_META_*, without that prefix. It overrides what the fields
+  // above give.
   std::map<std::string, std::string> metadata;
-  // ISTIO_METAJSON_*, without the prefix, as JSON text. Overrides both; skipped if it is invalid.
+  // This holds ISTIO_METAJSON_*, without the prefix, as JSON text. It overrides both of the above.
+  // Invalid JSON is skipped.
   std::map<std::string, std::string> json_metadata;
-  // Those that may be Istio's root namespace, the only one that has global policies.
+  // Any of these may be Istio's root namespace, the only one that has global policies.
   std::vector<std::string> root_namespaces;
 };
 

@@ -16,7 +16,7 @@ namespace {
 namespace security = istio::security;
 using google::protobuf::RepeatedPtrField;
 
-// Ample for a name, a namespace and three numbers.
+// The limit is ample for a name, a namespace and three numbers.
 constexpr std::size_t kMaxOutlineBytes = 4 * kKiB;
 
 class PolicyReader : public FieldReader {
@@ -117,12 +117,13 @@ class PolicyReader : public FieldReader {
   }
 };
 
-// For a policy that may reach workloads it was not meant for: there, an ALLOW must admit nobody.
+// A policy that may reach workloads it was not meant for must not allow anything there.
 void GrantNothing(mesh::Policy& policy) {
   if (policy.action == mesh::Policy::Action::kAllow) policy.rules.clear();
 }
 
-// A serialised policy's name, namespace and numbers. Nothing if it is broken, or they are too long.
+// Extracts a serialised policy's name, namespace and numbers. Returns nullopt if it is malformed,
+// or they are too long.
 std::optional<std::string> OutlineOf(std::string_view body) {
   std::string outline;
   const auto keep = [&](std::size_t from, std::size_t to) {

@@ -1,4 +1,4 @@
-// DeltaDiscoveryRequests, from plain data.
+// Builds DeltaDiscoveryRequests from plain data.
 #pragma once
 
 #include <optional>
@@ -13,12 +13,12 @@ namespace culvert::xds {
 
 struct Request {
   std::string_view type_url;
-  const Node* node = nullptr;  // Only in a type's first request.
+  const Node* node = nullptr;  // Only a type's first request has it.
   std::vector<std::string> subscribe;
   std::vector<std::string> unsubscribe;
-  std::vector<std::pair<std::string_view, std::string_view>> held_versions;  // By name.
+  std::vector<std::pair<std::string_view, std::string_view>> held_versions;  // Name and version.
   std::string_view nonce;
-  std::optional<std::string> error;  // Makes an answer a NACK.
+  std::optional<std::string> error;  // An error makes the request a NACK.
 };
 
 [[nodiscard]] std::string Serialize(const Request& request);

@@ -14,12 +14,12 @@ namespace {
 using WireResponse = envoy::service::discovery::v3::DeltaDiscoveryResponse;
 using WireResource = envoy::service::discovery::v3::Resource;
 
-// Ample for a type, a nonce, a version or a name.
+// The limit is ample for a type, a nonce, a version or a name.
 constexpr std::size_t kMaxEchoBytes = kKiB;
 // Parsing can multiply a size by a hundred. Kubernetes stores no object above 1.5 MiB.
 constexpr std::size_t kMaxResourceBytes = 4 * kMiB;
 
-// The next field with that number at or after `offset`, which is moved past it.
+// Returns the next field with that number at or after `offset`, which is moved past it.
 std::optional<std::string_view> SeekField(std::string_view message, std::size_t& offset,
                                           int number) {
   FieldWalker walker(message.substr(offset));

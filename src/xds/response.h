@@ -13,7 +13,7 @@
 
 namespace culvert::xds {
 
-// Views into the response, valid until its next resource is read.
+// The fields are views into the response, valid until its next resource is read.
 struct Resource {
   std::string_view name;
   std::string_view version;
@@ -23,8 +23,8 @@ struct Resource {
   std::string_view oversized_body;
 };
 
-// Whether others' text is fit to go into a request. A server drops a stream for one string that is
-// not UTF-8.
+// Returns whether untrusted text is safe to put into a request. A server drops a stream for one
+// string that is not UTF-8.
 [[nodiscard]] bool CanEcho(std::string_view text);
 
 class Response {
@@ -48,7 +48,7 @@ class Response {
   std::string type_url_;
   std::string nonce_;
   std::size_t resource_count_ = 0;
-  // Where to look next in the message. What lies before both is given back.
+  // These are the offsets to read from next. The memory before both is freed.
   std::size_t resources_at_ = 0;
   std::size_t removals_at_ = 0;
 };

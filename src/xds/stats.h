@@ -1,4 +1,4 @@
-// What the xDS client has been through, for metrics.
+// The xDS client's statistics, for metrics.
 #pragma once
 
 #include <cstdint>
@@ -16,7 +16,7 @@ inline constexpr std::string_view kAuthorizationType =
 struct TypeStats {
   std::uint64_t messages = 0;            // istio_xds_message_total
   std::uint64_t message_bytes = 0;       // istio_xds_message_bytes_total: resource bodies only.
-  std::uint64_t rejected_resources = 0;  // Each time that one is sent.
+  std::uint64_t rejected_resources = 0;  // A resource counts each time that it is sent.
 };
 
 // istio_xds_connection_terminations_total, by reason.
@@ -33,8 +33,8 @@ struct Stats {
   Terminations terminations;
   // The present stream has answered for both types, so the configuration is current.
   bool connected = false;
-  // When that last ceased to be so, which gives the configuration's age. Empty while it is so, and
-  // before the first sync.
+  // This is when `connected` last became false, which gives the configuration's age. It is empty
+  // while connected, and before the first sync.
   std::optional<Instant> stale_since;
 };
 

@@ -11,7 +11,8 @@
 namespace culvert::xds {
 namespace {
 
-// A map entry's three tags and three lengths. Counted high, so the list is sure to fit.
+// Returns a map entry's size with its three tags and three lengths. It errs high, so the list is
+// sure to fit.
 constexpr std::size_t EntryBytes(std::string_view name, std::string_view version) {
   const std::size_t text = name.size() + version.size();
   return text + (text + 4 < 128 ? 6 : 12);
@@ -23,7 +24,7 @@ Result<> CheckName(std::string_view name, std::string_view key) {
   return {};
 }
 
-// As much of the policy as can be read: all of it, or else whom it is for.
+// Reads the whole policy or, failing that, whom it applies to.
 Result<DecodedPolicy> ReadPolicy(const Resource& resource) {
   Result<DecodedPolicy> whole =
       resource.body ? DecodePolicy(*resource.body) : std::unexpected(resource.body.error());
@@ -43,28 +44,28 @@ std::string_view Subscription::type_url() const {
 Request Subscription::Open(bool may_list_versions) {
   std::size_t bytes = 0;
   for (const Held& held : held_) bytes += EntryBytes(held.name(), held.version());
-  has_doubts_ = !held_.empty() && (!may_list_versions || bytes > kMaxVersionListBytes);
+  has_unconfirmed_ = !held_.empty() && (!may_list_versions || bytes > kMaxVersionListBytes);
 
   Request request{.type_url = type_url()};
   for (const Held& held : held_) {
-    held.doubted = has_doubts_;
-    if (!has_doubts_) request.held_versions.emplace_back(held.name(), held.version());
+    held.unconfirmed = has_unconfirmed_;
+    if (!has_unconfirmed_) request.held_versions.emplace_back(held.name(), held.version());
   }
   return request;
 }
 
-void Subscription::RemoveDoubted() {
-  has_doubts_ = false;
+void Subscription::RemoveUnconfirmed() {
+  has_unconfirmed_ = false;
   erase_if(held_, [this](const Held& held) {
-    if (held.doubted) RemoveRecord(held);
-    return held.doubted;
+    if (held.unconfirmed) RemoveRecord(held);
+    return held.unconfirmed;
   });
 }
 
 Result<> Subscription::Apply(const Resource& resource) {
   const auto found = held_.find(resource.name);
   const Held* before = found == held_.end() ? nullptr : &*found;
-  if (before != nullptr && std::exchange(before->doubted, false)) confirmed_ = true;
+  if (before != nullptr && std::exchange(before->unconfirmed, false)) confirmed_ = true;
   return type_ == Type::kAddress ? ApplyAddress(resource, before) : ApplyPolicy(resource, before);
 }
 
@@ -106,9 +107,9 @@ Result<> Subscription::ApplyPolicy(const Resource& resource, const Held* before)
   } else if (!fault && policy.scope == mesh::Policy::Scope::kGlobal) {
     NoteGlobal(policy);
   }
-  // With no predecessor to keep, leaving a faulty policy out would let in whom it keeps out.
+  // With no earlier version to keep, leaving a faulty policy out would let in whom it keeps out.
   store_.Upsert(std::move(policy));
-  Hold(resource.name, fault ? "" : resource.version, fault ? Kind::kStandIn : Kind::kPolicy,
+  Hold(resource.name, fault ? "" : resource.version, fault ? Kind::kPlaceholder : Kind::kPolicy,
        before != nullptr);
   if (fault) return Fail("{} (its strictest reading is enforced)", fault->message);
   return {};

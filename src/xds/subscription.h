@@ -40,15 +40,17 @@ class Subscription : Pinned {
   [[nodiscard]] std::string_view type_url() const;
   [[nodiscard]] bool Holds(std::string_view name) const { return held_.contains(name); }
 
-  // A new stream's first request, valid until the next change here. If it cannot list what is held,
-  // the server cannot say what has gone: each resource is then in doubt until it is sent again.
+  // Returns a new stream's first request, valid until the next change here. If it cannot list what
+  // is held, the server cannot say what has gone: each resource is then unconfirmed until it is
+  // sent again.
   [[nodiscard]] Request Open(bool may_list_versions);
-  [[nodiscard]] bool has_doubts() const { return has_doubts_; }
-  // Whether a resource in doubt has been sent again since the last call.
+  [[nodiscard]] bool has_unconfirmed() const { return has_unconfirmed_; }
+  // Returns whether an unconfirmed resource has been sent again since the last call.
   [[nodiscard]] bool TakeConfirmed() { return std::exchange(confirmed_, false); }
-  void RemoveDoubted();
+  void RemoveUnconfirmed();
 
-  // A resource that fails leaves its predecessor in place. A policy without one gets a stand-in.
+  // A resource that fails leaves its earlier version in place. A policy without one gets a
+  // placeholder.
   [[nodiscard]] Result<> Apply(const Resource& resource);
   void Remove(std::string_view name);
 
@@ -57,7 +59,7 @@ class Subscription : Pinned {
     kWorkload,
     kService,
     kPolicy,
-    kStandIn,  // The strictest reading of a policy with a fault.
+    kPlaceholder,  // The strictest reading of a policy with a fault.
   };
 
   // There is one for each resource of the mesh, so it is kept to one allocation.
@@ -65,7 +67,7 @@ class Subscription : Pinned {
     std::string text;  // The name, then the version.
     std::uint32_t name_bytes = 0;
     Kind kind = Kind::kWorkload;
-    mutable bool doubted = false;
+    mutable bool unconfirmed = false;
 
     [[nodiscard]] std::string_view name() const {
       return std::string_view(text).substr(0, name_bytes);
@@ -74,7 +76,7 @@ class Subscription : Pinned {
       return std::string_view(text).substr(name_bytes);
     }
   };
-  // Both the hash and the equality.
+  // This serves as both the hash and the equality.
   struct ByName {
     using is_transparent = void;  // NOLINT(readability-identifier-naming)
 
@@ -97,9 +99,9 @@ class Subscription : Pinned {
   boost::unordered_flat_set<Held, ByName, ByName> held_;
   std::vector<std::string> assumed_roots_;
   std::set<std::string> global_keys_;
-  // The stand-ins, by key, that have been given their namespace for lack of a scope.
+  // These placeholders, by key, were given namespace scope for lack of a scope.
   std::map<std::string, mesh::Policy> unscoped_;
-  bool has_doubts_ = false;
+  bool has_unconfirmed_ = false;
   bool confirmed_ = false;
 };
 

@@ -92,7 +92,7 @@ class FakeChannel final : public control::Channel {
     return std::make_unique<Handle>(streams.back());
   }
 
-  std::deque<Stream> streams;  // Oldest first.
+  std::deque<Stream> streams;  // The oldest comes first.
 
  private:
   class Handle final : public control::Call {

@@ -41,7 +41,7 @@ class SourceTest : public testing::Test {
         source_->Fetch(id_, [this](CredentialsResult got) { result_ = std::move(got); }).value();
     clock_.Advance();
   }
-  // The leaf's PEM, or the error.
+  // Returns the leaf's PEM, or the error.
   [[nodiscard]] std::string Got() const {
     if (!result_) return "nothing yet";
     return *result_ ? (**result_)->chain().front().pem : result_->error().message;

@@ -15,18 +15,18 @@ using Reason = Verdict::Reason;
 
 class AuthorizationTest : public ::testing::Test {
  protected:
-  Verdict Judge(const SpiffeId* identity) {
+  Verdict Evaluate(const SpiffeId* identity) {
     store_.Upsert(server_);
     const Snapshot& mesh = *store_.Publish();
     return Authorize(mesh, *mesh.FindWorkload(server_.uid),
                      {Ip("10.0.0.1"), identity, At("10.0.0.2:80")});
   }
-  Verdict Tunnelled() { return Judge(&client_); }
-  Verdict Plaintext() { return Judge(nullptr); }
+  Verdict Tunnelled() { return Evaluate(&client_); }
+  Verdict Plaintext() { return Evaluate(nullptr); }
 
   bool Matches(std::vector<Rule> rules, const SpiffeId* identity) {
     store_.Upsert(Policy{.name = "p", .ns = "ns", .rules = std::move(rules)});
-    return Judge(identity).allowed();
+    return Evaluate(identity).allowed();
   }
   bool Matches(const Match& match) { return Matches({{{match}}}, &client_); }
   bool MatchesPlaintext(const Match& match) { return Matches({{{match}}}, nullptr); }
@@ -141,8 +141,8 @@ TEST_F(AuthorizationTest, MissingPeerAuthenticationHoldsOnlyPlaintextThatWouldPa
   EXPECT_FALSE(Plaintext().undecided());
 }
 
-// The rules as a table would state them: every field is judged, and nothing is indexed.
-struct NaiveJudge {
+// The model states the rules as a table would: every field is evaluated, and nothing is indexed.
+struct NaiveAuthorizer {
   ConnectionFacts facts;
 
   static bool Fits(const StringMatch& match, std::string_view text) {
@@ -243,7 +243,7 @@ TEST(AuthorizationModelTest, AgreesWithTheNaiveModel) {
       const ConnectionFacts facts{ip(),
                                   dice.OneIn(4) ? nullptr : &identities.at(dice.Below(3)),
                                   {ip(), dice.Among<std::uint16_t>({80, 81})}};
-      const Reason expected = NaiveJudge{facts}.Decide(policies, server);
+      const Reason expected = NaiveAuthorizer{facts}.Decide(policies, server);
       ASSERT_EQ(Authorize(mesh, server, facts).reason, expected) << "seed " << seed;
       ++reasons_seen.at(std::to_underlying(expected));
     }

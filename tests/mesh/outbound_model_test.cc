@@ -14,7 +14,7 @@ namespace {
 
 using Outcomes = std::set<std::string>;
 
-// For meshes of random_records.h, in which no two workloads share an address.
+// The model handles the meshes of random_records.h, in which no two workloads share an address.
 struct NaiveRouter {
   std::vector<Workload> workloads;
   std::vector<Service> services;  // In order of arrival.
@@ -169,7 +169,7 @@ TEST(OutboundModelTest, ReachesExactlyWhatTheNaiveModelAllows) {
       const SocketAddress target = RandomTarget(dice);
       const Outcomes expected = model.Predict(target);
       Outcomes seen;
-      // A few draws to catch a wrong outcome, and as many as it takes to see every right one.
+      // Draw a few times to catch a wrong outcome, and as often as it takes to see every right one.
       for (int draw = 0; draw < 2000 && (draw < 8 || seen.size() < expected.size()); ++draw) {
         seen.insert(OutcomeOf(RouteOutbound(mesh, {}, client, {{}, target}, {}, random)));
       }

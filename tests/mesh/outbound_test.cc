@@ -29,7 +29,7 @@ class OutboundTest : public ::testing::Test {
                          {client_.ips.front(), At(target)}, avoid_, random_);
   }
 
-  // "<kind> <next hop>[ for <authority>]", or the error.
+  // Returns "<kind> <next hop>[ for <authority>]", or the error.
   std::string Dial(std::string_view target) {
     const Result<Route> route = RouteTo(target);
     if (!route) return route.error().message;
@@ -50,7 +50,7 @@ class OutboundTest : public ::testing::Test {
     return counts;
   }
 
-  // The names of the workloads that 50 connections go to.
+  // Returns the names of the workloads that 50 connections go to.
   Lines Reached(std::string_view target = "10.96.0.1:80") {
     Lines names;
     for (int i = 0; i < 50; ++i) {

@@ -52,7 +52,7 @@ class OwnershipTest : public ::testing::Test {
     (store_.Upsert(std::move(records)), ...);
   }
 
-  // "<namespace>/<name>", then the owner's address if it is not the one dialled.
+  // Returns "<namespace>/<name>", then the owner's address if it is not the one dialled.
   std::string OwnerOf(std::string_view target, std::string_view client_ns = "client") {
     const Owner owner = FindOwner(*store_.Publish(), "", At(target), client_ns);
     if (owner.workload != nullptr) {

@@ -34,7 +34,7 @@ inline std::vector<Membership> RandomMemberships(Dice& dice) {
   return memberships;
 }
 
-// Its addresses follow from `index`, which is under 256.
+// The workload's addresses follow from `index`, which is under 256.
 inline Workload RandomWorkload(Dice& dice, std::size_t index) {
   Workload workload = Pod(std::to_string(index), {});
   if (!dice.OneIn(3)) workload.ips.push_back(Ip(fmt::format("fd00::{}", index)));

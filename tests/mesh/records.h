@@ -26,7 +26,7 @@ inline SpiffeId Id(std::string_view ns, std::string_view account) {
 
 inline std::string UidOf(std::string_view name) { return fmt::format("c//Pod/ns/{}", name); }
 
-// A meshed pod in the namespace "ns", whose service account has its name.
+// Makes a meshed pod in the namespace "ns", whose service account has its name.
 inline Workload Pod(std::string_view name, std::initializer_list<std::string_view> ips) {
   Workload pod{.uid = UidOf(name),
                .name = std::string(name),
@@ -45,7 +45,7 @@ inline Workload MemberOf(std::string_view hostname, Workload workload,
   return workload;
 }
 
-// A service in the namespace "ns". An address with a slash is a prefix.
+// Makes a service in the namespace "ns". An address with a slash is a prefix.
 inline Service Svc(std::string_view hostname, std::initializer_list<std::string_view> vips,
                    std::vector<Port> ports = {{80, 8080}}) {
   Service service{.name = hostname, .ns = "ns", .hostname = hostname, .ports = std::move(ports)};
@@ -60,7 +60,7 @@ inline Gateway ByHostname(std::string_view hostname) {
   return {.destination = NamespacedHostname{"ns", hostname}, .hbone_port = 15008};
 }
 
-// For every workload, with one rule of one match.
+// Makes a global policy with one rule of one match.
 inline Policy PolicyOf(std::string_view name, Policy::Action action, Match match) {
   return {.name = name, .ns = "ns", .action = action, .rules = {Rule{Clause{std::move(match)}}}};
 }
@@ -82,7 +82,7 @@ class Dice {
   T Among(std::initializer_list<T> choices) {
     return *(choices.begin() + Below(choices.size()));
   }
-  // Up to `most` results of `make`.
+  // Returns up to `most` results of `make`.
   template <typename Make>
   auto Several(std::size_t most, const Make& make) {
     std::vector<decltype(make())> items;

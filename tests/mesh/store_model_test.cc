@@ -23,7 +23,7 @@ std::string NameOrNone(const Workload* workload) {
   return workload != nullptr ? workload->uid : "-";
 }
 
-// What can be seen of a snapshot from outside, in an order that its history has no part in.
+// Returns what can be seen of a snapshot from outside, in an order that its history has no part in.
 std::set<std::string> Observe(const Snapshot& mesh) {
   std::set<std::string> seen{fmt::format("{} {} {} {}", mesh.workload_count(), mesh.service_count(),
                                          mesh.policy_count(),

@@ -345,9 +345,9 @@ TEST_F(XdsClientTest, VersionsAreOfferedOnlyWhileTheyFitAndThenAResendDecidesWha
 
   // The resend comes in two parts, and leaves out the first hundred.
   Addresses(ManyPods(100, 2000, kNameBytes));
-  clock_.Advance(kResendQuiet - 1s);
+  clock_.Advance(kResendQuietPeriod - 1s);
   Addresses(ManyPods(2100, 2100, kNameBytes));
-  clock_.Advance(kResendQuiet - 1s);
+  clock_.Advance(kResendQuietPeriod - 1s);
   Addresses({PodNamed("churn")});
   EXPECT_EQ(Mesh().workload_count(), 4201);
   clock_.Advance(1s);
@@ -360,7 +360,7 @@ TEST_F(XdsClientTest, AServerThatRefusesTheListIsAskedWithoutIt) {
   Reconnect(kTooLarge);
   EXPECT_TRUE(Sent(0).initial_resource_versions().empty());
   Addresses({PodNamed("kept"), {"faulty", "\xff"}});
-  clock_.Advance(kResendQuiet);
+  clock_.Advance(kResendQuietPeriod);
   EXPECT_EQ(Mesh().workload_count(), 2);
   EXPECT_EQ(Mesh().FindWorkload("gone"), nullptr);
 }
@@ -371,14 +371,14 @@ TEST_F(XdsClientTest, NothingIsRemovedWhileAResendInSmallOrSlowPartsGoesOn) {
   Reconnect(kTooLarge);
   for (const char* part : {"a", "b"}) {
     Addresses({PodNamed(part)});
-    clock_.Advance(kResendQuiet - 1s);
+    clock_.Advance(kResendQuietPeriod - 1s);
   }
   Stream().mid_message = true;
-  clock_.Advance(5 * kResendQuiet);
+  clock_.Advance(5 * kResendQuietPeriod);
   EXPECT_EQ(Mesh().workload_count(), 4);
   Stream().mid_message = false;
   Addresses({PodNamed("c")});
-  clock_.Advance(kResendQuiet);
+  clock_.Advance(kResendQuietPeriod);
   EXPECT_EQ(Mesh().workload_count(), 3);
   EXPECT_EQ(Mesh().FindWorkload("gone"), nullptr);
 }

@@ -22,7 +22,7 @@ inline std::string EncodeAddress(const std::string& text) {
   return Encode<istio::workload::Address>(text);
 }
 
-// The policy "ns/p".
+// Encodes the policy "ns/p".
 inline std::string EncodePolicy(const std::string& text) {
   return Encode<istio::security::Authorization>("namespace: 'ns' name: 'p' " + text);
 }

@@ -16,7 +16,8 @@
 namespace culvert::control {
 namespace {
 
-// For a server that keeps talking but has stopped reading. Several of our largest requests.
+// This bounds the queue to a server that has stopped reading. It holds several of our largest
+// requests.
 constexpr std::size_t kMaxUnsentBytes = 16 * kMiB;
 // The server chooses a status's text, and we log it.
 constexpr std::size_t kMaxStatusTextBytes = kKiB;
@@ -94,16 +95,16 @@ CallEnd EndFor(grpc_status_code status, std::string_view text) {
 }
 
 // Holds all that gRPC reads or writes during an operation, so each operation keeps it alive.
-class Exchange : public std::enable_shared_from_this<Exchange>, Pinned {
+class CallState : public std::enable_shared_from_this<CallState>, Pinned {
  public:
-  Exchange(const ChannelContext& context, std::shared_ptr<Connection> connection,
-           std::string_view method, CallHandlers handlers)
+  CallState(const ChannelContext& context, std::shared_ptr<Connection> connection,
+            std::string_view method, CallHandlers handlers)
       : context_(context),
         connection_(std::move(connection)),
         method_(method),
         handlers_(std::move(handlers)) {}
 
-  ~Exchange() {
+  ~CallState() {
     grpc_byte_buffer_destroy(sending_);
     grpc_byte_buffer_destroy(received_);
     grpc_slice_unref(status_text_);
@@ -175,7 +176,7 @@ class Exchange : public std::enable_shared_from_this<Exchange>, Pinned {
     Finish({CallEnd::Kind::kFailed, "the server is not reading our requests"});
   }
 
-  void Run(const grpc_op& op, void (Exchange::*next)(bool ok)) {
+  void Run(const grpc_op& op, void (CallState::*next)(bool ok)) {
     auto completion = std::make_unique<Completion>([self = shared_from_this(), next](bool ok) {
       if (!self->over() && next != nullptr) (*self.*next)(ok);
     });
@@ -197,14 +198,14 @@ class Exchange : public std::enable_shared_from_this<Exchange>, Pinned {
     grpc_op send{.op = GRPC_OP_SEND_INITIAL_METADATA};
     send.data.send_initial_metadata.count = metadata_.size();
     send.data.send_initial_metadata.metadata = metadata_.data();
-    Run(send, &Exchange::OnSent);
+    Run(send, &CallState::OnSent);
     grpc_op receive{.op = GRPC_OP_RECV_INITIAL_METADATA};
     receive.data.recv_initial_metadata.recv_initial_metadata = &response_headers_;
     Run(receive, nullptr);
     Receive();
   }
 
-  // A slice that is released with this object.
+  // Returns a slice that is released with this object.
   grpc_slice Own(std::string_view text) { return slices_.emplace_back(text).get(); }
 
   // After a failure nothing more is sent; the status will say why.
@@ -223,13 +224,13 @@ class Exchange : public std::enable_shared_from_this<Exchange>, Pinned {
     unsent_.pop_front();
     grpc_op send{.op = GRPC_OP_SEND_MESSAGE};
     send.data.send_message.send_message = sending_;
-    Run(send, &Exchange::OnSent);
+    Run(send, &CallState::OnSent);
   }
 
   void Receive() {
     grpc_op receive{.op = GRPC_OP_RECV_MESSAGE};
     receive.data.recv_message.recv_message = &received_;
-    Run(receive, &Exchange::OnReceived);
+    Run(receive, &CallState::OnReceived);
   }
 
   void OnReceived(bool ok) {
@@ -247,7 +248,7 @@ class Exchange : public std::enable_shared_from_this<Exchange>, Pinned {
     receive.data.recv_status_on_client.trailing_metadata = &trailers_;
     receive.data.recv_status_on_client.status = &status_;
     receive.data.recv_status_on_client.status_details = &status_text_;
-    Run(receive, &Exchange::OnStatus);
+    Run(receive, &CallState::OnStatus);
   }
 
   void OnStatus(bool /*ok*/) {
@@ -258,7 +259,7 @@ class Exchange : public std::enable_shared_from_this<Exchange>, Pinned {
   }
 
   const ChannelContext& context_;
-  std::shared_ptr<Connection> connection_;  // Null once the call is over.
+  std::shared_ptr<Connection> connection_;  // It is null once the call is over.
   std::string method_;
   CallHandlers handlers_;
   std::unique_ptr<Pending> soon_;
@@ -283,19 +284,19 @@ class Exchange : public std::enable_shared_from_this<Exchange>, Pinned {
 
 class GrpcCall final : public Call {
  public:
-  explicit GrpcCall(std::shared_ptr<Exchange> exchange) : exchange_(std::move(exchange)) {
-    exchange_->Start();
+  explicit GrpcCall(std::shared_ptr<CallState> state) : state_(std::move(state)) {
+    state_->Start();
   }
-  ~GrpcCall() override { exchange_->Abandon(); }
+  ~GrpcCall() override { state_->Abandon(); }
 
-  void Send(std::string message) override { exchange_->Send(std::move(message)); }
-  void EndSending() override { exchange_->EndSending(); }
-  void Pause() override { exchange_->Pause(); }
-  void Resume() override { exchange_->Resume(); }
-  [[nodiscard]] bool receiving() const override { return exchange_->receiving(); }
+  void Send(std::string message) override { state_->Send(std::move(message)); }
+  void EndSending() override { state_->EndSending(); }
+  void Pause() override { state_->Pause(); }
+  void Resume() override { state_->Resume(); }
+  [[nodiscard]] bool receiving() const override { return state_->receiving(); }
 
  private:
-  std::shared_ptr<Exchange> exchange_;
+  std::shared_ptr<CallState> state_;
 };
 
 }  // namespace
@@ -304,7 +305,7 @@ std::unique_ptr<Call> StartGrpcCall(const ChannelContext& context,
                                     std::shared_ptr<Connection> connection, std::string_view method,
                                     CallHandlers handlers) {
   return std::make_unique<GrpcCall>(
-      std::make_shared<Exchange>(context, std::move(connection), method, std::move(handlers)));
+      std::make_shared<CallState>(context, std::move(connection), method, std::move(handlers)));
 }
 
 }  // namespace culvert::control

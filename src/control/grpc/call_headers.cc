@@ -13,7 +13,7 @@ namespace {
 // A service account's token is about 1 KiB.
 constexpr std::size_t kMaxTokenBytes = 64 * kKiB;
 
-// Empty for none.
+// Returns an empty string if there is no token.
 Result<std::string> ReadToken(const std::string& setting) {
   if (::access(setting.c_str(), F_OK) != 0) {
     if (setting == kDefaultToken) return "";

@@ -1,4 +1,4 @@
-// What each call tells the server about us.
+// The headers that identify us on each call.
 #pragma once
 
 #include <vector>

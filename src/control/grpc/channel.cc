@@ -18,7 +18,7 @@ namespace culvert::control {
 namespace {
 
 grpc_completion_queue* MakeQueue() {
-  // Never shut down: that would only race with the process's exit.
+  // gRPC is never shut down, because that would only race with the process's exit.
   static std::once_flag once;
   std::call_once(once, [] {
     RouteLibraryLogs();

@@ -14,12 +14,12 @@
 namespace culvert::control {
 namespace {
 
-// How far the server may run ahead on each call. Fills a gigabit link at 30 ms.
+// This is each call's flow-control window. It fills a gigabit link at 30 ms.
 constexpr std::size_t kWindowBytes = 4 * kMiB;
-// The least that is sent with a message: an HTTP/2 frame header and gRPC's prefix.
+// Each message comes with at least an HTTP/2 frame header and gRPC's prefix.
 constexpr std::size_t kFramingBytes = 9 + 5;
-// More than the pings and window updates that come between two messages of a resend.
-constexpr std::size_t kChatterBytes = kKiB;
+// This is more than the pings and window updates that come between two messages of a resend.
+constexpr std::size_t kControlFrameBytes = kKiB;
 
 // NOLINTBEGIN(*-const-cast, *-union-access): gRPC copies its arguments.
 grpc_arg NumberArg(const char* key, std::uint64_t value) {
@@ -57,7 +57,7 @@ grpc_channel* ChannelOver(UniqueFd socket, const ChannelOptions& options) {
       NumberArg(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, kWindowBytes),
       TimeArg(GRPC_ARG_KEEPALIVE_TIME_MS, options.ping_interval),
       TimeArg(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, options.ping_timeout),
-      NumberArg(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0),  // No limit: xDS is mostly silent.
+      NumberArg(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0),  // Zero is no limit. xDS is mostly idle.
       NumberArg(GRPC_ARG_ENABLE_CHANNELZ, 0),
   };
   const grpc_channel_args all{.num_args = args.size(), .args = args.data()};
@@ -73,16 +73,16 @@ grpc_channel* ChannelOver(UniqueFd socket, const ChannelOptions& options) {
 
 Connection::Connection(const ChannelContext& context)
     : context_(context), first_address_(context.next_address++) {
-  Result<std::unique_ptr<Pending>> link = OpenLink();
-  if (!link) {
-    Settle(std::unexpected(link.error()));
+  Result<std::unique_ptr<Pending>> bridge = OpenBridge();
+  if (!bridge) {
+    Settle(std::unexpected(bridge.error()));
     return;
   }
-  link_ = *std::move(link);
+  bridge_ = *std::move(bridge);
   if (context_.options.unix_socket.empty()) {
-    GiveUpAfter(context_.options.lookup_timeout, "looking up the name");
+    StartTimeout(context_.options.lookup_timeout, "looking up the name");
   } else {
-    GiveUpAfter(context_.options.connect_timeout, "connecting");
+    StartTimeout(context_.options.connect_timeout, "connecting");
   }
 }
 
@@ -90,26 +90,26 @@ Connection::~Connection() {
   if (channel_ != nullptr) grpc_channel_destroy(channel_);
 }
 
-Result<std::unique_ptr<Pending>> Connection::OpenLink() {
-  LinkHandlers handlers{
-      .on_found = [this] { GiveUpAfter(context_.options.connect_timeout, "connecting"); },
+Result<std::unique_ptr<Pending>> Connection::OpenBridge() {
+  BridgeHandlers handlers{
+      .on_found = [this] { StartTimeout(context_.options.connect_timeout, "connecting"); },
       .on_open = [this](Result<UniqueFd> socket) { shared_from_this()->Settle(std::move(socket)); },
       .admit = [this](std::size_t bytes) { return Admit(bytes); },
   };
   const ChannelOptions& options = context_.options;
   if (!options.unix_socket.empty()) {
-    return OpenUnixLink(context_.io, options.unix_socket, std::move(handlers));
+    return OpenUnixBridge(context_.io, options.unix_socket, std::move(handlers));
   }
   Result<SslPtr> session = context_.trust.NewSession();
   if (!session) return std::unexpected(session.error());
-  return OpenTlsLink(context_.io, options.server, first_address_, *std::move(session),
-                     std::move(handlers));
+  return OpenTlsBridge(context_.io, options.server, first_address_, *std::move(session),
+                       std::move(handlers));
 }
 
-void Connection::GiveUpAfter(Duration limit, std::string_view activity) {
+void Connection::StartTimeout(Duration limit, std::string_view activity) {
   deadline_ = context_.scheduler.After(limit, [this, activity] {
     const std::shared_ptr<Connection> self = shared_from_this();
-    link_.reset();
+    bridge_.reset();
     Settle(Fail("timed out while {}", activity));
   });
 }
@@ -139,7 +139,7 @@ void Connection::OnMessageDelivered(std::size_t bytes) {
       CallCount() > 1 ? std::min(undelivered_bytes_, bytes + kFramingBytes) : undelivered_bytes_;
 }
 
-bool Connection::receiving() const { return undelivered_bytes_ > kChatterBytes; }
+bool Connection::receiving() const { return undelivered_bytes_ > kControlFrameBytes; }
 
 // gRPC would gather up to 4 GiB before refusing a message, so the bytes are counted on their way.
 bool Connection::Admit(std::size_t bytes) {

@@ -16,7 +16,7 @@ namespace culvert::control {
 namespace {
 
 struct LookupAnswer {
-  int code = 0;  // Of getaddrinfo().
+  int code = 0;  // The result of getaddrinfo().
   std::vector<IpAddress> addresses;
 };
 
@@ -40,7 +40,7 @@ class LookupWaiter final : public Pending {
   explicit LookupWaiter(LookupDone handler)
       : done(std::make_shared<LookupDone>(std::move(handler))) {}
 
-  std::shared_ptr<LookupDone> done;  // Empty once it has been called.
+  std::shared_ptr<LookupDone> done;  // It is empty once it has been called.
   std::unique_ptr<Pending> grace;
 };
 
@@ -49,7 +49,7 @@ void Deliver(const std::weak_ptr<LookupDone>& waiter, Result<std::vector<IpAddre
   if (done && *done) std::exchange(*done, nullptr)(std::move(result));
 }
 
-// A service of Asio's, of which each io_context has one. Its own resolver would queue lookups
+// Each io_context has one of these as an Asio service. Asio's own resolver would queue lookups
 // behind one that hangs, and wait for them all at the exit.
 class Lookups final : public boost::asio::execution_context::service {
  public:
@@ -82,7 +82,7 @@ class Lookups final : public boost::asio::execution_context::service {
     bool asking = false;
   };
 
-  // How a lookup's thread, which may outlive everything else, gets its answer back.
+  // A lookup's thread, which may outlive everything else, posts its answer through this.
   struct Mailbox {
     std::mutex mutex;
     boost::asio::io_context* io = nullptr;
@@ -122,7 +122,7 @@ class Lookups final : public boost::asio::execution_context::service {
 
   std::unique_ptr<Scheduler> scheduler_;
   std::shared_ptr<Mailbox> mailbox_;
-  std::map<std::string, Name> names_;  // Only those in the settings.
+  std::map<std::string, Name> names_;  // Only the names in the settings get here.
 };
 
 }  // namespace

@@ -13,7 +13,7 @@
 
 namespace culvert::control {
 
-// How long a lookup may take before the name's last addresses are used in its place.
+// If a lookup takes longer than this, the name's last addresses are used in its place.
 inline constexpr Duration kLookupGrace = std::chrono::seconds(1);
 
 using LookupDone = std::move_only_function<void(Result<std::vector<IpAddress>>)>;

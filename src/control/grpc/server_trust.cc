@@ -18,7 +18,7 @@
 namespace culvert::control {
 namespace {
 
-// Several times a public bundle of roots.
+// The limit is several times a public bundle of roots.
 constexpr std::size_t kMaxRootsBytes = 4 * kMiB;
 constexpr std::array<unsigned char, 3> kAlpnH2 = {2, 'h', '2'};
 

@@ -1,4 +1,4 @@
-// How a control-plane server must prove itself.
+// Verifies a control-plane server's certificate.
 #pragma once
 
 #include <memory>
@@ -22,8 +22,8 @@ class ServerTrust : Pinned {
   // `options` must outlive this object.
   explicit ServerTrust(const ChannelOptions& options) : options_(options) {}
 
-  // A client session that accepts only the configured names under the present roots. A root file
-  // that has become unusable leaves the last good roots in force.
+  // Returns a client session that accepts only the configured names under the present roots. A root
+  // file that has become unusable leaves the last good roots in force.
   [[nodiscard]] Result<SslPtr> NewSession();
 
  private:
@@ -31,7 +31,7 @@ class ServerTrust : Pinned {
   std::shared_ptr<ssl_ctx_st> context_;
 };
 
-// Why the session's certificate check failed, or `otherwise` if it did not.
+// Returns why the session's certificate check failed, or `otherwise` if it did not.
 [[nodiscard]] std::string HandshakeFailure(const ssl_st* ssl, std::string otherwise);
 
 }  // namespace culvert::control

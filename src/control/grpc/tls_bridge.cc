@@ -41,12 +41,12 @@ std::vector<Tcp::endpoint> Rotated(const std::vector<IpAddress>& found, std::uin
   return ring;
 }
 
-// Kept alive by its operations, which do nothing once it is closed.
+// A bridge is kept alive by its pending operations, which do nothing once it is closed.
 template <typename Stream>
-class Link : public std::enable_shared_from_this<Link<Stream>>, Pinned {
+class Bridge : public std::enable_shared_from_this<Bridge<Stream>>, Pinned {
  public:
   template <typename... Args>
-  Link(asio::io_context& io, LinkHandlers handlers, Args... stream_args)
+  Bridge(asio::io_context& io, BridgeHandlers handlers, Args... stream_args)
       : handlers_(std::move(handlers)), server_(io, stream_args...), local_(io) {}
 
   void Close() {
@@ -76,7 +76,7 @@ class Link : public std::enable_shared_from_this<Link<Stream>>, Pinned {
  private:
   using Buffer = std::array<char, tls::kMaxPlaintextBytes>;
 
-  // A completion handler that goes on to `next` only while all is well.
+  // Returns a completion handler that goes on to `next` only while all is well.
   template <typename Next>
   auto Step(std::string_view action, Next next) {
     return [self = this->shared_from_this(), action, next = std::move(next)](
@@ -137,8 +137,8 @@ class Link : public std::enable_shared_from_this<Link<Stream>>, Pinned {
 
   void CopyUp() {
     local_.async_read_some(asio::buffer(up_), Step("read", [this](std::size_t count) {
-                             // A failed write ends only this direction: the server's last words may
-                             // say why it left.
+                             // A failed write ends only this direction: the server's last message
+                             // may say why it left.
                              asio::async_write(server_, asio::buffer(up_, count),
                                                [this, self = this->shared_from_this()](
                                                    const AsioError& error, std::size_t) {
@@ -148,7 +148,7 @@ class Link : public std::enable_shared_from_this<Link<Stream>>, Pinned {
   }
   // NOLINTEND(misc-no-recursion)
 
-  LinkHandlers handlers_;
+  BridgeHandlers handlers_;
   std::unique_ptr<Pending> lookup_;
   Stream server_;
   Unix::socket local_;
@@ -158,32 +158,32 @@ class Link : public std::enable_shared_from_this<Link<Stream>>, Pinned {
 };
 
 template <typename Stream>
-class LinkHandle final : public Pending {
+class BridgeHandle final : public Pending {
  public:
-  explicit LinkHandle(std::shared_ptr<Link<Stream>> link) : link_(std::move(link)) {}
-  ~LinkHandle() override { link_->Close(); }
+  explicit BridgeHandle(std::shared_ptr<Bridge<Stream>> bridge) : bridge_(std::move(bridge)) {}
+  ~BridgeHandle() override { bridge_->Close(); }
 
  private:
-  std::shared_ptr<Link<Stream>> link_;
+  std::shared_ptr<Bridge<Stream>> bridge_;
 };
 
 }  // namespace
 
-std::unique_ptr<Pending> OpenTlsLink(asio::io_context& io, const ServerAddress& server,
-                                     std::size_t first_address, SslPtr session,
-                                     LinkHandlers handlers) {
+std::unique_ptr<Pending> OpenTlsBridge(asio::io_context& io, const ServerAddress& server,
+                                       std::size_t first_address, SslPtr session,
+                                       BridgeHandlers handlers) {
   using Stream = asio::ssl::stream<Tcp::socket>;
-  auto link = std::make_shared<Link<Stream>>(io, std::move(handlers), session.release());
-  link->ConnectTls(io, server, first_address);
-  return std::make_unique<LinkHandle<Stream>>(std::move(link));
+  auto bridge = std::make_shared<Bridge<Stream>>(io, std::move(handlers), session.release());
+  bridge->ConnectTls(io, server, first_address);
+  return std::make_unique<BridgeHandle<Stream>>(std::move(bridge));
 }
 
-Result<std::unique_ptr<Pending>> OpenUnixLink(asio::io_context& io, const std::string& path,
-                                              LinkHandlers handlers) {
+Result<std::unique_ptr<Pending>> OpenUnixBridge(asio::io_context& io, const std::string& path,
+                                                BridgeHandlers handlers) {
   if (!UnixAddress::FromPath(path)) return Fail("the path is too long");
-  auto link = std::make_shared<Link<Unix::socket>>(io, std::move(handlers));
-  link->ConnectUnix(path);
-  return std::make_unique<LinkHandle<Unix::socket>>(std::move(link));
+  auto bridge = std::make_shared<Bridge<Unix::socket>>(io, std::move(handlers));
+  bridge->ConnectUnix(path);
+  return std::make_unique<BridgeHandle<Unix::socket>>(std::move(bridge));
 }
 
 }  // namespace culvert::control

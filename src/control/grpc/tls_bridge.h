@@ -17,23 +17,23 @@
 
 namespace culvert::control {
 
-struct LinkHandlers {
-  // The name has been looked up. Never for a Unix socket.
+struct BridgeHandlers {
+  // This runs when the name has been resolved, and never for a Unix socket.
   std::move_only_function<void()> on_found;
-  // Once, with the far end of the pair. It reads as closed when the server has gone.
+  // This runs once, with gRPC's end of the pair, which reads as closed when the server has gone.
   std::move_only_function<void(Result<UniqueFd>)> on_open;
-  // The server sent that many bytes. Returning false cuts the link.
+  // The server sent that many bytes. Returning false closes the bridge.
   std::move_only_function<bool(std::size_t)> admit;
 };
 
-// Has no deadline of its own. Destroying the handle closes the link. The name's addresses are
+// A bridge has no deadline of its own. Destroying the handle closes it. The name's addresses are
 // tried in a ring, starting `first_address` places in.
-[[nodiscard]] std::unique_ptr<Pending> OpenTlsLink(boost::asio::io_context& io,
-                                                   const ServerAddress& server,
-                                                   std::size_t first_address, SslPtr session,
-                                                   LinkHandlers handlers);
-[[nodiscard]] Result<std::unique_ptr<Pending>> OpenUnixLink(boost::asio::io_context& io,
-                                                            const std::string& path,
-                                                            LinkHandlers handlers);
+[[nodiscard]] std::unique_ptr<Pending> OpenTlsBridge(boost::asio::io_context& io,
+                                                     const ServerAddress& server,
+                                                     std::size_t first_address, SslPtr session,
+                                                     BridgeHandlers handlers);
+[[nodiscard]] Result<std::unique_ptr<Pending>> OpenUnixBridge(boost::asio::io_context& io,
+                                                              const std::string& path,
+                                                              BridgeHandlers handlers);
 
 }  // namespace culvert::control

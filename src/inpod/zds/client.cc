@@ -43,7 +43,8 @@ Result<UniqueFd> DialAgent(const std::string& path) {
 
 }  // namespace
 
-// Apart from the retry timer, it waits for one thing at a time: a packet, a stop or a reconnect.
+// Apart from the retry timer, a connection waits for one thing at a time: a packet, a stop or a
+// reconnect.
 class ZdsClient::Connection : public std::enable_shared_from_this<Connection> {
  public:
   Connection(boost::asio::io_context& io, std::string path, Roster& roster)
@@ -65,7 +66,7 @@ class ZdsClient::Connection : public std::enable_shared_from_this<Connection> {
   }
 
  private:
-  // A completion that does nothing once the client is gone.
+  // Returns a completion handler that does nothing once the client is gone.
   auto Then(void (Connection::*step)()) {
     return [weak = weak_from_this(), step](const boost::system::error_code& /*error*/) {
       if (const std::shared_ptr<Connection> self = weak.lock()) (*self.*step)();

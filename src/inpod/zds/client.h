@@ -19,14 +19,15 @@ namespace culvert::inpod {
 inline constexpr Duration kMaxReconnectWait = std::chrono::seconds(1);
 inline constexpr Duration kPodRetryInterval = std::chrono::seconds(1);
 
-// Connects, feeds `roster` and reconnects, from construction to destruction, on `io`'s thread.
-// Pods outlive it.
+// Connects, feeds `pods` and reconnects, from construction to destruction, on `io`'s thread. Pods
+// outlive it.
 class ZdsClient : Pinned {
  public:
   ZdsClient(boost::asio::io_context& io, std::string socket_path, Roster& roster);
   ~ZdsClient();
 
-  // Connected, and past the snapshot. A pod that cannot start does not count against it.
+  // Returns whether the client is connected and has the whole snapshot. A pod that cannot start
+  // does not count against it.
   [[nodiscard]] bool synced() const;
 
  private:

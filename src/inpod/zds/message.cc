@@ -12,7 +12,7 @@ namespace {
 
 namespace wire = istio::workload::zds;
 
-// Enough to tell one from several. The kernel closes those that do not fit.
+// Two are enough to tell one from several. The kernel closes those that do not fit.
 constexpr std::size_t kMaxDescriptors = 2;
 // Escaping can make each byte four.
 constexpr std::size_t kMaxAckErrorBytes = 250;

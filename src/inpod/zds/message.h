@@ -13,11 +13,11 @@
 
 namespace culvert::inpod {
 
-// Neither side reads more.
+// Neither side reads a longer packet.
 inline constexpr std::size_t kMaxZdsPacketBytes = 1024;
 
 struct ZdsPacket {
-  std::string bytes;  // Empty at the end of the connection.
+  std::string bytes;  // It is empty at the end of the connection.
   std::vector<UniqueFd> descriptors;
   bool truncated = false;
 };
@@ -27,10 +27,10 @@ struct ZdsRequest {
 
   Kind kind = Kind::kAdd;
   PodInfo pod;     // Only an add has more than the uid.
-  UniqueFd netns;  // For an add. It may be any kind of file.
+  UniqueFd netns;  // Only an add has one. It may be any kind of file.
 };
 
-// Never waits: with nothing to read, the error's code is EAGAIN.
+// Never blocks. With nothing to read, the error's code is EAGAIN.
 [[nodiscard]] Result<ZdsPacket> ReceiveZdsPacket(int socket);
 [[nodiscard]] Result<ZdsRequest> DecodeZdsRequest(ZdsPacket packet);
 

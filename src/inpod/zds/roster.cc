@@ -13,7 +13,7 @@ std::string Describe(const Pod& pod) {
   return fmt::format("pod {}/{} (uid {})", pod.ns(), pod.name(), pod.uid());
 }
 
-// What no retry can mend.
+// Rejects an add that no retry could fix.
 Result<> CheckAdd(const PodInfo& info, const UniqueFd& netns) {
   if (info.uid.empty()) return Fail("the add has no uid");
   if (info.name.empty() || info.ns.empty()) return Fail("the add has no workload_info");

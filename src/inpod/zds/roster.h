@@ -15,7 +15,7 @@
 
 namespace culvert::inpod {
 
-// Whatever serves pods.
+// A host serves the pods that the registry starts.
 class PodHost : Pinned {
  public:
   using Done = std::move_only_function<void()>;
@@ -28,14 +28,15 @@ class PodHost : Pinned {
   virtual void Stop(const std::string& uid, Done done) = 0;
 };
 
-// For the control thread only. It must outlive the stops that it has asked of `host`.
+// Only the control thread uses the registry. It must outlive every Stop() that it has called on
+// `host`.
 class Roster : Pinned {
  public:
   struct Entry {
     PodPtr pod;
-    std::optional<std::string> failure;  // Set while it awaits a retry.
-    bool listed = true;                  // In the agent's present snapshot.
-    bool deleted = false;                // By name, in a snapshot, and not listed since.
+    std::optional<std::string> failure;  // It is set while the pod awaits a retry.
+    bool listed = true;                  // The agent's current snapshot lists the pod.
+    bool deleted = false;                // A snapshot deleted the pod and has not listed it since.
   };
 
   struct Stats {
@@ -47,7 +48,7 @@ class Roster : Pinned {
 
   Roster(PodHost& host, std::uint32_t mark) : host_(host), mark_(mark) {}
 
-  // A connection starts. Pods keep running until its snapshot leaves them out.
+  // Call this when a connection starts. Pods keep running until its snapshot leaves them out.
   void BeginSnapshot();
   // An entry of the snapshot was unreadable, so a pod's absence from it proves nothing.
   void DistrustSnapshot() { snapshot_trusted_ = false; }
@@ -55,14 +56,14 @@ class Roster : Pinned {
 
   // A failure is the nack, and leaves every other pod as it was.
   [[nodiscard]] Result<> Apply(ZdsRequest request);
-  // A pod of another proxy's, as if the agent had added it. What the agent says of it comes first,
-  // so a uid that is known changes nothing. Whether it was new.
+  // Adds a pod of the predecessor's, as if the agent had added it. The agent's word takes
+  // precedence, so a known uid changes nothing. Returns whether the pod was new.
   bool Inherit(PodInfo info, UniqueFd netns);
   void RetryPending();
   // Calls `done`, perhaps at once, when no pod is still stopping. Replaces an earlier `done`.
   void WhenSettled(PodHost::Done done);
 
-  // By uid.
+  // The key is the pod's uid.
   [[nodiscard]] const std::map<std::string, Entry>& entries() const { return entries_; }
   [[nodiscard]] Stats stats() const;
 

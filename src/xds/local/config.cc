@@ -14,7 +14,7 @@ namespace culvert::xds {
 namespace {
 
 // Gives a workload that has no uid one that stays the same from one edit to the next.
-std::string SettleKey(mesh::Workload& workload) {
+std::string EnsureKey(mesh::Workload& workload) {
   if (workload.uid.empty()) {
     std::string name = workload.name;
     if (name.empty()) {
@@ -25,10 +25,10 @@ std::string SettleKey(mesh::Workload& workload) {
   }
   return workload.uid;
 }
-std::string SettleKey(const yaml::ServiceEntry& entry) {
+std::string EnsureKey(const yaml::ServiceEntry& entry) {
   return fmt::format("{}/{}", entry.service.ns, entry.service.hostname);
 }
-std::string SettleKey(const mesh::Policy& policy) { return policy.Key(); }
+std::string EnsureKey(const mesh::Policy& policy) { return policy.Key(); }
 
 // A repeated key is an error, since the later record would silently replace the earlier.
 template <typename Record>
@@ -37,7 +37,7 @@ yaml::Decoder Section(std::string_view what, std::vector<Record>& records) {
     std::unordered_map<std::string, int> lines;
     return yaml::ForEachItem(list, [&](const yaml::Node& item) -> Result<> {
       if (Result<> decoded = yaml::Decode(item, records.emplace_back()); !decoded) return decoded;
-      const auto [first, fresh] = lines.emplace(SettleKey(records.back()), item.line);
+      const auto [first, fresh] = lines.emplace(EnsureKey(records.back()), item.line);
       if (fresh) return {};
       return yaml::FailAt(item, "{} \"{}\" is already given on line {}", what, first->first,
                           first->second);
@@ -45,7 +45,8 @@ yaml::Decoder Section(std::string_view what, std::vector<Record>& records) {
   };
 }
 
-// Makes each workload a member of the services that list it. Its own word on a service comes first.
+// Makes each workload a member of the services that list it. A membership that the workload states
+// itself takes precedence.
 Result<> JoinListedEndpoints(const std::vector<yaml::ServiceEntry>& entries,
                              std::vector<mesh::Workload>& workloads) {
   std::vector<std::string_view> uids;

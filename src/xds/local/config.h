@@ -13,7 +13,8 @@
 
 namespace culvert::xds {
 
-// Room for some 20,000 workloads. The file is parsed on the control thread, all at once.
+// The limit has room for some 20,000 workloads. The file is parsed on the control thread, all at
+// once.
 inline constexpr std::size_t kMaxLocalConfigBytes = 8 * kMiB;
 
 // No two records of a kind have the same key.
@@ -23,9 +24,10 @@ struct LocalConfig {
   std::vector<mesh::Policy> policies;
 };
 
-// All or nothing. An error begins "line N: ", unless the text is too large to look at.
+// Any error rejects the whole text. An error begins "line N: ", unless the text is too large to
+// look at.
 [[nodiscard]] Result<LocalConfig> ParseLocalConfig(std::string_view yaml);
-// Likewise; an error also names the path.
+// Parses a file in the same way. An error also names the path.
 [[nodiscard]] Result<LocalConfig> ReadLocalConfig(const std::string& path);
 
 }  // namespace culvert::xds

@@ -14,7 +14,7 @@
 namespace culvert::xds::yaml {
 namespace {
 
-// Enough to recognise a value by, however long the file made it.
+// This is enough to recognise a value by, however long the file made it.
 constexpr std::size_t kMaxQuotedBytes = 100;
 // Up to this many valid words, an error lists them all.
 constexpr std::size_t kMaxListedWords = 6;

@@ -20,12 +20,12 @@ namespace culvert::xds::yaml {
 
 using Decoder = std::function<Result<>(const Node&)>;
 
-// The node, briefly, for an error message.
+// Describes the node briefly, for an error message.
 [[nodiscard]] std::string Describe(const Node& node);
-// "expected <what>, found <the node>".
+// Returns the error "expected <what>, found <the node>".
 [[nodiscard]] std::unexpected<Error> FailExpecting(const Node& node, std::string_view what);
 
-// The index of `word` in `words`. An error, at the node's line, names the nearest.
+// Returns the index of `word` in `words`. An error, at the node's line, names the nearest.
 [[nodiscard]] Result<std::size_t> FindWord(const Node& node, std::string_view what,
                                            std::string_view word,
                                            std::span<const std::string_view> words);
@@ -67,12 +67,12 @@ template <typename T>
   return [&out](const Node& node) { return Decode(node, out); };
 }
 
-// For a name that may not be empty.
+// Decodes a name that may not be empty.
 [[nodiscard]] Decoder NonEmpty(mesh::Name& out);
-// The same, for the part of a key that its first slash ends.
+// Decodes a namespace, which may neither be empty nor contain a slash.
 [[nodiscard]] Decoder Namespace(mesh::Name& out);
 
-// For an enumeration or a bool, given the word for each of its values.
+// Decodes an enumeration or a bool, given the word for each of its values.
 template <typename T>
 [[nodiscard]] Decoder OneOf(std::span<const std::string_view> words, T& out) {
   return [words, &out](const Node& node) -> Result<> {

@@ -13,8 +13,8 @@ namespace culvert::xds::yaml {
 namespace words = mesh::spellings;
 constexpr Presence kRequired = Presence::kRequired;
 
-// These are static, and not in an unnamed namespace, so that the templates of local_fields.h find
-// them through their Node argument.
+// These are static, and not in an unnamed namespace, so that the templates of fields.h find them
+// through their Node argument.
 
 static std::optional<mesh::NetworkAddress> ParseNetworkAddress(std::string_view text) {
   const std::size_t slash = text.find('/');
@@ -199,7 +199,7 @@ Result<> Decode(const Node& node, ServiceEntry& out) {
                        {"endpoints", Into(out.endpoints)}});
 }
 
-// `!Exact text`, or `Exact: text` as the dump writes it.
+// Decodes `!Exact text`, or `Exact: text` as the dump writes it.
 static Result<> Decode(const Node& node, mesh::StringMatch& out) {
   const bool keyed = node.tag.empty() && node.kind == Node::Kind::kMap && node.children.size() == 2;
   if (!keyed && node.tag.empty()) {

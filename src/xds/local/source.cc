@@ -11,7 +11,8 @@
 namespace culvert::xds {
 namespace {
 
-// Long enough for an editor to finish writing, so that half a file is not taken for the whole.
+// The delay is long enough for an editor to finish writing, so that half a file is not taken for
+// the whole.
 constexpr Duration kLocalConfigDebounce = std::chrono::milliseconds(250);
 
 }  // namespace
@@ -32,7 +33,6 @@ void LocalSource::Reload(const std::string& path) {
     return;
   }
   reload_error_ = loaded.error();
-  ++failed_reloads_;
   log::Error(log::kXds, "local configuration not reloaded, keeping the last good one: {}",
              loaded.error().message);
 }

@@ -1,7 +1,6 @@
 // Feeds the Store from the local YAML configuration.
 #pragma once
 
-#include <cstdint>
 #include <memory>
 #include <optional>
 #include <string>
@@ -16,23 +15,22 @@
 
 namespace culvert::xds {
 
-// Belongs to the control thread. It removes only records that it wrote, so an xDS client may feed
-// the same Store.
+// Only the control thread uses the source. It removes only records that it wrote, so an xDS client
+// may feed the same Store.
 class LocalSource : Pinned {
  public:
   explicit LocalSource(mesh::Store& store) : store_(store) {}
 
   // Replaces what was loaded before, and publishes. After an error the Store is as it was.
   [[nodiscard]] Result<> LoadText(std::string_view yaml);
-  // The same for a file, which is then loaded again whenever it changes. A later edit that fails
-  // is logged, and the last good state stays.
+  // Does the same for a file, which is then loaded again whenever it changes. A later edit that
+  // fails is logged, and the last good state stays.
   [[nodiscard]] Result<> LoadAndWatch(boost::asio::io_context& io, const std::string& path);
 
-  // What the last good load held.
+  // Returns the keys of the last good load.
   [[nodiscard]] const mesh::RecordKeys& written() const { return written_; }
-  // Why the file as it is now was not loaded; empty if it was.
+  // Returns why the file as it is now was not loaded, or nullopt if it was.
   [[nodiscard]] const std::optional<Error>& reload_error() const { return reload_error_; }
-  [[nodiscard]] std::uint64_t failed_reloads() const { return failed_reloads_; }
 
  private:
   void Reload(const std::string& path);
@@ -41,7 +39,6 @@ class LocalSource : Pinned {
   mesh::Store& store_;
   mesh::RecordKeys written_;
   std::optional<Error> reload_error_;
-  std::uint64_t failed_reloads_ = 0;
   std::unique_ptr<control::Pending> watch_;
 };
 

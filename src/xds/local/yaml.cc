@@ -18,13 +18,13 @@ namespace {
 
 // A policy's service account is nine levels down.
 constexpr std::size_t kMaxNesting = 32;
-// What a document may come to with its aliases written out: its text, and a charge for each node.
+// This bounds a document with its aliases expanded. It counts the text, and a charge for each node.
 constexpr std::size_t kMaxExpandedBytes = 32 * kMiB;
 constexpr std::size_t kBytesPerNode = 24;
 // yaml-cpp queues every token of a bracketed collection, at some 100 bytes each, before it reports
 // the first. Only a count made beforehand can bound that.
 constexpr std::ptrdiff_t kMaxPunctuation = 600'000;
-// Empty ones are harmless, but yaml-cpp finds no end of them after a stray comma.
+// Empty documents are harmless, but yaml-cpp finds no end of them after a stray comma.
 constexpr int kMaxDocuments = 16;
 
 // Builds the tree from the parser's events. Throwing is the only way to stop the parser.

@@ -20,13 +20,13 @@ struct Node {
   Kind kind = Kind::kNull;
   int line = 1;
   std::string tag;   // "Exact" for `!Exact`; empty if it has none of the file's own.
-  std::string text;  // Of a scalar, without white space at either end.
+  std::string text;  // A scalar's text, without white space at either end.
   // A list's items, or a map's keys and values in turn. An alias shares the node that it names.
   std::vector<std::shared_ptr<const Node>> children;
 };
 
-// The one document in `text`; a null node if there is none. An error begins "line N: ", unless the
-// text is too large to look at.
+// Returns the one document in `text`, or a null node if there is none. An error begins "line N: ",
+// unless the text is too large to look at.
 [[nodiscard]] Result<std::shared_ptr<const Node>> Parse(std::string_view text);
 
 template <typename... Args>

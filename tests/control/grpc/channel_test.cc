@@ -70,7 +70,7 @@ class ChannelTest : public testing::Test {
     return outcome.messages;
   }
 
-  // A port of ours that takes connections and says nothing or, if not `listening`, refuses them.
+  // Opens a port that takes connections and says nothing or, if not `listening`, refuses them.
   UniqueFd UsePort(bool listening) {
     UniqueFd socket(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
     RawSocketAddress raw = SocketAddress{IpAddress::Loopback(Family::kV4), 0}.ToRaw();

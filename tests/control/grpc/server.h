@@ -24,8 +24,9 @@ class ServerCall : Pinned {
 
   [[nodiscard]] std::string method() const;
   [[nodiscard]] std::string authority() const;
-  [[nodiscard]] std::string peer() const;                         // Differs between connections.
-  [[nodiscard]] std::string Header(std::string_view name) const;  // "absent" if it is.
+  [[nodiscard]] std::string peer() const;  // It differs between connections.
+  // A missing header reads "absent".
+  [[nodiscard]] std::string Header(std::string_view name) const;
 
   std::optional<std::string> Read();
   bool Write(std::string_view message);
@@ -43,9 +44,9 @@ class GrpcServer : Pinned {
  public:
   using Script = std::function<void(ServerCall&)>;
 
-  // On a free port of 127.0.0.1.
+  // Listens on a free port of 127.0.0.1.
   GrpcServer(const Leaf& leaf, Script script);
-  // Without TLS.
+  // Listens on a Unix socket, without TLS.
   GrpcServer(const std::string& unix_socket, Script script);
   ~GrpcServer();
 

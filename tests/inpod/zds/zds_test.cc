@@ -21,7 +21,8 @@ namespace {
 
 using Uids = std::set<std::string>;
 
-// A length-delimited protobuf field. Written by hand, so that the field numbers are tested too.
+// Encodes a length-delimited protobuf field. It is written by hand, so that the field numbers are
+// tested too.
 std::string Field(int number, const std::string& body) {
   std::string field(1, static_cast<char>((number * 8) + 2));
   if (body.size() >= 128) field += static_cast<char>(128 + (body.size() % 128));
@@ -53,7 +54,7 @@ class Zds : public testing::Test, public PodHost {
 
   void SetUp() override {
     log::SetFilter(log::Filter(log::Level::kOff));
-    client_.emplace(io_, path_, roster_);  // Before the agent is there.
+    client_.emplace(io_, path_, roster_);  // The agent is not there yet.
     sockaddr_un address{.sun_family = AF_UNIX};
     path_.copy(std::data(address.sun_path), sizeof(address.sun_path) - 1);
     ASSERT_EQ(::bind(listener_.get(), reinterpret_cast<sockaddr*>(&address), sizeof(address)), 0);
@@ -85,7 +86,7 @@ class Zds : public testing::Test, public PodHost {
     EXPECT_EQ(Receive(), "\x08\x01");
   }
 
-  // The reply's bytes, or nothing for a plain ack.
+  // Returns the reply's bytes, or nothing for a plain ack.
   std::string Send(std::string packet, const std::vector<int>& fds = {}) {
     iovec buffer{packet.data(), packet.size()};
     alignas(cmsghdr) std::array<char, CMSG_SPACE(8 * sizeof(int))> control{};

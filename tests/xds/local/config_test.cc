@@ -69,7 +69,7 @@ policies:
   - []
 )";
 
-// kEveryKey, with each `from` replaced.
+// Returns kEveryKey with each `from` replaced.
 std::string Edited(std::string_view from, std::string_view to) {
   std::string text(kEveryKey);
   EXPECT_TRUE(text.contains(from)) << from;

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <boost/asio/io_context.hpp>
+#include <cerrno>
 #include <chrono>
 #include <cstdio>
 #include <fstream>
@@ -27,7 +28,7 @@ class LocalSourceTest : public ::testing::Test {
   void TearDown() override { (void)std::remove(path_.c_str()); }
 
   void WriteConfig(std::string_view text) const { std::ofstream(path_) << text; }
-  // How many of the three records of OneOfEach() are published.
+  // Returns how many of the three records of OneOfEach() are published.
   [[nodiscard]] int Held(const std::string& name) const {
     const mesh::Snapshot& mesh = *store_.snapshot();
     return static_cast<int>(mesh.FindWorkload(name) != nullptr) +
@@ -71,10 +72,10 @@ TEST_F(LocalSourceTest, ABadEditOrADeletionKeepsTheLastGoodStateUntilAGoodEdit) 
   ASSERT_TRUE(source_.LoadAndWatch(io_, path_));
 
   WriteConfig(OneOfEach("b") + "polices: []\n");
-  ASSERT_TRUE(RunUntil([&] { return source_.failed_reloads() == 1; }));
+  ASSERT_TRUE(RunUntil([&] { return source_.reload_error().has_value(); }));
   EXPECT_TRUE(source_.reload_error().value_or(Error()).message.starts_with(path_ + ": line 4: "));
   ASSERT_EQ(std::remove(path_.c_str()), 0);
-  ASSERT_TRUE(RunUntil([&] { return source_.failed_reloads() == 2; }));
+  ASSERT_TRUE(RunUntil([&] { return source_.reload_error().value_or(Error()).code == ENOENT; }));
   EXPECT_EQ(Held("a"), 3);
   EXPECT_EQ(Held("b"), 0);
 
