@@ -8,11 +8,7 @@
 #include <cstring>
 
 #include "base/check.h"
-
-// jemalloc's. Weak, so that it is null in a program with another allocator.
-// NOLINTNEXTLINE(readability-identifier-naming)
-extern "C" [[gnu::weak]] int mallctl(const char* name, void* old_value, std::size_t* old_size,
-                                     void* new_value, std::size_t new_size);
+#include "base/jemalloc.h"
 
 namespace culvert::control {
 
@@ -43,12 +39,8 @@ void Message::Discard(std::size_t count) {
 void Message::Wipe() { ::explicit_bzero(data_.get(), size_); }
 
 void ReturnFreeMemory() {
-  if (mallctl == nullptr) {
-    static_cast<void>(::malloc_trim(0));
-  } else {
-    // 4096 stands for all arenas.
-    static_cast<void>(mallctl("arena.4096.purge", nullptr, nullptr, nullptr, 0));
-  }
+  // The index 4096 stands for all arenas.
+  if (!jemalloc::Run("arena.4096.purge")) static_cast<void>(::malloc_trim(0));
 }
 
 }  // namespace culvert::control

@@ -8,21 +8,17 @@
 #include <string>
 
 #include "base/bytes.h"
+#include "base/jemalloc.h"
 #include "base/read_file.h"
 #include "base/text.h"
 #include "base/unique_fd.h"
-
-// Weak, so that it is null in a program without jemalloc.
-// NOLINTNEXTLINE(readability-identifier-naming)
-extern "C" [[gnu::weak]] int mallctl(const char* name, void* old_value, std::size_t* old_size,
-                                     void* new_value, std::size_t new_size);
 
 namespace culvert::admin {
 namespace {
 
 constexpr std::size_t kMaxHeapDumpBytes = 64 * kMiB;
 
-// Zero if `text` does not start with one.
+// Returns zero if `text` does not start with a number.
 std::uint64_t LeadingNumber(std::string_view text, int base = 10) {
   text = Trim(text);
   std::uint64_t number = 0;
@@ -30,7 +26,7 @@ std::uint64_t LeadingNumber(std::string_view text, int base = 10) {
   return number;
 }
 
-// "0x1a2b 0x3c4d", all of them return addresses.
+// Parses a list of return addresses, such as "0x1a2b 0x3c4d".
 Stack ParseHeapStack(std::string_view text) {
   Stack stack;
   for (TakeUntil(text, 'x'); !text.empty();) {
@@ -39,7 +35,7 @@ Stack ParseHeapStack(std::string_view text) {
   return stack;
 }
 
-// "3: 4096 [0: 0]". An allocation is sampled with a chance that grows with its size.
+// Parses "3: 4096 [0: 0]". An allocation is sampled with a chance that grows with its size.
 Profile::Tally ParseHeapTally(std::string_view text, std::int64_t period) {
   const auto objects = static_cast<double>(LeadingNumber(TakeUntil(text, ':')));
   const auto bytes = static_cast<double>(LeadingNumber(text));
@@ -51,16 +47,11 @@ Profile::Tally ParseHeapTally(std::string_view text, std::int64_t period) {
 }  // namespace
 
 Result<bool> SetHeapProfiling(std::optional<bool> active) {
-  bool supported = false;
-  std::size_t size = sizeof(bool);
-  if (mallctl == nullptr || mallctl("opt.prof", &supported, &size, nullptr, 0) != 0 || !supported) {
+  if (!jemalloc::GetFlag("opt.prof").value_or(false)) {
     return Fail("heap profiling is not supported: it needs jemalloc with prof:true");
   }
-  bool before = false;
-  const int code = mallctl("prof.active", &before, &size, active ? &*active : nullptr,
-                           active ? sizeof(bool) : 0);
-  if (code != 0) return FailErrno("jemalloc's prof.active", code);
-  return active.value_or(before);
+  const Result<> set = active ? jemalloc::SetFlag("prof.active", *active) : Result<>();
+  return set ? jemalloc::GetFlag("prof.active") : std::unexpected(set.error());
 }
 
 Result<Profile> TakeHeapProfile() {
@@ -71,9 +62,9 @@ Result<Profile> TakeHeapProfile() {
   const UniqueFd file(::memfd_create("heap-profile", MFD_CLOEXEC));
   if (!file) return FailErrno("memfd_create", errno);
   const std::string path = fmt::format("/proc/self/fd/{}", file.get());
-  const char* name = path.c_str();
-  const int code = mallctl("prof.dump", nullptr, nullptr, static_cast<void*>(&name), sizeof(name));
-  if (code != 0) return FailErrno("jemalloc's prof.dump", code);
+  if (const Result<> dumped = jemalloc::SetText("prof.dump", path.c_str()); !dumped) {
+    return std::unexpected(dumped.error());
+  }
   const Result<std::string> dump = ReadFile(path, kMaxHeapDumpBytes);
   return dump ? ParseHeapDump(*dump) : std::unexpected(dump.error());
 }

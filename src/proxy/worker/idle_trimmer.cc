@@ -4,12 +4,8 @@
 #include <chrono>
 #include <utility>
 
+#include "base/jemalloc.h"
 #include "io/byte_queue.h"
-
-// Null unless jemalloc is the allocator.
-// NOLINTNEXTLINE(readability-identifier-naming)
-extern "C" [[gnu::weak]] int mallctl(const char* name, void* old_value, std::size_t* old_size,
-                                     void* new_value, std::size_t new_size);
 
 namespace culvert::proxy {
 namespace {
@@ -22,7 +18,7 @@ constexpr Duration kEbbTime = std::chrono::seconds(2);
 // An idle thread never ages its caches, and each freed object keeps a whole slab resident.
 void FlushCaches() {
   io::ByteQueue::FreeSpareBlocks();
-  if (mallctl != nullptr) mallctl("thread.tcache.flush", nullptr, nullptr, nullptr, 0);
+  static_cast<void>(jemalloc::Run("thread.tcache.flush"));
 }
 
 }  // namespace
