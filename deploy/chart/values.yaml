@@ -2,14 +2,14 @@
 image: ""
 imagePullSecrets: []
 
-# Of the DaemonSet. istioctl looks for "ztunnel", and Istio's dashboard for pods named "ztunnel-*".
+# The DaemonSet's name. istioctl looks for "ztunnel", and Istio's dashboard for pods named "ztunnel-*".
 # Beside Istio's own DaemonSet, use "ztunnel-culvert".
 name: ztunnel
 
 serviceAccount:
   # istiod issues workloads' certificates only to the accounts in its CA_TRUSTED_NODE_ACCOUNTS.
   name: ztunnel
-  # false while Istio's ztunnel chart owns the account.
+  # Set it to false while Istio's ztunnel chart owns the account.
   create: true
 
 istio:

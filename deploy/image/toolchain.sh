@@ -7,7 +7,8 @@ target=$1
 packages=(ca-certificates)
 for package in $(packages_for trixie build) libgmock-dev libgtest-dev; do
   case $package in
-    nlohmann-json3-dev) packages+=("$package") ;; # One package serves every architecture.
+    # These hold only headers, so one package serves every architecture.
+    libcli11-dev | nlohmann-json3-dev) packages+=("$package") ;;
     *-dev) packages+=("$package:$target") ;;
     *) packages+=("$package") ;;
   esac

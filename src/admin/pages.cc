@@ -15,7 +15,7 @@ constexpr std::string_view kOpenMetrics = "application/openmetrics-text";
 constexpr std::string_view kOpenMetricsType =
     "application/openmetrics-text;charset=utf-8;version=1.0.0";
 
-// Bounds what repeated merges can pile up.
+// This bounds the filter that repeated merges can build.
 constexpr std::size_t kMaxMergedFilterBytes = 8192;
 constexpr std::string_view kLoggingUsage = R"(usage:
   POST /logging                          show the filter
@@ -52,7 +52,7 @@ Response ChangeLogging(const Request& request, const log::Filter& initial) {
 
 }  // namespace
 
-Handler ReadinessSite(std::function<std::vector<std::string>()> pending) {
+Handler ReadinessHandler(std::function<std::vector<std::string>()> pending) {
   return [pending = std::move(pending)](const Request& request, Reply reply) {
     if (request.path != "/healthz/ready") return reply({kNotFound});
     if (request.method != "GET" && request.method != "HEAD") {
@@ -65,7 +65,7 @@ Handler ReadinessSite(std::function<std::vector<std::string>()> pending) {
   };
 }
 
-Handler MetricsSite(const telemetry::Registry& registry) {
+Handler MetricsHandler(const telemetry::Registry& registry) {
   return [&registry](const Request& request, Reply reply) {
     if (request.path != "/metrics" && request.path != "/stats/prometheus") {
       return reply({kNotFound});
@@ -78,7 +78,7 @@ Handler MetricsSite(const telemetry::Registry& registry) {
   };
 }
 
-Handler AdminSite(std::vector<Page> pages) {
+Handler AdminHandler(std::vector<Page> pages) {
   return [pages = std::move(pages)](const Request& request, Reply reply) {
     const auto page = std::ranges::find(pages, request.path, &Page::path);
     if (page != pages.end()) return page->handler(request, std::move(reply));

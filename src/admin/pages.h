@@ -15,10 +15,10 @@ class Registry;
 
 namespace culvert::admin {
 
-// The whole readiness port. `pending` names what the proxy is waiting for.
-[[nodiscard]] Handler ReadinessSite(std::function<std::vector<std::string>()> pending);
-// The whole metrics port. `registry` must outlive it.
-[[nodiscard]] Handler MetricsSite(const telemetry::Registry& registry);
+// Serves the readiness port. `pending` names what the proxy is waiting for.
+[[nodiscard]] Handler ReadinessHandler(std::function<std::vector<std::string>()> pending);
+// Serves the metrics port. `registry` must outlive it.
+[[nodiscard]] Handler MetricsHandler(const telemetry::Registry& registry);
 
 struct Page {
   std::string_view path;  // Both are static, and safe in HTML.
@@ -26,8 +26,8 @@ struct Page {
   Handler handler;
 };
 
-// The whole admin port: `pages`, and a list of them at "/".
-[[nodiscard]] Handler AdminSite(std::vector<Page> pages);
+// Serves the admin port: `pages`, and a list of them at "/".
+[[nodiscard]] Handler AdminHandler(std::vector<Page> pages);
 
 // Shows and changes the process's log filter. A reset goes back to `initial`.
 [[nodiscard]] Page LoggingPage(log::Filter initial);

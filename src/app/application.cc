@@ -16,7 +16,8 @@ namespace {
 // A series outlives its TTL by at most two sweeps, each a tenth of it within these bounds.
 constexpr Duration kShortestSweep = std::chrono::milliseconds(100);
 constexpr Duration kLongestSweep = std::chrono::minutes(1);
-// So that a successor does not take traffic cold, and a broken CA does not stop a rollout.
+// Readiness waits this long for certificates, so that a successor takes no traffic without them.
+// The wait ends so that a broken CA does not stop a rollout.
 constexpr Duration kCertificateWait = std::chrono::seconds(10);
 constexpr std::string_view kAwaitingCertificates = "certificates";
 constexpr Duration kFirstReadinessCheck = std::chrono::milliseconds(5);
@@ -24,7 +25,7 @@ constexpr Duration kLongestReadinessCheck = std::chrono::milliseconds(500);
 
 }  // namespace
 
-Application::Application(Settings settings, std::function<void()> on_ready)
+Application::Application(config::Settings settings, std::function<void()> on_ready)
     : settings_(std::move(settings)),
       registry_(settings_.metrics),
       servers_(thread_, registry_),
@@ -39,14 +40,14 @@ Result<> Application::Run() {
 
 Result<> Application::Start() {
   inpod::Inherited inherited = BorrowOwnListeners(settings_);
-  const bool ports_are_lent = !inherited.empty();
+  const bool ports_are_borrowed = !inherited.empty();
   Result<> listening =
       servers_.Bind(settings_,
-                    {.readiness = admin::ReadinessSite([this] { return CheckReadiness(); }),
-                     .metrics = admin::MetricsSite(registry_),
-                     .admin = admin::AdminSite(AdminPages())},
+                    {.readiness = admin::ReadinessHandler([this] { return CheckReadiness(); }),
+                     .metrics = admin::MetricsHandler(registry_),
+                     .admin = admin::AdminHandler(AdminPages())},
                     inherited);
-  if (listening && !ports_are_lent) listening = servers_.Serve();
+  if (listening && !ports_are_borrowed) listening = servers_.Serve();
   if (!listening) return listening;
 
   if (Result<> started = StartWorkers(); !started) return started;
@@ -54,7 +55,8 @@ Result<> Application::Start() {
   if (Result<> started = certificates_->Start(settings_.certificates); !started) return started;
   pods_ = std::make_unique<Pods>(thread_, *workers_, certificates_->source(), settings_.pods);
   if (Result<> bound = pods_->Bind(inherited); !bound) return bound;
-  succession_ = std::make_unique<Succession>(settings_, thread_, *workers_, *pods_, servers_);
+  handover_ = std::make_unique<HandoverCoordinator>(settings_, thread_, *workers_, *pods_, servers_,
+                                                    registry_);
   if (Result<> started = StartMeshSource(); !started) return started;
   AddMetrics();
   ExpireMetrics();
@@ -92,7 +94,7 @@ Result<> Application::StartMeshSource() {
 
 void Application::OnMeshKnown() {
   if (drain_deadline_) return;
-  outcome_ = pods_->Serve(succession_->Join());
+  outcome_ = pods_->Serve(handover_->Join());
   if (!outcome_) return thread_.Stop();
   if (const auto& own = settings_.pods.dedicated) {
     const mesh::Workload* record =
@@ -107,18 +109,17 @@ void Application::OnMeshKnown() {
 void Application::AddMetrics() {
   // Istio's dashboards select this component.
   registry_.AddValue(
-      {"istio_build", "The Istio version that the proxy reports.", telemetry::MetricType::kGauge},
+      {"istio_build", "The Istio version that the proxy reports.", telemetry::MetricType::Gauge},
       [] { return 1; }, {{"component", "ztunnel"}, {"tag", Printable(settings_.istio_version)}});
-  registry_.AddValue({"culvert_build_info", "The proxy's version.", telemetry::MetricType::kGauge},
+  registry_.AddValue({"culvert_build_info", "The proxy's version.", telemetry::MetricType::Gauge},
                      [] { return 1; }, {{"version", CULVERT_VERSION}});
   mesh_source_->AddMetrics(registry_);
   certificates_->AddMetrics(registry_);
   pods_->AddMetrics(registry_);
-  succession_->AddMetrics(registry_);
   telemetry::AddProcessMetrics(registry_);
 }
 
-// The names for xDS and for the node agent are ztunnel's.
+// The names that stand for xDS and for the node agent are the ones that ztunnel uses.
 std::vector<std::string> Application::PendingForReadiness() const {
   if (drain_deadline_) return {"shutdown"};
   std::vector<std::string> pending;
@@ -135,12 +136,12 @@ std::vector<std::string> Application::CheckReadiness() {
   if (!configured_at_) configured_at_ = now;
   if (!certificates_->Complete() && now - *configured_at_ < kCertificateWait) return pending;
   was_ready_ = true;
-  succession_->StopStandingBy();
+  handover_->StopStandingBy();
   if (on_ready_) on_ready_();
   return {};
 }
 
-// Nobody may be asking.
+// Polls readiness, because there may be no probe that does.
 void Application::AwaitReadiness(Duration interval) {
   CheckReadiness();
   if (was_ready_ || drain_deadline_) return;
@@ -165,7 +166,7 @@ void Application::OnSignal(int number) {
   Drain(number == SIGINT ? "SIGINT" : "SIGTERM");
 }
 
-// Configuration, certificates and the HTTP ports carry on to the end.
+// Configuration updates, certificate renewal and the HTTP ports keep working during the drain.
 void Application::Drain(std::string_view cause) {
   if (drain_deadline_) return;
   log::Info(log::kApp, "{}: draining for up to {}", cause,
@@ -174,7 +175,7 @@ void Application::Drain(std::string_view cause) {
     log::Warn(log::kApp, "the drain's deadline has passed: closing the connections that are left");
     thread_.Stop();
   });
-  succession_->Leave([this] {
+  handover_->Leave([this] {
     log::Info(log::kApp, "drained");
     thread_.Stop();
   });

@@ -11,10 +11,10 @@
 #include "admin/pages.h"
 #include "app/certificates.h"
 #include "app/control_thread.h"
+#include "app/handover_coordinator.h"
 #include "app/mesh_source.h"
 #include "app/pods.h"
 #include "app/servers.h"
-#include "app/succession.h"
 #include "base/error.h"
 #include "base/pinned.h"
 #include "config/settings.h"
@@ -26,7 +26,7 @@ namespace culvert::app {
 class Application : Pinned {
  public:
   // `on_ready`, if set, is called once, on the control thread.
-  Application(Settings settings, std::function<void()> on_ready);
+  Application(config::Settings settings, std::function<void()> on_ready);
 
   // Starts every part, and serves until a drain has ended. Fails only at the start.
   [[nodiscard]] Result<> Run();
@@ -38,7 +38,7 @@ class Application : Pinned {
   void AddMetrics();
   void OnMeshKnown();
   [[nodiscard]] std::vector<std::string> PendingForReadiness() const;
-  // The same, after acting on whatever has come meanwhile.
+  // Becomes ready if nothing is pending any more, and returns what is still pending.
   std::vector<std::string> CheckReadiness();
   void AwaitReadiness(Duration interval);
   void ExpireMetrics();
@@ -53,9 +53,9 @@ class Application : Pinned {
   [[nodiscard]] admin::Response ExplainPage(const admin::Request& request) const;
   [[nodiscard]] admin::Response StatusPage(proxy::Inspection traffic) const;
 
-  // Each part uses only those before it, and they go in reverse. Posted tasks may point to any of
+  // Each part uses only those before it, which outlive it. Posted tasks may point to any of
   // them, because none runs once Run() has returned.
-  const Settings settings_;
+  const config::Settings settings_;
   ControlThread thread_;
   telemetry::Registry registry_;
   std::unique_ptr<proxy::Workers> workers_;
@@ -63,14 +63,14 @@ class Application : Pinned {
   std::unique_ptr<Pods> pods_;
   std::unique_ptr<MeshSource> mesh_source_;
   Servers servers_;
-  std::unique_ptr<Succession> succession_;
+  std::unique_ptr<HandoverCoordinator> handover_;
   std::function<void()> on_ready_;
-  std::optional<Instant> configured_at_;  // When only certificates were missing.
+  std::optional<Instant> configured_at_;  // Since then, only certificates are missing.
   bool was_ready_ = false;
   Result<> outcome_;
   std::unique_ptr<control::Pending> readiness_timer_;
   std::unique_ptr<control::Pending> expiry_timer_;
-  std::unique_ptr<control::Pending> drain_deadline_;  // Set while draining.
+  std::unique_ptr<control::Pending> drain_deadline_;  // It is set while draining.
   bool interrupted_ = false;
 };
 

@@ -42,8 +42,8 @@ admin::Response Application::DumpPage(proxy::Inspection traffic) const {
                         .local_records = mesh_source_->local_records(),
                         .certificates = certificates_->manager().Certificates(),
                         .connections = std::move(traffic.connections),
-                        .config = ConfigJson(settings_),
-                        .version = VersionJson(settings_)};
+                        .config = admin::ConfigJson(settings_),
+                        .version = admin::VersionJson(settings_)};
   if (!settings_.pods.dedicated) {
     dump.pods.emplace();
     for (const auto& [uid, entry] : pods_->roster().entries()) {
@@ -63,18 +63,18 @@ admin::Response Application::ExplainPage(const admin::Request& request) const {
 }
 
 admin::Response Application::StatusPage(proxy::Inspection traffic) const {
-  Status status{.engine = io::EngineName(workers_->engine()),
-                .workers = settings_.proxy.worker_count,
-                .pending = PendingForReadiness(),
-                .pods = pods_->All(),
-                .certificates = certificates_->manager().Certificates(),
-                .traffic = std::move(traffic)};
+  admin::Status status{.engine = io::EngineName(workers_->engine()),
+                       .workers = settings_.proxy.worker_count,
+                       .pending = PendingForReadiness(),
+                       .pods = pods_->All(),
+                       .certificates = certificates_->manager().Certificates(),
+                       .traffic = std::move(traffic)};
   if (const xds::Client* xds = mesh_source_->client())
     status.xds_connected = xds->stats().connected;
   for (const std::string_view key : mesh_source_->snapshot().MissingPolicies()) {
     status.missing_policies.emplace_back(key);
   }
-  return {admin::kOk, StatusJson(std::move(status)), admin::kJson};
+  return {admin::kOk, admin::StatusJson(std::move(status)), admin::kJson};
 }
 
 }  // namespace culvert::app

@@ -13,20 +13,18 @@ namespace {
 // Every node sees new roots at about the same time. At this pace a full node takes a few minutes.
 constexpr Duration kRootChangePace = std::chrono::seconds(2);
 
-std::vector<telemetry::Sample> ExpirySamples(const identity::Manager& manager) {
-  std::vector<telemetry::Sample> samples;
+void CollectExpiries(const identity::Manager& manager, telemetry::Gauges& family) {
   for (const identity::CertificateStatus& status : manager.Certificates()) {
     if (!status.state || !*status.state) continue;
     const auto expiry = floor<std::chrono::seconds>((**status.state)->not_after());
-    samples.push_back({{{"identity", status.identity.uri()}},
-                       static_cast<double>(expiry.time_since_epoch().count())});
+    family.Add({{"identity", status.identity.uri()}})
+        .Set(static_cast<double>(expiry.time_since_epoch().count()));
   }
-  return samples;
 }
 
 }  // namespace
 
-Result<> Certificates::Start(const CertificateSettings& settings) {
+Result<> Certificates::Start(const config::CertificateSettings& settings) {
   if (Result<> started = StartSource(settings); !started) return started;
   identity::Observer observer;
   observer.on_update = [this](const SpiffeId& id, const identity::CredentialsResult& result) {
@@ -45,15 +43,15 @@ Result<> Certificates::Start(const CertificateSettings& settings) {
   return {};
 }
 
-Result<> Certificates::StartSource(const CertificateSettings& settings) {
+Result<> Certificates::StartSource(const config::CertificateSettings& settings) {
   const tls::Policy& policy = settings.request.tls_policy;
-  if (settings.source == CertificateSource::kFiles) {
+  if (settings.source == config::CertificateSource::kFiles) {
     auto files = identity::WatchPemFiles(thread_.io(), settings.files, policy);
     if (!files) return FailWith("CULVERT_CERT_SOURCE=files", files.error());
     source_ = std::move(*files);
     return {};
   }
-  const bool spire = settings.source == CertificateSource::kSpire;
+  const bool spire = settings.source == config::CertificateSource::kSpire;
   auto channel = control::MakeGrpcChannel(
       thread_.io(), spire ? identity::SpireChannelOptions(settings.spire_socket) : settings.ca);
   if (!channel) return FailWith("CA", channel.error());
@@ -64,7 +62,7 @@ Result<> Certificates::StartSource(const CertificateSettings& settings) {
     return {};
   }
   source_ = identity::MakeIstioCa(*channel_, settings.request);
-  // The roots for peers come only with a certificate. This file changes when they do.
+  // The roots for peers come only with a certificate. This file changes when those roots do.
   if (const std::optional<std::string> path = control::RootsPath(settings.ca.roots)) {
     root_watch_ = control::WatchFile(thread_.io(), *path, control::kFileDebounce, [this] {
       log::Info(log::kIdentity, "the CA's root file has changed: renewing every certificate");
@@ -86,9 +84,9 @@ void Certificates::OnRevocations(const std::shared_ptr<const tls::RevocationList
 }
 
 void Certificates::AddMetrics(telemetry::Registry& registry) const {
-  registry.AddSamples({"culvert_certificate_expiry_timestamp_seconds",
-                       "When the certificate in use expires.", telemetry::MetricType::kGauge},
-                      [this] { return ExpirySamples(*manager_); });
+  registry.AddCollector<prometheus::Gauge>(
+      "culvert_certificate_expiry_timestamp_seconds", "When the certificate in use expires.",
+      [this](telemetry::Gauges& family) { CollectExpiries(*manager_, family); });
   registry.AddValue({"culvert_certificates_issued_total", "Certificates received."},
                     [this] { return static_cast<double>(manager_->stats().fetches_succeeded); });
   registry.AddValue(
@@ -96,7 +94,7 @@ void Certificates::AddMetrics(telemetry::Registry& registry) const {
       [this] { return static_cast<double>(manager_->stats().fetches_failed); });
   if (!revocations_) return;
   registry.AddValue({"culvert_crl_valid", "Whether the file at CRL_PATH, as it is now, was loaded.",
-                     telemetry::MetricType::kGauge},
+                     telemetry::MetricType::Gauge},
                     [this] { return revocations_->current() ? 1 : 0; });
 }
 

@@ -22,18 +22,18 @@ class Certificates : Pinned {
       : thread_(thread), workers_(workers) {}
 
   // Nothing else may be called unless this has succeeded.
-  [[nodiscard]] Result<> Start(const CertificateSettings& settings);
+  [[nodiscard]] Result<> Start(const config::CertificateSettings& settings);
   void AddMetrics(telemetry::Registry& registry) const;
 
-  // Fetches ahead for workloads that have come to this node, and lets go for those that have left.
+  // Prefetches certificates for workloads that came to this node, and drops those of any that left.
   void Follow(const mesh::Update& update);
-  // Whether every identity that is wanted has a certificate.
+  // Returns whether every identity that is wanted has a certificate.
   [[nodiscard]] bool Complete() const;
   [[nodiscard]] identity::Manager& manager() const { return *manager_; }
   [[nodiscard]] identity::Source& source() const { return *source_; }
 
  private:
-  [[nodiscard]] Result<> StartSource(const CertificateSettings& settings);
+  [[nodiscard]] Result<> StartSource(const config::CertificateSettings& settings);
   void OnRevocations(const std::shared_ptr<const tls::RevocationList>& list);
 
   ControlThread& thread_;

@@ -21,9 +21,9 @@ class ControlThread : Pinned {
   [[nodiscard]] boost::asio::io_context& io();
   [[nodiscard]] control::Scheduler& scheduler();
 
-  // Safe from any thread. A task that is still queued when Run() returns never runs.
+  // Any thread may call it. A task that is still queued when Run() returns never runs.
   void Post(Task task);
-  // The same, as a callback that another thread may call once.
+  // Returns a callback that posts `task`. Another thread may call it once.
   [[nodiscard]] Task Posting(Task task);
   void OnSignal(std::function<void(int number)> handler);
 
@@ -40,7 +40,7 @@ class ControlThread : Pinned {
 // Blocks SIGTERM and SIGINT until ControlThread::Run(), so that threads started meanwhile get none.
 void HoldStopSignals();
 
-// For jitter: differs between processes.
+// Returns a seed for jitter, which differs between processes.
 [[nodiscard]] std::uint64_t RandomSeed();
 
 }  // namespace culvert::app

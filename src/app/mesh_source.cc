@@ -10,13 +10,13 @@
 namespace culvert::app {
 namespace {
 
-// After an update. A workload and its policy come in separate responses, so a short gap is routine,
-// and by then the workers have let go of the snapshot before.
+// A review runs this long after an update. A workload and its policy come in separate responses, so
+// a short gap is routine. By then the workers have also released the previous snapshot.
 constexpr Duration kReviewDelay = std::chrono::seconds(1);
 
 }  // namespace
 
-MeshSource::MeshSource(ControlThread& thread, const MeshSourceSettings& settings)
+MeshSource::MeshSource(ControlThread& thread, const config::MeshSourceSettings& settings)
     : thread_(thread), settings_(settings), store_(settings.node.node_name) {
   store_.Subscribe([this](const mesh::Update& /*update*/) { ScheduleReview(); });
 }
@@ -71,25 +71,22 @@ void MeshSource::ReportMissingPolicies() {
 }
 
 void MeshSource::AddMetrics(telemetry::Registry& registry) const {
-  constexpr auto kGauge = telemetry::MetricType::kGauge;
+  constexpr auto kGauge = telemetry::MetricType::Gauge;
   if (client_) AddXdsMetrics(registry, client_->stats(), thread_.scheduler());
-  registry.AddSamples({"culvert_config_resources", "Records of the mesh that are held.", kGauge},
-                      [this]() -> std::vector<telemetry::Sample> {
-                        const mesh::Snapshot& mesh = snapshot();
-                        return {
-                            {{{"kind", "workload"}}, static_cast<double>(mesh.workload_count())},
-                            {{{"kind", "service"}}, static_cast<double>(mesh.service_count())},
-                            {{{"kind", "policy"}}, static_cast<double>(mesh.policy_count())}};
-                      });
-  registry.AddSamples(
-      {"culvert_missing_policies", "A policy that a local workload names has not arrived.", kGauge},
-      [this] {
-        std::set<std::string> keys;  // Two that print alike must not repeat a series.
-        for (const std::string_view key : snapshot().MissingPolicies()) keys.insert(Printable(key));
-        std::vector<telemetry::Sample> samples;
-        samples.reserve(keys.size());
-        for (const std::string& key : keys) samples.push_back({{{"policy", key}}, 1});
-        return samples;
+  registry.AddCollector<prometheus::Gauge>(
+      "culvert_config_resources", "Records of the mesh that are held.",
+      [this](telemetry::Gauges& family) {
+        const mesh::Snapshot& mesh = snapshot();
+        family.Add({{"kind", "workload"}}).Set(static_cast<double>(mesh.workload_count()));
+        family.Add({{"kind", "service"}}).Set(static_cast<double>(mesh.service_count()));
+        family.Add({{"kind", "policy"}}).Set(static_cast<double>(mesh.policy_count()));
+      });
+  registry.AddCollector<prometheus::Gauge>(
+      "culvert_missing_policies", "A policy that a local workload names has not arrived.",
+      [this](telemetry::Gauges& family) {
+        for (const std::string_view key : snapshot().MissingPolicies()) {
+          family.Add({{"policy", Printable(key)}}).Set(1);
+        }
       });
   if (settings_.local_path.empty()) return;
   registry.AddValue(

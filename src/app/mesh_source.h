@@ -20,19 +20,19 @@ namespace culvert::app {
 
 class MeshSource : Pinned {
  public:
-  // `settings` must outlive it.
-  MeshSource(ControlThread& thread, const MeshSourceSettings& settings);
+  // `settings` must outlive this object.
+  MeshSource(ControlThread& thread, const config::MeshSourceSettings& settings);
 
   // Subscribe to the store first. `on_sync` is called once, later, when the mesh is known.
   [[nodiscard]] Result<> Start(std::function<void()> on_sync);
-  // After Start().
+  // Start() must have been called.
   void AddMetrics(telemetry::Registry& registry) const;
 
   [[nodiscard]] mesh::Store& store() { return store_; }
   [[nodiscard]] const mesh::Snapshot& snapshot() const { return *store_.snapshot(); }
   [[nodiscard]] const mesh::RecordKeys& local_records() const { return local_.written(); }
   [[nodiscard]] bool synced() const { return synced_; }
-  // Null without xDS.
+  // Returns null if xDS is off.
   [[nodiscard]] xds::Client* client() const { return client_.get(); }
 
  private:
@@ -41,13 +41,13 @@ class MeshSource : Pinned {
   void ReportMissingPolicies();
 
   ControlThread& thread_;
-  const MeshSourceSettings& settings_;
+  const config::MeshSourceSettings& settings_;
   mesh::Store store_;
   xds::LocalSource local_{store_};
   std::unique_ptr<control::Channel> channel_;
   std::unique_ptr<xds::Client> client_;
   bool synced_ = false;
-  std::set<std::string> missing_policies_;  // Those that have been warned of.
+  std::set<std::string> missing_policies_;  // A warning has been logged for these.
   std::unique_ptr<control::Pending> review_timer_;
 };
 

@@ -43,7 +43,7 @@ void PodListeners::Yield(const std::string& uid) {
 
 bool PodListeners::SteerAway(const std::string& except_uid, bool spare_lent) {
   closing_ = true;
-  // They were never ours to accept on.
+  // This process never accepted on the withheld listeners, so it leaves them alone.
   std::erase_if(entries_, [](const auto& entry) { return entry.second.withheld.has_value(); });
   bool any = false;
   for (auto& [uid, entry] : entries_) {

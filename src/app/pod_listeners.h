@@ -13,7 +13,8 @@
 
 namespace culvert::app {
 
-// A worker accepts on second descriptors. Ours are for lending, and for steering.
+// The workers accept on duplicates of the descriptors. This object keeps the originals, to lend
+// them to a successor and to steer new connections away from them.
 class PodListeners : Pinned {
  public:
   explicit PodListeners(proxy::Workers& workers) : workers_(workers) {}
@@ -24,17 +25,17 @@ class PodListeners : Pinned {
   [[nodiscard]] Result<> Add(const inpod::PodPtr& pod, inpod::Listeners listeners, bool inherited);
   void Remove(const std::string& uid) { entries_.erase(uid); }
   void StopStandingBy();
-  // Empty for a pod that is unknown, and once we have begun to close.
+  // Returns the pod's listeners, or none if it is unknown or closing has begun.
   [[nodiscard]] std::vector<int> Of(const std::string& uid) const;
   void NoteLent(const std::string& uid);
 
-  // Leaves them to the other process that accepts on them.
+  // Stops accepting on the pod's listeners, which the successor now accepts on.
   void Yield(const std::string& uid);
-  // Of those that are left, except the pod's that is named. With `spare_lent`, not of any that
-  // were lent or borrowed either: if we were killed, their other holder would stay deaf. Whether
-  // there were any.
+  // Steers new connections away from the remaining listeners, except those of `except_uid`, and
+  // returns whether there were any. `spare_lent` also spares those that were lent or borrowed: if
+  // we were killed while steering, the other process would never get a connection on them again.
   bool SteerAway(const std::string& except_uid, bool spare_lent);
-  // After the workers have closed theirs.
+  // Closes the listeners. The workers must have closed their duplicates first.
   void Close();
 
  private:

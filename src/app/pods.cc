@@ -5,7 +5,7 @@
 namespace culvert::app {
 
 Pods::Pods(ControlThread& thread, proxy::Workers& workers, identity::Source& issuer,
-           const PodSettings& settings)
+           const config::PodSettings& settings)
     : thread_(thread),
       workers_(workers),
       issuer_(issuer),
@@ -18,42 +18,42 @@ Result<> Pods::Bind(inpod::Inherited& inherited) {
   // A successor inherits these, and a second proxy started by mistake should fail.
   options.reuse_port = false;
   if (settings_.dedicated)
-    return BindResident(*settings_.dedicated, settings_.mark, options, inherited);
+    return BindSelfPod(*settings_.dedicated, settings_.mark, options, inherited);
   if (Result<> allowed = inpod::CheckPrivileges(settings_.mark); !allowed) return allowed;
   if (!settings_.own) return {};
   // Lets the mesh scrape us in mutual TLS. No redirection rules apply to our own pod.
   options.outbound_port = options.plaintext_port = options.socks5_port = std::nullopt;
   options.dns.reset();
   options.original_source = inpod::OriginalSource::kOff;
-  return BindResident(*settings_.own, 0, options, inherited);
+  return BindSelfPod(*settings_.own, 0, options, inherited);
 }
 
-Result<> Pods::BindResident(inpod::PodInfo info, std::uint32_t mark,
-                            const inpod::ListenerOptions& options, inpod::Inherited& inherited) {
-  resident_ = std::make_shared<const inpod::Pod>(std::move(info), UniqueFd(), mark);
-  if (const Result<UniqueFd> marked = resident_->Socket(Family::kV4, SOCK_STREAM); !marked) {
+Result<> Pods::BindSelfPod(inpod::PodInfo info, std::uint32_t mark,
+                           const inpod::ListenerOptions& options, inpod::Inherited& inherited) {
+  self_pod_ = std::make_shared<const inpod::Pod>(std::move(info), UniqueFd(), mark);
+  if (const Result<UniqueFd> marked = self_pod_->Socket(Family::kV4, SOCK_STREAM); !marked) {
     return FailWith(fmt::format("PACKET_MARK={} needs CAP_NET_ADMIN", mark), marked.error());
   }
-  resident_inherited_ = !inherited.empty();
-  Result<inpod::Listeners> listeners = inpod::OpenListeners(*resident_, options, &inherited);
+  self_pod_inherited_ = !inherited.empty();
+  Result<inpod::Listeners> listeners = inpod::OpenListeners(*self_pod_, options, &inherited);
   if (!listeners) return std::unexpected(listeners.error());
-  resident_listeners_ = std::move(*listeners);
+  self_pod_listeners_ = std::move(*listeners);
   return {};
 }
 
 Result<> Pods::Serve(std::vector<handover::Pods> borrowed) {
   Result<> added;
-  if (resident_listeners_) {
-    added = listeners_.Add(resident_, std::move(*resident_listeners_), resident_inherited_);
+  if (self_pod_listeners_) {
+    added = listeners_.Add(self_pod_, std::move(*self_pod_listeners_), self_pod_inherited_);
   }
-  resident_listeners_.reset();
+  self_pod_listeners_.reset();
   if (!added || settings_.dedicated) return added;
   for (handover::Pods& lent : borrowed) Inherit(std::move(lent.pods));
-  AskAgent();
+  ConnectToAgent();
   return {};
 }
 
-void Pods::AskAgent() {
+void Pods::ConnectToAgent() {
   agent_.reset();
   agent_ = std::make_unique<inpod::ZdsClient>(thread_.io(), settings_.agent_socket, roster_);
 }
@@ -65,18 +65,18 @@ void Pods::Inherit(std::vector<handover::Pod> pods) {
     const auto known = roster_.entries().find(pod.info.uid);
     if (known != roster_.entries().end() && !known->second.pod->HasNamespace(pod.netns.get()))
       continue;
-    inheritance_[pod.info.uid] = std::move(pod.listeners);
+    inherited_listeners_[pod.info.uid] = std::move(pod.listeners);
     any_new = roster_.Inherit(std::move(pod.info), std::move(pod.netns)) || any_new;
   }
-  roster_.RetryPending();  // The other's listeners may be what was in their way.
-  inheritance_.clear();
-  // One may have been deleted since the other process last heard from the agent.
-  if (any_new && agent_) AskAgent();
+  roster_.RetryPending();  // The predecessor's listeners may have blocked their ports.
+  inherited_listeners_.clear();
+  // A pod may have been deleted since the predecessor last heard from the agent.
+  if (any_new && agent_) ConnectToAgent();
 }
 
-void Pods::LeaveAgent() {
+void Pods::DisconnectFromAgent() {
   agent_.reset();
-  resident_listeners_.reset();
+  self_pod_listeners_.reset();
 }
 
 bool Pods::awaiting_agent() const { return !settings_.dedicated && !(agent_ && agent_->synced()); }
@@ -84,13 +84,13 @@ bool Pods::awaiting_agent() const { return !settings_.dedicated && !(agent_ && a
 std::vector<inpod::Roster::Entry> Pods::All() const {
   std::vector<inpod::Roster::Entry> all;
   for (const auto& [uid, entry] : roster_.entries()) all.push_back(entry);
-  if (resident_) all.push_back({resident_});
+  if (self_pod_) all.push_back({self_pod_});
   return all;
 }
 
 Result<> Pods::Start(const inpod::PodPtr& pod) {
-  if (resident_ && pod->uid() == resident_->uid()) return Fail("its uid is reserved");
-  auto lent = inheritance_.extract(pod->uid());
+  if (self_pod_ && pod->uid() == self_pod_->uid()) return Fail("its uid is reserved");
+  auto lent = inherited_listeners_.extract(pod->uid());
   const bool inherited = lent && !lent.mapped().empty();
   Result<inpod::Listeners> listeners =
       inpod::OpenListeners(*pod, settings_.listeners, inherited ? &lent.mapped() : nullptr);
@@ -109,7 +109,7 @@ void Pods::Stop(const std::string& uid, Done done) {
 void Pods::AddMetrics(telemetry::Registry& registry) const {
   if (settings_.dedicated) return;
   using Stats = inpod::Roster::Stats;
-  constexpr auto kGauge = telemetry::MetricType::kGauge;
+  constexpr auto kGauge = telemetry::MetricType::Gauge;
   const auto add = [&](telemetry::MetricFamily family, auto Stats::* count) {
     registry.AddValue(std::move(family),
                       [this, count] { return static_cast<double>(roster_.stats().*count); });

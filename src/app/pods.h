@@ -22,47 +22,47 @@ namespace culvert::app {
 
 class Pods final : private inpod::PodHost {
  public:
-  // `settings` must outlive it.
+  // `settings` must outlive this object.
   Pods(ControlThread& thread, proxy::Workers& workers, identity::Source& issuer,
-       const PodSettings& settings);
+       const config::PodSettings& settings);
 
   // Checks our privileges and binds the ports of the process's own namespace.
   [[nodiscard]] Result<> Bind(inpod::Inherited& inherited);
-  // Starts accepting, and turns to the node agent. Not before the mesh is known: a connection would
+  // Starts accepting, and connects to the node agent. The mesh must be known, or a connection would
   // find no peer in it, and leave in plaintext.
   // `borrowed` are other processes' pods, which the agent's snapshot then confirms or removes.
   [[nodiscard]] Result<> Serve(std::vector<handover::Pods> borrowed);
-  // Serves those of another process's pods that we do not know.
+  // Serves those of the predecessor's pods that this process does not know yet.
   void Inherit(std::vector<handover::Pod> pods);
-  // Takes no more pods. Those that run are left to the workers' drain.
-  void LeaveAgent();
+  // Takes no more pods. The workers drain those that are running.
+  void DisconnectFromAgent();
   void AddMetrics(telemetry::Registry& registry) const;
 
   [[nodiscard]] bool awaiting_agent() const;
   [[nodiscard]] const inpod::Roster& roster() const { return roster_; }
   [[nodiscard]] PodListeners& listeners() { return listeners_; }
-  // Of the pod in the process's own namespace, or empty.
-  [[nodiscard]] std::string resident_uid() const { return resident_ ? resident_->uid() : ""; }
-  // The roster's, and the one in the process's own namespace.
+  // Returns the uid of the pod in the process's own namespace, or an empty string.
+  [[nodiscard]] std::string self_pod_uid() const { return self_pod_ ? self_pod_->uid() : ""; }
+  // Returns the node agent's pods, and the one in the process's own namespace.
   [[nodiscard]] std::vector<inpod::Roster::Entry> All() const;
 
  private:
   Result<> Start(const inpod::PodPtr& pod) override;
   void Stop(const std::string& uid, Done done) override;
-  [[nodiscard]] Result<> BindResident(inpod::PodInfo info, std::uint32_t mark,
-                                      const inpod::ListenerOptions& options,
-                                      inpod::Inherited& inherited);
-  void AskAgent();
+  [[nodiscard]] Result<> BindSelfPod(inpod::PodInfo info, std::uint32_t mark,
+                                     const inpod::ListenerOptions& options,
+                                     inpod::Inherited& inherited);
+  void ConnectToAgent();
 
   ControlThread& thread_;
   proxy::Workers& workers_;
   identity::Source& issuer_;
-  const PodSettings& settings_;
-  inpod::PodPtr resident_;  // The one in the process's own namespace, if any.
-  std::optional<inpod::Listeners> resident_listeners_;  // Until Serve().
-  bool resident_inherited_ = false;
+  const config::PodSettings& settings_;
+  inpod::PodPtr self_pod_;  // The pod in the process's own namespace, if any.
+  std::optional<inpod::Listeners> self_pod_listeners_;  // Serve() takes them.
+  bool self_pod_inherited_ = false;
   PodListeners listeners_;
-  std::map<std::string, inpod::Inherited> inheritance_;  // By uid, during Inherit().
+  std::map<std::string, inpod::Inherited> inherited_listeners_;  // Only Inherit() fills it.
   inpod::Roster roster_;
   std::unique_ptr<inpod::ZdsClient> agent_;
 };

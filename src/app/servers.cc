@@ -1,20 +1,18 @@
 #include "app/servers.h"
 
-#include <array>
-#include <memory>
+#include <string>
 #include <utility>
 
 namespace culvert::app {
 namespace {
 
 admin::ServerLimits CountedLimits(telemetry::Registry& registry) {
-  telemetry::CounterTable& table = registry.AddTable({"limit"}, 1);
-  registry.AddColumn(
-      {"culvert_admin_limits_reached_total",
-       "Clients of the admin, metrics and readiness ports that were cut at a limit."},
-      table, 0);
-  return {.on_reached = [shard = std::make_shared<telemetry::CounterTable::Shard>(table)](
-                            std::string_view limit) { shard->Open(std::array{limit})[0].Add(); }};
+  telemetry::Counters& reached = registry.AddFamily<prometheus::Counter>(
+      "culvert_admin_limits_reached_total",
+      "Clients of the admin, metrics and readiness ports that were cut at a limit.");
+  return {.on_reached = [&reached](std::string_view limit) {
+    reached.Add({{"limit", std::string(limit)}}).Increment();
+  }};
 }
 
 }  // namespace
@@ -22,10 +20,12 @@ admin::ServerLimits CountedLimits(telemetry::Registry& registry) {
 Servers::Servers(ControlThread& thread, telemetry::Registry& registry)
     : thread_(thread), limits_(CountedLimits(registry)) {}
 
-Result<> Servers::Bind(const Settings& settings, const Sites& sites, inpod::Inherited& inherited) {
+Result<> Servers::Bind(const config::Settings& settings, const PortHandlers& handlers,
+                       inpod::Inherited& inherited) {
   const inpod::Pod here({});
   const inpod::ListenerOptions options{.ipv6 = settings.pods.listeners.ipv6, .reuse_port = false};
-  Result<UniqueFd> readiness = inpod::ListenOnWildcard(here, kReadinessPort, options, &inherited);
+  Result<UniqueFd> readiness =
+      inpod::ListenOnWildcard(here, config::kReadinessPort, options, &inherited);
   if (!readiness) return FailWith("readiness server", readiness.error());
   Result<UniqueFd> metrics =
       inpod::ListenOnWildcard(here, settings.stats_port, options, &inherited);
@@ -34,9 +34,9 @@ Result<> Servers::Bind(const Settings& settings, const Sites& sites, inpod::Inhe
       inpod::ListenOnLoopback(here, settings.admin_port, options, &inherited);
   if (!admin) return FailWith("admin server", admin.error());
 
-  ports_.push_back({std::move(*readiness), sites.readiness});
-  ports_.push_back({std::move(*metrics), sites.metrics});
-  for (UniqueFd& fd : *admin) ports_.push_back({std::move(fd), sites.admin});
+  ports_.push_back({std::move(*readiness), handlers.readiness});
+  ports_.push_back({std::move(*metrics), handlers.metrics});
+  for (UniqueFd& fd : *admin) ports_.push_back({std::move(fd), handlers.admin});
   return {};
 }
 

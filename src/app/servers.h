@@ -15,7 +15,7 @@
 
 namespace culvert::app {
 
-struct Sites {
+struct PortHandlers {
   admin::Handler readiness;
   admin::Handler metrics;
   admin::Handler admin;
@@ -26,11 +26,11 @@ class Servers : Pinned {
   Servers(ControlThread& thread, telemetry::Registry& registry);
 
   // The admin port has no authentication, and so listens on loopback only.
-  [[nodiscard]] Result<> Bind(const Settings& settings, const Sites& sites,
+  [[nodiscard]] Result<> Bind(const config::Settings& settings, const PortHandlers& handlers,
                               inpod::Inherited& inherited);
-  // Begins to answer, unless it has.
+  // Starts answering requests. A second call has no effect.
   [[nodiscard]] Result<> Serve();
-  // Leaves the ports to the other process that has them. Open requests are still answered.
+  // Leaves the ports to the successor. Open requests are still answered.
   void StopListening();
   [[nodiscard]] std::vector<int> listeners() const;
 

@@ -1,8 +1,10 @@
 culvert_library(
-  PUBLIC culvert_app
-  PRIVATE culvert_admin_http culvert_admin_views culvert_app_process culvert_hbone culvert_identity
-          culvert_machine culvert_xds_local Boost::headers OpenSSL::Crypto
+  PUBLIC culvert_app culvert_machine
+  PRIVATE culvert_admin_http culvert_admin_views culvert_app_process culvert_identity
+          culvert_xds_local Boost::headers CLI11::CLI11 OpenSSL::Crypto
   EXCEPT main.cc)
+# CLI11 is slow to compile, so an edit to a command should not compile it again.
+set_source_files_properties(command_line.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 add_executable(culvert main.cc)
 target_compile_options(culvert PRIVATE ${CULVERT_WARNINGS})

@@ -8,58 +8,57 @@
 #include "admin/views/json.h"
 #include "app/process/confinement.h"
 #include "base/text.h"
-#include "cli/arguments.h"
-#include "cli/checks.h"
 #include "cli/commands.h"
+#include "cli/configuration_checks.h"
+#include "machine/checks.h"
 
-namespace culvert::app {
+namespace culvert::cli {
 namespace {
 
-std::string_view ResultName(const Finding& finding) {
+using machine::Finding;
+
+std::string_view OutcomeName(const Finding& finding) {
   constexpr std::array<std::string_view, 3> kNames = {"ok", "warning", "fault"};
-  return kNames[static_cast<std::size_t>(finding.result)];
+  return kNames[static_cast<std::size_t>(finding.outcome)];
 }
 
 std::vector<Finding> CheckEverything() {
-  Environment env = Environment::OfProcess();
-  const Settings settings = ReadSettings(env);
-  // What follows must succeed with no more privileges than the proxy keeps.
-  if (const Result<> confined = Confine(settings); !confined) {
+  config::Environment env = config::Environment::OfProcess();
+  const config::Settings settings = config::ReadSettings(env);
+  // The checks must succeed with no more privileges than the proxy keeps.
+  if (const Result<> confined = app::Confine(settings); !confined) {
     env.AddFault(confined.error().message);
   }
   std::vector<Finding> findings = CheckConfiguration(env, settings);
-  std::ranges::move(CheckMachine(settings), std::back_inserter(findings));
+  std::ranges::move(machine::CheckMachine(settings), std::back_inserter(findings));
   return findings;
 }
 
 void PrintFindings(const std::vector<Finding>& findings) {
   for (const Finding& finding : findings) {
-    fmt::print("{:9}{}: {}\n", ResultName(finding), finding.subject, Printable(finding.detail));
+    fmt::print("{:9}{}: {}\n", OutcomeName(finding), finding.subject, Printable(finding.detail));
     if (!finding.remedy.empty()) fmt::print("{:9}remedy: {}\n", "", finding.remedy);
   }
 }
 
 void PrintFindingsAsJson(const std::vector<Finding>& findings, bool ok) {
-  Json rows = Json::array();
+  admin::Json rows = admin::Json::array();
   for (const Finding& finding : findings) {
     rows.push_back({{"subject", finding.subject},
-                    {"result", ResultName(finding)},
+                    {"result", OutcomeName(finding)},
                     {"detail", finding.detail},
                     {"remedy", finding.remedy}});
   }
-  fmt::print("{}\n", ToText({{"ok", ok}, {"checks", rows}}));
+  fmt::print("{}\n", admin::ToText({{"ok", ok}, {"checks", rows}}));
 }
 
 }  // namespace
 
-int CheckCommand(Arguments arguments) {
-  const Result<Invocation> invocation = ParseArguments(arguments, {.max_words = 1});
-  if (!invocation) return PrintError(invocation.error().message);
+int Run(const CheckCommand& command) {
   const std::vector<Finding> findings =
-      invocation->words.empty() ? CheckEverything()
-                                : std::vector{CheckLocalFile(std::string(invocation->words[0]))};
-  const bool ok = std::ranges::count(findings, Finding::Result::kFault, &Finding::result) == 0;
-  if (invocation->json) {
+      command.file ? std::vector{CheckLocalFile(*command.file)} : CheckEverything();
+  const bool ok = std::ranges::count(findings, machine::Outcome::kFault, &Finding::outcome) == 0;
+  if (command.json) {
     PrintFindingsAsJson(findings, ok);
   } else {
     PrintFindings(findings);
@@ -67,4 +66,4 @@ int CheckCommand(Arguments arguments) {
   return ok ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
-}  // namespace culvert::app
+}  // namespace culvert::cli

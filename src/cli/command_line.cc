@@ -1,130 +1,272 @@
-// The table of subcommands, `help` and `version`.
+// CLI11 is slow to compile, so no other file includes it.
 
+#include "cli/command_line.h"
+
+#include <CLI/CLI.hpp>
 #include <algorithm>
-#include <array>
-#include <cstdio>
-#include <cstdlib>
-#include <vector>
+#include <limits>
+#include <memory>
+#include <stdexcept>
+#include <utility>
 
+#include "admin/http/message.h"
+#include "base/pinned.h"
 #include "base/spelling.h"
 #include "base/text.h"
-#include "cli/arguments.h"
-#include "cli/commands.h"
-#include "config/environment.h"
+#include "config/values.h"
 
-namespace culvert::app {
+namespace culvert::cli {
 namespace {
 
-struct Command {
-  std::string_view name;
-  std::string_view synopsis;
-  std::string_view summary;
-  std::string_view details;
-  int (*run)(Arguments);
+constexpr const char* kRunInThePod =
+    "Asks the admin port on 127.0.0.1, so run it in the proxy's pod.\n";
+
+// Puts the usage line first, where CLI11 would put the description.
+class HelpFormatter : public CLI::Formatter {
+ public:
+  std::string make_help(const CLI::App* app, std::string name,
+                        CLI::AppFormatMode mode) const override {
+    const std::string usage = make_usage(app, std::move(name));
+    const std::string details = app->get_footer();
+    return fmt::format("{}\n\n{}\n{}{}{}{}", Trim(usage), app->get_description(), details,
+                       make_positionals(app), make_groups(app, mode), make_subcommands(app, mode));
+  }
 };
 
-int VersionCommand(Arguments arguments) {
-  const Result<Invocation> invocation = ParseArguments(arguments, {});
-  if (!invocation) return PrintError(invocation.error().message);
-  std::string istio = "unknown";
-  Environment::OfProcess().Read("ISTIO_META_ISTIO_VERSION", istio);
-  if (!invocation->json) {
-    fmt::print("culvert {} (Istio {})\n", CULVERT_VERSION, Printable(istio));
-    return EXIT_SUCCESS;
-  }
-  std::string escaped;
-  AppendEscaped(escaped, istio, Escaping::kJson);
-  fmt::print("{{\"version\": \"{}\", \"istioVersion\": \"{}\"}}\n", CULVERT_VERSION, escaped);
-  return EXIT_SUCCESS;
+// Adds an option or a positional argument. `read` takes its text, and returns a Result<>.
+template <typename Reader>
+CLI::Option* AddArgument(CLI::App& command, const std::string& name, const std::string& help,
+                         Reader read) {
+  return command.add_option(name, CLI::callback_t(), help)
+      ->type_name("")
+      ->each([read](const std::string& text) {
+        if (const Result<> done = read(text); !done)
+          throw std::invalid_argument(done.error().message);
+      });
 }
 
-int HelpCommand(Arguments arguments);
+// Adds an option that takes a comma list, and may be repeated. `parse` maps an item to an optional.
+template <typename Item, typename Parser>
+CLI::Option* AddList(CLI::App& command, const std::string& name, const std::string& help,
+                     Parser parse, const char* expected, std::vector<Item>& into) {
+  const auto read = [parse, expected, &into](const std::string& list) -> Result<> {
+    for (const std::string& text : config::SplitList(list)) {
+      const std::optional<Item> item = parse(text);
+      if (!item) return Fail("\"{}\" is not {}", text, expected);
+      into.push_back(*item);
+    }
+    return {};
+  };
+  return AddArgument(command, name, help, read)->take_all();
+}
 
-constexpr std::array kCommands = {
-    Command{"proxy", "[ztunnel]", "Run the proxy. This is the default.",
-            "Settings come from the environment, and are ztunnel's.\n"
-            "On SIGTERM it hands its connections to a successor, or else drains, and exits.\n",
-            ProxyCommand},
-    Command{"reload", "PID [TIMEOUT] [--json]",
-            "Replace the proxy with that process id, keeping its connections.",
+// Each subcommand parses into a member, and its callback makes that member the result.
+class CommandParser : Pinned {
+ public:
+  CommandParser() {
+    app_.formatter(std::make_shared<HelpFormatter>());
+    app_.get_formatter()->label("SUBCOMMAND", "COMMAND");
+    app_.set_help_flag("-h,--help", "Print this help.");
+    // Subcommands inherit these. Parse() reports extra arguments itself, in order to quote them.
+    app_.require_subcommand(0, 1)->allow_extras()->group("Commands");
+    AddProxy();
+    AddReload();
+    AddRedirect();
+    AddStatus();
+    AddExplain();
+    AddCheck();
+    AddJsonFlag(Add("version", "Print the version.", "", version_), version_.json);
+    AddHelp();
+  }
+
+  Result<Command> Parse(std::vector<std::string> arguments) {
+    const std::string name = arguments.front();
+    if (name != "--help" && name != "-h") {
+      if (const Result<CLI::App*> known = Find(name); !known) return std::unexpected(known.error());
+    }
+    std::ranges::reverse(arguments);  // CLI11 takes them from the back.
+    try {
+      app_.parse(arguments);
+    } catch (const CLI::CallForHelp&) {
+      return HelpCommand{app_.help()};
+    } catch (const CLI::RequiredError& error) {
+      return Fail("too few arguments: {}; see --help", error.what());
+    } catch (const CLI::ParseError& error) {
+      std::string_view cause = error.what();
+      const std::string_view option = TakeUntil(cause, ':');
+      if (cause.empty() || !option.starts_with('-')) return Fail("{}; see --help", error.what());
+      return Fail("cannot use \"{}\":{}; see --help", option, cause);
+    } catch (const std::invalid_argument& error) {
+      return Fail("{}", error.what());
+    }
+    // Istio's chart passes "proxy ztunnel", and other launchers add words of their own.
+    if (name == "proxy" || app_.remaining_size(/*recurse=*/true) == 0) return result_;
+    std::vector<std::string> extra = app_.remaining(/*recurse=*/true);
+    std::erase(extra, "--");
+    return Fail("{} \"{}\"; see --help",
+                extra.front().starts_with('-') ? "unknown option" : "unexpected argument",
+                extra.front());
+  }
+
+ private:
+  template <typename Parsed>
+  CLI::App& Add(const char* name, const char* summary, const std::string& details,
+                const Parsed& parsed) {
+    return *app_.add_subcommand(name, summary)->footer(details)->callback([this, &parsed] {
+      result_ = parsed;
+    });
+  }
+
+  static void AddJsonFlag(CLI::App& command, bool& json) {
+    command.add_flag("--json", json, "Print the result as JSON.");
+  }
+
+  void AddProxy() {
+    Add("proxy", "Run the proxy. This is the default.",
+        "Settings come from the environment, and are ztunnel's. Arguments are ignored.\n"
+        "On SIGTERM it hands its connections to a successor, or else drains, and exits.\n",
+        proxy_);
+  }
+
+  void AddReload() {
+    CLI::App& command =
+        Add("reload", "Replace a running proxy, keeping its connections.",
             "Starts a new proxy, so give it the same environment, with CULVERT_HANDOVER_DIR.\n"
-            "If that one fails, or is not ready within TIMEOUT (60s), the old one carries on.\n",
-            ReloadCommand},
-    Command{"redirect", "install|remove [OPTION...]",
-            "Send this machine's TCP traffic through a dedicated proxy, or stop doing so.",
-            "Runs nft and ip. To install, give it the same environment as the proxy.\n\n"
-            "  --exclude-inbound-ports=PORT,...  Ports reached directly, with no policy.\n"
-            "  --exclude-outbound=PREFIX,...     Addresses dialled directly, such as istiod's.\n"
-            "  --dry-run                         Print the commands, and run none.\n"
-            "  --json                            Print the commands as JSON.\n",
-            RedirectCommand},
-    Command{"status", "[--json] [--admin-port PORT]",
-            "Show the running proxy's pods, certificates, traffic and refusals.",
-            "Asks the admin port on 127.0.0.1, so run it in the proxy's pod.\n", StatusCommand},
-    Command{"explain", "FROM TO [--json] [--admin-port PORT]",
-            "Say how a connection would be routed, and which policy would decide.",
-            "FROM is namespace/pod or an IP address. TO is ip:port.\n"
-            "Asks the admin port on 127.0.0.1, so run it in the proxy's pod.\n",
-            ExplainCommand},
-    Command{"check", "[FILE] [--json]", "Check the settings and the machine, and name remedies.",
-            "Reads the environment as the proxy would, and connects to nothing. Given a FILE, it\n"
-            "checks only that local configuration. Exits with 1 if it finds a fault.\n",
-            CheckCommand},
-    Command{"version", "[--json]", "Print the version.", "", VersionCommand},
-    Command{"help", "[COMMAND]", "Describe the commands, or one of them.", "", HelpCommand},
+            "If that one fails, or is not ready within TIMEOUT, the old one carries on.\n",
+            reload_);
+    AddArgument(command, "PID", "The process id of the running proxy.",
+                [this](const std::string& text) -> Result<> {
+                  const auto pid = config::ParseNumber(text, 1, std::numeric_limits<pid_t>::max());
+                  if (!pid) return Fail("PID \"{}\": {}", text, pid.error().message);
+                  reload_.predecessor = static_cast<pid_t>(*pid);
+                  return {};
+                })
+        ->required();
+    AddArgument(command, "TIMEOUT", "How long the new proxy may take to be ready (60s).",
+                [this](const std::string& text) -> Result<> {
+                  const Result<Duration> timeout = config::ParseDuration(text);
+                  if (!timeout) return Fail("TIMEOUT \"{}\": {}", text, timeout.error().message);
+                  reload_.start_timeout = *timeout;
+                  return {};
+                });
+    AddJsonFlag(command, reload_.json);
+  }
+
+  void AddRedirect() {
+    CLI::App& command = Add(
+        "redirect", "Send this machine's TCP traffic through a dedicated proxy, or stop doing so.",
+        "Runs nft and ip. To install, give it the same environment as the proxy.\n", redirect_);
+    command.add_option("ACTION", action_, "Either install or remove.")->type_name("");
+    AddList(command, "--exclude-inbound-ports", "Ports reached directly, with no policy.",
+            ParsePort, "a port", redirect_.exclusions.inbound_ports)
+        ->type_name("PORT,...");
+    AddList(command, "--exclude-outbound", "Addresses dialled directly, such as istiod's.",
+            Cidr::Parse, "an IP address or a prefix", redirect_.exclusions.destinations)
+        ->type_name("PREFIX,...");
+    command.add_flag("--dry-run", redirect_.dry_run, "Print the commands, and run none.");
+    AddJsonFlag(command, redirect_.json);
+    command.parse_complete_callback([this] {
+      redirect_.install = action_ == "install";
+      if (redirect_.install || action_ == "remove") return;
+      throw std::invalid_argument(fmt::format("expected install or remove, not \"{}\"", action_));
+    });
+  }
+
+  CLI::App& AddQuery(const char* name, const char* summary) {
+    CLI::App& command = Add(name, summary, kRunInThePod, query_);
+    AddArgument(command, "--admin-port", "The admin port, if the environment does not name it.",
+                [this](const std::string& text) -> Result<> {
+                  query_.admin_port = ParsePort(text);
+                  if (!query_.admin_port) return Fail("--admin-port \"{}\": expected a port", text);
+                  return {};
+                })
+        ->type_name("PORT")
+        ->take_last();
+    AddJsonFlag(command, query_.json);
+    return command;
+  }
+
+  void AddStatus() {
+    AddQuery("status", "Show the running proxy's pods, certificates, traffic and refusals.")
+        .parse_complete_callback([this] { query_.target = "/status"; });
+  }
+
+  void AddExplain() {
+    CLI::App& command =
+        AddQuery("explain", "Say how a connection would be routed, and which policy would decide.");
+    command.add_option("FROM", from_, "The client: namespace/pod or an IP address.")
+        ->type_name("")
+        ->required();
+    command.add_option("TO", to_, "The destination: ip:port.")->type_name("")->required();
+    command.parse_complete_callback([this] {
+      query_.target = fmt::format("/explain?from={}&to={}", admin::PercentEncode(from_),
+                                  admin::PercentEncode(to_));
+    });
+  }
+
+  void AddCheck() {
+    CLI::App& command = Add("check", "Check the settings and the machine, and name remedies.",
+                            "Reads the environment as the proxy would, and connects to nothing.\n"
+                            "Exits with 1 if it finds a fault.\n",
+                            check_);
+    AddArgument(command, "FILE", "Check only this local configuration.",
+                [this](const std::string& path) {
+                  check_.file = path;
+                  return Result<>();
+                });
+    AddJsonFlag(command, check_.json);
+  }
+
+  void AddHelp() {
+    CLI::App& command = Add("help", "Describe the commands, or one of them.", "", help_);
+    AddArgument(command, "COMMAND", "The command to describe.",
+                [this](const std::string& name) -> Result<> {
+                  const Result<CLI::App*> topic = Find(name);
+                  if (!topic) return std::unexpected(topic.error());
+                  help_.text = (*topic)->help(app_.get_name());
+                  return {};
+                });
+    help_.text = app_.help();
+  }
+
+  Result<CLI::App*> Find(std::string_view name) {
+    constexpr std::size_t kMaxEdits = 2;
+    std::vector<std::string_view> names;
+    for (CLI::App* command : app_.get_subcommands(std::function<bool(CLI::App*)>())) {
+      if (command->get_name() == name) return command;
+      names.emplace_back(command->get_name());
+    }
+    const std::optional<Spelling> nearest = NearestSpelling(name, names);
+    if (nearest && nearest->edits <= kMaxEdits) {
+      return Fail("unknown command \"{}\"; did you mean {}?", name, nearest->text);
+    }
+    return Fail("unknown command \"{}\"; see culvert --help", name);
+  }
+
+  CLI::App app_{"culvert is a node proxy for Istio's ambient mesh.", "culvert"};
+  ProxyCommand proxy_;
+  ReloadCommand reload_;
+  RedirectCommand redirect_;
+  QueryCommand query_;
+  CheckCommand check_;
+  VersionCommand version_;
+  HelpCommand help_;
+  std::string action_;
+  std::string from_;
+  std::string to_;
+  Command result_;
 };
-
-const Command* FindCommand(std::string_view name) {
-  const auto* found = std::ranges::find(kCommands, name, &Command::name);
-  return found != kCommands.end() ? found : nullptr;
-}
-
-void PrintUsage(std::FILE* stream) {
-  fmt::print(stream, "culvert is a node proxy for Istio's ambient mesh.\n\n");
-  fmt::print(stream, "Usage: culvert [COMMAND] [--help]\n\nCommands:\n");
-  for (const Command& command : kCommands) {
-    fmt::print(stream, "  {:10}{}\n", command.name, command.summary);
-  }
-}
-
-int RefuseCommand(std::string_view typed) {
-  constexpr std::size_t kMaxEdits = 2;
-  std::vector<std::string_view> names(kCommands.size());
-  std::ranges::transform(kCommands, names.begin(), &Command::name);
-  const std::optional<Spelling> nearest = NearestSpelling(typed, names);
-  fmt::print(stderr, "culvert: unknown command \"{}\"", Printable(typed));
-  if (nearest && nearest->edits <= kMaxEdits) {
-    fmt::print(stderr, "; did you mean {}?", nearest->text);
-  }
-  fmt::print(stderr, "\n\n");
-  PrintUsage(stderr);
-  return EXIT_FAILURE;
-}
-
-int HelpCommand(Arguments arguments) {
-  if (arguments.empty() || arguments.front().starts_with('-')) {
-    PrintUsage(stdout);
-    return EXIT_SUCCESS;
-  }
-  const Command* command = FindCommand(arguments.front());
-  if (command == nullptr) return RefuseCommand(arguments.front());
-  fmt::print("Usage: culvert {} {}\n\n{}\n", command->name, command->synopsis, command->summary);
-  if (!command->details.empty()) fmt::print("\n{}", command->details);
-  return EXIT_SUCCESS;
-}
-
-bool AsksForHelp(std::string_view argument) { return argument == "--help" || argument == "-h"; }
 
 }  // namespace
 
-int RunCommandLine(Arguments arguments) {
-  if (arguments.empty()) return ProxyCommand({});
-  if (AsksForHelp(arguments.front())) return HelpCommand({});
-  if (arguments.front() == "--version") return VersionCommand(arguments.subspan(1));
-  const Command* command = FindCommand(arguments.front());
-  if (command == nullptr) return RefuseCommand(arguments.front());
-  if (std::ranges::any_of(arguments, AsksForHelp)) return HelpCommand(arguments.first(1));
-  return command->run(arguments.subspan(1));
+Result<Command> ParseCommandLine(std::vector<std::string> arguments) {
+  if (arguments.empty()) return ProxyCommand{};
+  if (arguments.front() == "--version") arguments.front() = "version";
+  // A script's unset variable gives an empty list, after which CLI11 would take the next argument.
+  for (std::string& argument : arguments) {
+    if (argument.starts_with("--exclude-") && argument.ends_with('=')) argument += ',';
+  }
+  return CommandParser().Parse(std::move(arguments));
 }
 
-}  // namespace culvert::app
+}  // namespace culvert::cli

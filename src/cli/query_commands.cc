@@ -6,27 +6,25 @@
 #include <cerrno>
 #include <cstdlib>
 
-#include "admin/http/message.h"
 #include "base/address.h"
 #include "base/bytes.h"
 #include "base/text.h"
 #include "base/unique_fd.h"
-#include "cli/arguments.h"
 #include "cli/commands.h"
-#include "cli/outline.h"
+#include "cli/json_as_text.h"
 #include "config/settings.h"
 
-namespace culvert::app {
+namespace culvert::cli {
 namespace {
 
-constexpr timeval kAdminPatience{.tv_sec = 10};
+constexpr timeval kAdminTimeout{.tv_sec = 10};
 constexpr std::size_t kMaxAnswerBytes = 16 * kMiB;
 
 Result<std::string> Exchange(const SocketAddress& server, std::string_view request) {
   const UniqueFd fd(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
   if (!fd) return FailErrno("create socket", errno);
   for (const int option : {SO_RCVTIMEO, SO_SNDTIMEO}) {
-    ::setsockopt(fd.get(), SOL_SOCKET, option, &kAdminPatience, sizeof(kAdminPatience));
+    ::setsockopt(fd.get(), SOL_SOCKET, option, &kAdminTimeout, sizeof(kAdminTimeout));
   }
   const RawSocketAddress raw = server.ToRaw();
   if (::connect(fd.get(), raw.get(), raw.length) < 0) return FailErrno("connect", errno);
@@ -62,30 +60,17 @@ Result<std::string> AskProxy(std::uint16_t port, std::string_view target) {
   return Fail("{}", Trim(body));
 }
 
-int ShowAnswer(const Invocation& invocation, std::string_view target) {
+}  // namespace
+
+int Run(const QueryCommand& command) {
   // Inside the proxy's container the environment is the proxy's own.
-  Environment env = Environment::OfProcess();
+  config::Environment env = config::Environment::OfProcess();
   Result<std::string> text =
-      AskProxy(invocation.admin_port.value_or(ReadSettings(env).admin_port), target);
-  if (text && !invocation.json) text = Outline(*text);
+      AskProxy(command.admin_port.value_or(config::ReadSettings(env).admin_port), command.target);
+  if (text && !command.json) text = JsonAsText(*text);
   if (!text) return PrintError(text.error().message);
   fmt::print("{}\n", Trim(*text));
   return EXIT_SUCCESS;
 }
 
-}  // namespace
-
-int StatusCommand(Arguments arguments) {
-  const Result<Invocation> invocation = ParseArguments(arguments, {.admin_port = true});
-  return invocation ? ShowAnswer(*invocation, "/status") : PrintError(invocation.error().message);
-}
-
-int ExplainCommand(Arguments arguments) {
-  const Result<Invocation> invocation = ParseArguments(arguments, {2, 2, true});
-  if (!invocation) return PrintError(invocation.error().message);
-  return ShowAnswer(
-      *invocation, fmt::format("/explain?from={}&to={}", admin::PercentEncode(invocation->words[0]),
-                               admin::PercentEncode(invocation->words[1])));
-}
-
-}  // namespace culvert::app
+}  // namespace culvert::cli

@@ -6,7 +6,7 @@
 #include "base/spelling.h"
 #include "base/text.h"
 
-namespace culvert::app {
+namespace culvert::config {
 namespace {
 
 // A document in a variable can run to pages.
@@ -17,11 +17,11 @@ std::string_view WithoutByteOrderMark(std::string_view text) {
   return text.starts_with(kMark) ? text.substr(kMark.size()) : text;
 }
 
-bool LooksLikeSlip(std::string_view name, const Spelling& nearest) {
+bool LooksLikeTypo(std::string_view name, const Spelling& nearest) {
   constexpr std::size_t kShortName = 8;
   if (name.starts_with("KUBERNETES_")) return false;  // Every pod is given these.
   if (nearest.edits <= (name.size() <= kShortName ? 1U : 2U)) return true;
-  // The prefix is ours alone, but for what Kubernetes sets if a Service has our name.
+  // Only we use this prefix, except that Kubernetes sets variables for a Service with our name.
   return name.starts_with("CULVERT_") && !name.contains("_PORT") && !name.contains("_SERVICE_");
 }
 
@@ -101,11 +101,11 @@ std::vector<std::string> Environment::Warnings() const {
   for (const auto& [name, value] : variables_) {
     if (known_.contains(name)) continue;
     const std::optional<Spelling> nearest = NearestSpelling(name, known);
-    if (nearest && LooksLikeSlip(name, *nearest)) {
+    if (nearest && LooksLikeTypo(name, *nearest)) {
       warnings.push_back(fmt::format("unknown variable {}; did you mean {}?", name, nearest->text));
     }
   }
   return warnings;
 }
 
-}  // namespace culvert::app
+}  // namespace culvert::config

@@ -17,7 +17,7 @@
 #include "base/time.h"
 #include "config/values.h"
 
-namespace culvert::app {
+namespace culvert::config {
 
 // A name becomes known by being read, so read each one whatever the other settings say.
 // Each Read leaves `into` alone if the variable is unset or bad.
@@ -28,13 +28,13 @@ class Environment {
   explicit Environment(Variables variables) : variables_(std::move(variables)) {}
   [[nodiscard]] static Environment OfProcess();
 
-  // As it is, for documents, whose indentation matters.
+  // Returns the value unchanged, for documents, whose indentation matters.
   [[nodiscard]] std::optional<std::string_view> Raw(std::string_view name);
-  // Without a byte-order mark and white space around it.
+  // Returns the value without a byte-order mark or white space around it.
   [[nodiscard]] std::optional<std::string_view> Text(std::string_view name);
   // Treats an empty value as unset.
   [[nodiscard]] std::optional<std::string_view> NonEmpty(std::string_view name);
-  // Trimmed values by the rest of their names.
+  // Returns the trimmed values of the variables with `prefix`, keyed by the rest of their names.
   [[nodiscard]] std::map<std::string, std::string> WithPrefix(std::string_view prefix) const;
 
   // `parser` maps the text to a Result.
@@ -61,7 +61,7 @@ class Environment {
     const auto number = Parse(name, [&](auto text) { return ParseNumber(text, min, max); });
     if (number) into = static_cast<Number>(*number);
   }
-  // The index of the value among `choices`.
+  // Returns the index of the value among `choices`.
   [[nodiscard]] std::optional<std::size_t> Choice(std::string_view name,
                                                   std::initializer_list<std::string_view> choices);
 
@@ -71,7 +71,7 @@ class Environment {
   void AddWarning(std::string warning) { warnings_.push_back(std::move(warning)); }
 
   [[nodiscard]] const std::vector<std::string>& faults() const { return faults_; }
-  // With one for each unknown variable that looks like a slip for a known one.
+  // The warnings include one for each unknown variable that looks like a typo for a known one.
   [[nodiscard]] std::vector<std::string> Warnings() const;
 
  private:
@@ -81,4 +81,4 @@ class Environment {
   std::vector<std::string> warnings_;
 };
 
-}  // namespace culvert::app
+}  // namespace culvert::config

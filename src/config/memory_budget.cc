@@ -4,31 +4,23 @@
 
 #include <algorithm>
 #include <array>
-#include <string>
 #include <string_view>
 #include <utility>
 
 #include "base/bytes.h"
-#include "base/read_file.h"
-#include "base/text.h"
 
-namespace culvert::app {
+namespace culvert::config {
 namespace {
 
-constexpr std::uint64_t kLeastBudgetBytes = 16 * kMiB;
-constexpr std::uint64_t kMostBudgetBytes = std::uint64_t{1} << 50;
+constexpr std::uint64_t kMinBudgetBytes = 16 * kMiB;
+constexpr std::uint64_t kMaxBudgetBytes = std::uint64_t{1} << 50;
 
-// A container sees its own cgroup at the top, whatever path it is told.
-std::uint64_t LowestLimit(const std::filesystem::path& mount, std::filesystem::path group,
-                          std::string_view file) {
-  std::uint64_t lowest = UINT64_MAX;
-  for (group = group.relative_path();; group = group.parent_path()) {
-    if (const Result<std::string> text = ReadFile(mount / group / file, kKiB)) {
-      lowest = std::min(lowest, ParseNumber(Trim(*text), 1, UINT64_MAX).value_or(UINT64_MAX));
-    }
-    if (group.empty()) return lowest;
-  }
-}
+// A cgroup's limit must also cover what is not charged to the budget. The fixed part is for the
+// idle process and a small mesh. The share is for what grows with the load: the allocator's slack,
+// the kernel's memory for sockets, the metrics and a larger mesh. With 800 stalled connections in
+// a cgroup of 64 MiB, a budget of 40 MiB peaked at 59 MiB, and one of 48 MiB was killed.
+constexpr std::uint64_t kFixedReserveBytes = 8 * kMiB;
+constexpr std::uint64_t kLimitPerReservedByte = 4;
 
 Result<std::uint64_t> ParseBudget(std::string_view text) {
   constexpr auto kSuffixes =
@@ -42,36 +34,28 @@ Result<std::uint64_t> ParseBudget(std::string_view text) {
   for (const auto& [suffix, unit] : kSuffixes) {
     if (!text.ends_with(suffix)) continue;
     const Result<std::uint64_t> count =
-        ParseNumber(text.substr(0, text.size() - suffix.size()), 1, kMostBudgetBytes / unit);
-    if (count && *count * unit >= kLeastBudgetBytes) return *count * unit;
+        ParseNumber(text.substr(0, text.size() - suffix.size()), 1, kMaxBudgetBytes / unit);
+    if (count && *count * unit >= kMinBudgetBytes) return *count * unit;
   }
   return Fail("expected a size of 16Mi or more, such as 512Mi or 2Gi");
 }
 
 }  // namespace
 
-std::uint64_t DetectMemory(const std::filesystem::path& root) {
-  auto lowest = static_cast<std::uint64_t>(::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE));
-  const std::filesystem::path mount = root / "sys/fs/cgroup";
-  const std::string groups = ReadFile(root / "proc/self/cgroup", 64 * kKiB).value_or("");
-  // Each line is "id:controllers:path". Version 2 names no controller.
-  for (std::string_view lines = groups; !lines.empty();) {
-    std::string_view path = TakeUntil(lines, '\n');
-    TakeUntil(path, ':');
-    const std::string_view controllers = TakeUntil(path, ':');
-    if (controllers.empty()) {
-      lowest = std::min(lowest, LowestLimit(mount, path, "memory.max"));
-    } else if (controllers == "memory") {
-      lowest = std::min(lowest, LowestLimit(mount / "memory", path, "memory.limit_in_bytes"));
-    }
+std::uint64_t MachineMemory() {
+  return static_cast<std::uint64_t>(::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE));
+}
+
+std::uint64_t ReadMemoryBudget(Environment& env, std::uint64_t machine_bytes,
+                               std::optional<std::uint64_t> cgroup_limit_bytes) {
+  // The machine is shared with the applications, but a cgroup's limit is for the proxy alone.
+  std::uint64_t budget = machine_bytes / 2;
+  if (const auto limit = cgroup_limit_bytes) {
+    const std::uint64_t reserve = kFixedReserveBytes + (*limit / kLimitPerReservedByte);
+    budget = std::min(budget, *limit - std::min(reserve, *limit));
   }
-  return lowest;
-}
-
-// The other half is for the mesh, the metrics, the allocator and the kernel's socket buffers.
-std::uint64_t ReadMemoryBudget(Environment& env, std::uint64_t detected_bytes) {
   return env.Parse("CULVERT_MEMORY_BUDGET", ParseBudget)
-      .value_or(std::max(detected_bytes / 2, kLeastBudgetBytes));
+      .value_or(std::max(budget, kMinBudgetBytes));
 }
 
-}  // namespace culvert::app
+}  // namespace culvert::config

@@ -2,17 +2,17 @@
 #pragma once
 
 #include <cstdint>
-#include <filesystem>
+#include <optional>
 
 #include "config/environment.h"
 
-namespace culvert::app {
+namespace culvert::config {
 
-// The lowest limit on this process's cgroup and those above it, or else the machine's memory.
-// `root` is where /proc and /sys are found.
-[[nodiscard]] std::uint64_t DetectMemory(const std::filesystem::path& root = "/");
+// Returns the machine's physical memory in bytes.
+[[nodiscard]] std::uint64_t MachineMemory();
 
-// In bytes.
-[[nodiscard]] std::uint64_t ReadMemoryBudget(Environment& env, std::uint64_t detected_bytes);
+// Returns CULVERT_MEMORY_BUDGET in bytes, or a default that fits the machine and the cgroup.
+[[nodiscard]] std::uint64_t ReadMemoryBudget(Environment& env, std::uint64_t machine_bytes,
+                                             std::optional<std::uint64_t> cgroup_limit_bytes);
 
-}  // namespace culvert::app
+}  // namespace culvert::config

@@ -5,11 +5,11 @@
 #include "base/text.h"
 #include "config/values.h"
 
-namespace culvert::app {
+namespace culvert::config {
 namespace {
 
 // yaml-cpp reports by exception, so the checks here do too. Overlay() catches both.
-[[noreturn]] void Refuse(const YAML::Node& node, const std::string& reason) {
+[[noreturn]] void ThrowAt(const YAML::Node& node, const std::string& reason) {
   throw YAML::Exception(node.Mark(), reason);
 }
 
@@ -17,12 +17,13 @@ bool IsSet(const YAML::Node& node) { return node.IsDefined() && !node.IsNull(); 
 
 // An empty section is as good as none.
 bool IsSection(const YAML::Node& node, std::string_view name) {
-  if (IsSet(node) && !node.IsMap()) Refuse(node, fmt::format("{} must be a map", name));
+  if (IsSet(node) && !node.IsMap()) ThrowAt(node, fmt::format("{} must be a map", name));
   return IsSet(node);
 }
 
 std::string ScalarText(const YAML::Node& node, std::string_view name) {
-  if (IsSet(node) && !node.IsScalar()) Refuse(node, fmt::format("{} must be a single value", name));
+  if (IsSet(node) && !node.IsScalar())
+    ThrowAt(node, fmt::format("{} must be a single value", name));
   return std::string(Trim(node.Scalar()));
 }
 
@@ -31,7 +32,7 @@ std::optional<std::uint16_t> SmallNumber(const YAML::Node& section, const char* 
   if (!IsSet(node)) return std::nullopt;
   const std::string text = ScalarText(node, key);
   const Result<std::uint64_t> number = ParseNumber(text, 0, UINT16_MAX);
-  if (!number) Refuse(node, fmt::format("{} is \"{}\": {}", key, text, number.error().message));
+  if (!number) ThrowAt(node, fmt::format("{} is \"{}\": {}", key, text, number.error().message));
   return static_cast<std::uint16_t>(*number);
 }
 
@@ -78,4 +79,4 @@ Result<> OverlayMeshConfig(std::string_view document, ProxyConfig& config) {
   return Overlay(document, "defaultConfig", config);
 }
 
-}  // namespace culvert::app
+}  // namespace culvert::config

@@ -9,7 +9,7 @@
 
 #include "base/error.h"
 
-namespace culvert::app {
+namespace culvert::config {
 
 struct ProxyConfig {
   std::optional<std::string> discovery_address;
@@ -22,7 +22,7 @@ struct ProxyConfig {
 // Each overlays the keys that its YAML or JSON sets. Others belong to Istio, and are ignored.
 // An error begins "line N: ".
 [[nodiscard]] Result<> OverlayProxyConfig(std::string_view document, ProxyConfig& config);
-// From the `defaultConfig` of a mesh configuration.
+// This one reads the `defaultConfig` of a mesh configuration.
 [[nodiscard]] Result<> OverlayMeshConfig(std::string_view document, ProxyConfig& config);
 
-}  // namespace culvert::app
+}  // namespace culvert::config

@@ -8,10 +8,10 @@
 #include "base/read_file.h"
 #include "config/settings_parts.h"
 
-namespace culvert::app {
+namespace culvert::config {
 namespace {
 
-// What a ConfigMap can hold.
+// A ConfigMap can hold no more than this.
 constexpr std::size_t kMaxMeshConfigBytes = 1 * kMiB;
 // Peers can mint series, so on a small node their labels may take only a part of the memory.
 constexpr std::size_t kBudgetPerLabelByte = 4;
@@ -26,7 +26,7 @@ ProxyConfig ReadProxyConfig(Environment& env, const std::string& mesh_config_pat
   }
   if (const Result<> read = OverlayProxyConfig(env.Raw("PROXY_CONFIG").value_or(""), config);
       !read) {
-    // Not Reject(), which quotes the value: proxyMetadata can hold credentials.
+    // Reject() would quote the value, and proxyMetadata can hold credentials.
     env.AddFault(fmt::format("PROXY_CONFIG: {}", read.error().message));
   }
   for (auto& [key, value] : env.WithPrefix("ISTIO_META_")) config.metadata[key] = std::move(value);
@@ -63,7 +63,7 @@ void ReadLifeCycle(Environment& env, Settings& settings) {
   env.Read("CONNECTION_TERMINATION_DEADLINE", settings.drain_deadline, Duration::zero());
 }
 
-// After the mode. The node agent's directory is the one that two proxies are known to share.
+// The mode must have been read. A predecessor and its successor share the node agent's directory.
 void ReadHandover(Environment& env, Settings& settings) {
   if (!settings.pods.dedicated) {
     const std::filesystem::path directory =
@@ -96,4 +96,4 @@ Settings ReadSettings(Environment& env, std::string_view mesh_config_path) {
   return settings;
 }
 
-}  // namespace culvert::app
+}  // namespace culvert::config

@@ -19,15 +19,15 @@
 #include "telemetry/counter_table.h"
 #include "xds/node.h"
 
-namespace culvert::app {
+namespace culvert::config {
 
 inline constexpr std::string_view kMeshConfigPath = "./etc/istio/config/mesh";
 inline constexpr std::uint16_t kReadinessPort = 15021;
 
 struct PodSettings {
-  // Set in dedicated mode: the one workload, which shares the process's namespace.
+  // In dedicated mode this is the one workload, which shares the process's namespace.
   std::optional<inpod::PodInfo> dedicated;
-  // In shared mode, the proxy's own pod, if it is known.
+  // In shared mode this is the proxy's own pod, if it is known.
   std::optional<inpod::PodInfo> own;
   std::string agent_socket = "/var/run/ztunnel/ztunnel.sock";
   std::uint32_t mark = 0;
@@ -61,10 +61,10 @@ struct Settings {
   std::uint16_t stats_port = 0;
   telemetry::TableLimits metrics;
   Duration drain_deadline = std::chrono::seconds(5);
-  std::string handover_directory;  // Where a successor finds this process. Empty: no handover.
-  Duration handover_timeout = std::chrono::seconds(2);  // For each of the other process's answers.
+  std::string handover_directory;  // A successor finds us here. If empty, handovers are off.
+  Duration handover_timeout = std::chrono::seconds(2);  // It applies to each answer.
   std::string istio_version = "unknown";
-  std::string trust_domain = "cluster.local";  // Only shown: certificates use each workload's.
+  std::string trust_domain = "cluster.local";  // It is only shown: workloads have their own.
 
   PodSettings pods;
   MeshSourceSettings mesh_source;
@@ -76,4 +76,4 @@ struct Settings {
 [[nodiscard]] Settings ReadSettings(Environment& env,
                                     std::string_view mesh_config_path = kMeshConfigPath);
 
-}  // namespace culvert::app
+}  // namespace culvert::config

@@ -6,13 +6,13 @@
 #include "config/settings_parts.h"
 #include "tls/handshake/policy.h"
 
-namespace culvert::app {
+namespace culvert::config {
 namespace {
 
 tls::Policy ReadTlsPolicy(Environment& env) {
   tls::Policy policy;
   if (env.NonEmpty("TLS12_ENABLED")) env.Read("TLS12_ENABLED", policy.allow_tls12);
-  // A policy that we do not know must not pass for one that we keep.
+  // An unknown policy is refused, or the user would believe that it is enforced.
   policy.pqc = env.NonEmpty("COMPLIANCE_POLICY") && env.Choice("COMPLIANCE_POLICY", {"pqc"});
   if (const Result<> possible = tls::CheckPolicy(policy); !possible) {
     env.Reject("COMPLIANCE_POLICY", possible.error().message);
@@ -20,7 +20,7 @@ tls::Policy ReadTlsPolicy(Environment& env) {
   return policy;
 }
 
-// What the two channels share.
+// Reads the options that the xDS and CA channels share.
 control::ChannelOptions ReadCommonChannel(Environment& env) {
   control::ChannelOptions channel;
   const bool in_cluster = env.Text("KUBERNETES_SERVICE_HOST").has_value();
@@ -149,4 +149,4 @@ void ReadControlPlaneSettings(Environment& env, const ProxyConfig& config, Setti
   settings.certificates = ReadCertificates(env, common, settings.pods.dedicated.has_value());
 }
 
-}  // namespace culvert::app
+}  // namespace culvert::config

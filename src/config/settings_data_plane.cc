@@ -4,16 +4,17 @@
 
 #include "base/spiffe_id.h"
 #include "base/text.h"
+#include "config/cgroup.h"
 #include "config/memory_budget.h"
 #include "config/settings_parts.h"
 #include "config/worker_count.h"
 
-namespace culvert::app {
+namespace culvert::config {
 namespace {
 
-// What Istio's redirection rules let through.
+// Istio's redirection rules let packets with this mark through.
 constexpr std::uint32_t kSharedModeMark = 1337;
-// The kernel's limits on keepalive.
+// The kernel accepts no keepalive settings above these.
 constexpr Duration kLongestKeepalive = std::chrono::seconds(32767);
 constexpr std::uint64_t kMostKeepaliveRetries = 127;
 
@@ -82,7 +83,7 @@ void ReadConnections(Environment& env, proxy::Options& proxy) {
   env.Read("CULVERT_DEAD_PEER_TIMEOUT", proxy.dead_peer_timeout, Duration::zero());
 }
 
-// These may come from proxyMetadata as well as from a variable.
+// Such a setting may come from proxyMetadata as well as from a variable.
 template <typename T>
 std::optional<T> ParseMetadata(Environment& env, const ProxyConfig& config, const std::string& key,
                                Result<T> (*parser)(std::string_view)) {
@@ -177,8 +178,9 @@ void ReadDns(Environment& env, Settings& settings) {
 
 void ReadDataPlaneSettings(Environment& env, const ProxyConfig& config, Settings& settings) {
   proxy::Options& proxy = settings.proxy;
-  proxy.worker_count = ReadWorkerCount(env, config.concurrency, DetectCpus());
-  proxy.memory_budget = ReadMemoryBudget(env, DetectMemory());
+  const CgroupLimits cgroup = ReadCgroupLimits();
+  proxy.worker_count = ReadWorkerCount(env, config.concurrency, UsableCpus(cgroup.cpus));
+  proxy.memory_budget = ReadMemoryBudget(env, MachineMemory(), cgroup.memory_bytes);
   proxy.socket = ReadSocketOptions(env);
   ReadTunnels(env, proxy.hbone);
   ReadConnections(env, proxy);
@@ -187,4 +189,4 @@ void ReadDataPlaneSettings(Environment& env, const ProxyConfig& config, Settings
   ReadDns(env, settings);
 }
 
-}  // namespace culvert::app
+}  // namespace culvert::config

@@ -5,11 +5,11 @@
 #include "config/proxy_config.h"
 #include "config/settings.h"
 
-namespace culvert::app {
+namespace culvert::config {
 
 // Fills `proxy` and `pods`.
 void ReadDataPlaneSettings(Environment& env, const ProxyConfig& config, Settings& settings);
 // Fills `mesh_source` and `certificates`.
 void ReadControlPlaneSettings(Environment& env, const ProxyConfig& config, Settings& settings);
 
-}  // namespace culvert::app
+}  // namespace culvert::config

@@ -11,17 +11,17 @@
 #include "base/spelling.h"
 #include "base/text.h"
 
-namespace culvert::app {
+namespace culvert::config {
 namespace {
 
-// Further from every choice than this, a value is not a slip of the finger.
+// A value that is more edits than this from every choice is not taken for a typo.
 constexpr std::size_t kMaxChoiceEdits = 2;
-// Far from where adding it to a clock would overflow.
+// Adding this duration to a clock is still far from overflowing.
 constexpr Duration kLongestDuration = std::chrono::years(50);
-constexpr double kMostCpus = 1e6;
+constexpr double kMaxCpus = 1e6;
 
 struct Unit {
-  std::string_view names;  // Separated by spaces.
+  std::string_view names;  // Spaces separate them.
   Duration length;
 };
 
@@ -53,7 +53,7 @@ std::string_view TakePrefix(std::string_view& text, std::size_t length) {
   return prefix;
 }
 
-// In nanoseconds. A long double holds each value up to the limit exactly, and cannot overflow.
+// Returns nanoseconds. A long double holds each value up to the limit exactly, and cannot overflow.
 std::optional<long double> TakeTerm(std::string_view& text) {
   constexpr std::string_view kDigits = "0123456789";
   const Result<std::uint64_t> count =
@@ -115,7 +115,7 @@ Result<std::uint64_t> ParseCpuQuantity(std::string_view text) {
   const auto [end, error] = std::from_chars(text.begin(), text.end(), cpus);
   if (thousandths) cpus /= 1000;
   if (error != std::errc() || end != text.end() || !std::isfinite(cpus) || cpus <= 0 ||
-      cpus > kMostCpus) {
+      cpus > kMaxCpus) {
     return Fail("expected a positive number of CPUs, such as 2, 1.5 or 500m");
   }
   return static_cast<std::uint64_t>(std::ceil(cpus));
@@ -130,4 +130,4 @@ std::vector<std::string> SplitList(std::string_view text) {
   return items;
 }
 
-}  // namespace culvert::app
+}  // namespace culvert::config

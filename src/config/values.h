@@ -10,19 +10,19 @@
 #include "base/error.h"
 #include "base/time.h"
 
-namespace culvert::app {
+namespace culvert::config {
 
-// The index of `text` in `choices`, which are in lower case. Its own case is ignored.
+// Returns the index of `text` in `choices`, which are in lower case. The case of `text` is ignored.
 [[nodiscard]] Result<std::size_t> ParseChoice(std::string_view text,
                                               std::span<const std::string_view> choices);
 [[nodiscard]] Result<bool> ParseBool(std::string_view text);
 [[nodiscard]] Result<std::uint64_t> ParseNumber(std::string_view text, std::uint64_t min,
                                                 std::uint64_t max);
-// Whole numbers with units, summed: "1m30s", "2 hours". A number with no unit is seconds.
+// Sums whole numbers with units, as in "1m30s" or "2 hours". A number with no unit is seconds.
 [[nodiscard]] Result<Duration> ParseDuration(std::string_view text);
-// A positive Kubernetes quantity of CPUs, such as "1.5" or "500m", rounded up.
+// Parses a positive Kubernetes quantity of CPUs, such as "1.5" or "500m", rounded up.
 [[nodiscard]] Result<std::uint64_t> ParseCpuQuantity(std::string_view text);
-// The non-empty items of a comma list, trimmed.
+// Returns the non-empty items of a comma list, trimmed.
 [[nodiscard]] std::vector<std::string> SplitList(std::string_view text);
 
-}  // namespace culvert::app
+}  // namespace culvert::config

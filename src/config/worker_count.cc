@@ -6,25 +6,12 @@
 #include <charconv>
 #include <cmath>
 
-#include "base/bytes.h"
-#include "base/read_file.h"
 #include "base/text.h"
 
-namespace culvert::app {
+namespace culvert::config {
 namespace {
 
-// In a container the cgroup's own files are at the top. They say "max" if there is no quota.
-std::optional<std::size_t> CpuQuota() {
-  const Result<std::string> file = ReadFile("/sys/fs/cgroup/cpu.max", kKiB);
-  if (!file) return std::nullopt;
-  std::string_view rest = Trim(*file);
-  const Result<std::uint64_t> quota = ParseNumber(TakeUntil(rest, ' '), 1, UINT32_MAX);
-  const Result<std::uint64_t> period = ParseNumber(rest, 1, UINT32_MAX);
-  if (!quota || !period) return std::nullopt;
-  return (*quota + *period - 1) / *period;
-}
-
-// Zero stands for all of `cpus`.
+// A result of zero stands for all of `cpus`.
 Result<std::size_t> ParseThreads(std::string_view text, std::size_t cpus) {
   if (text.ends_with('%')) {
     text = Trim(text.substr(0, text.size() - 1));
@@ -42,11 +29,11 @@ Result<std::size_t> ParseThreads(std::string_view text, std::size_t cpus) {
 
 }  // namespace
 
-std::size_t DetectCpus() {
+std::size_t UsableCpus(std::optional<std::uint64_t> cgroup_quota) {
   cpu_set_t allowed{};
   const bool known = ::sched_getaffinity(0, sizeof(allowed), &allowed) == 0;
   const std::size_t cpus = known ? static_cast<std::size_t>(CPU_COUNT(&allowed)) : CPU_SETSIZE;
-  return std::min(cpus, CpuQuota().value_or(cpus));
+  return std::min<std::size_t>(cpus, cgroup_quota.value_or(cpus));
 }
 
 std::size_t ReadWorkerCount(Environment& env, std::optional<std::uint16_t> concurrency,
@@ -66,4 +53,4 @@ std::size_t ReadWorkerCount(Environment& env, std::optional<std::uint16_t> concu
   return std::clamp<std::size_t>(*count == 0 ? cpus : *count, 1, kMaxWorkers);
 }
 
-}  // namespace culvert::app
+}  // namespace culvert::config

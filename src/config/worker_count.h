@@ -7,16 +7,16 @@
 
 #include "config/environment.h"
 
-namespace culvert::app {
+namespace culvert::config {
 
 inline constexpr std::size_t kMaxWorkers = 1024;
 
-// The CPUs that this process may use, by its affinity and its cgroup's quota.
-[[nodiscard]] std::size_t DetectCpus();
+// Returns how many CPUs this process may use, by its affinity and its cgroup's quota.
+[[nodiscard]] std::size_t UsableCpus(std::optional<std::uint64_t> cgroup_quota);
 
-// `concurrency` is the proxy configuration's.
+// `concurrency` is the field of that name in Istio's ProxyConfig.
 [[nodiscard]] std::size_t ReadWorkerCount(Environment& env,
                                           std::optional<std::uint16_t> concurrency,
                                           std::size_t detected_cpus);
 
-}  // namespace culvert::app
+}  // namespace culvert::config

@@ -10,7 +10,7 @@ Metrics::Metrics(telemetry::Registry& registry)
                       "Forwarded DNS queries that got no answer, or an error other than NXDOMAIN."},
                      table_, kFailures);
   registry.AddHistogram({"istio_dns_upstream_request_duration_seconds",
-                         "How long forwarded DNS queries took.", telemetry::MetricType::kHistogram},
+                         "How long forwarded DNS queries took.", telemetry::MetricType::Histogram},
                         table_, kForwardTime);
   registry.AddColumn({"istio_dns_upstream_requests_total",
                       "DNS queries that the mesh had no answer to, cached ones included."},

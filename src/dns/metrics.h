@@ -9,10 +9,10 @@
 
 namespace culvert::dns {
 
-// Made once, on the control thread. It must outlive every Service.
+// The control thread makes one, which must outlive every Service.
 class Metrics : Pinned {
  public:
-  // The table's columns. No label holds a queried name.
+  // These are the table's columns. No label holds a queried name.
   static constexpr std::size_t kRequests = 0;
   static constexpr std::size_t kForwards = 1;
   static constexpr std::size_t kFailures = 2;

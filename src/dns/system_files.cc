@@ -1,6 +1,5 @@
 #include "dns/system_files.h"
 
-#include <fcntl.h>
 #include <fmt/format.h>
 #include <sys/stat.h>
 
@@ -9,8 +8,8 @@
 #include <cstddef>
 #include <iterator>
 
+#include "base/read_file.h"
 #include "base/text.h"
-#include "base/unique_fd.h"
 #include "dns/names.h"
 
 namespace culvert::dns {
@@ -134,14 +133,11 @@ std::optional<std::string> SystemFiles::File::ReadIfChanged() {
   const decltype(stamp) current = {static_cast<std::int64_t>(status.st_ino), status.st_size,
                                    status.st_ctim.tv_sec, status.st_ctim.tv_nsec};
   if (current == stamp) return std::nullopt;
-  const UniqueFd fd(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
-  std::string text(std::min(static_cast<std::size_t>(status.st_size), kMaxFileBytes), '\0');
-  const ssize_t count = fd ? ::read(fd.get(), text.data(), text.size()) : -1;
-  if (count < 0) return std::nullopt;
-  text.resize(static_cast<std::size_t>(count));
-  if (text.size() == kMaxFileBytes) text.resize(text.rfind('\n') + 1);
+  Result<std::string> text = ReadFilePrefix(path, kMaxFileBytes);
+  if (!text) return std::nullopt;
+  if (text->size() == kMaxFileBytes) text->resize(text->rfind('\n') + 1);
   stamp = current;
-  return text;
+  return std::move(*text);
 }
 
 const ResolvConf& SystemFiles::resolv_conf() {

@@ -1,7 +1,6 @@
 // What handovers have done to connections, as metrics.
 #pragma once
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <mutex>
@@ -14,8 +13,8 @@ namespace culvert::handover {
 
 struct Tally {
   std::size_t moved = 0;
-  std::size_t declined = 0;  // They stayed with the process that is leaving.
-  std::size_t lost = 0;      // With a process that died.
+  std::size_t declined = 0;  // They stayed with the predecessor.
+  std::size_t lost = 0;      // They were with a process that died.
 
   Tally& operator+=(const Tally& more) {
     moved += more.moved;
@@ -25,29 +24,22 @@ struct Tally {
   }
 };
 
-// Safe from any thread.
+// Any thread may update it. The registry must outlive it.
 class Statistics : Pinned {
  public:
   enum class Way : std::uint8_t { kIn, kOut };
 
-  // It must outlive the registry's last scrape.
-  void AddMetrics(telemetry::Registry& registry) const;
+  explicit Statistics(telemetry::Registry& registry);
 
   void Count(Way way, const Tally& change);
+  // Records that each of `connections` was paused for `pause` on its way to this process.
   void NotePause(Duration pause, std::size_t connections);
 
  private:
-  static constexpr std::array kPauseBoundsSeconds = {0.001, 0.0025, 0.005, 0.01, 0.025,
-                                                     0.05,  0.1,    0.25,  1.0};
-
-  [[nodiscard]] std::vector<telemetry::Sample> Connections() const;
-  [[nodiscard]] telemetry::Sample Pauses() const;
-
-  mutable std::mutex mutex_;
-  std::array<Tally, 2> tallies_;  // By Way.
-  std::array<std::uint64_t, kPauseBoundsSeconds.size() + 1> pause_counts_{};
-  double pause_sum_seconds_ = 0;
-  double longest_pause_seconds_ = 0;
+  telemetry::Counters& connections_;
+  prometheus::Histogram& pauses_;
+  std::mutex longest_pause_mutex_;
+  prometheus::Gauge& longest_pause_;
 };
 
 }  // namespace culvert::handover

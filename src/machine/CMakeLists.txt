@@ -1,1 +1,1 @@
-culvert_library(PUBLIC culvert_inpod)
+culvert_library(PUBLIC culvert_config PRIVATE culvert_hbone culvert_inpod)

@@ -3,12 +3,21 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <string>
 #include <string_view>
 
-namespace culvert::app {
+#include "config/settings.h"
+
+namespace culvert::machine {
 namespace {
 
 using Rules = std::vector<std::string>;
+
+struct Redirection {
+  std::uint32_t proxy_mark = 0;
+  inpod::ListenerOptions listeners;  // Traffic is redirected only to those that are set.
+  Exclusions excluded;
+};
 
 // Declaring the table first lets the deletion succeed when there is none.
 constexpr std::string_view kDropTable = "table inet culvert\ndelete table inet culvert\n";
@@ -18,7 +27,7 @@ constexpr std::string_view kDropTable = "table inet culvert\ndelete table inet c
 constexpr const char* kReplyMark = "0x111";
 constexpr const char* kReplyMask = "0xfff";
 constexpr const char* kReplyTable = "15008";
-// Just ahead of the main table.
+// The rule comes just before the main table's.
 constexpr const char* kReplyRulePriority = "32764";
 
 std::string Chain(std::string_view name, std::string_view hook, const Rules& rules) {
@@ -27,11 +36,11 @@ std::string Chain(std::string_view name, std::string_view hook, const Rules& rul
 }
 
 Rules InboundRules(const Redirection& redirection) {
-  // What this machine merely routes, for containers or guests, is not its own traffic.
+  // Traffic that this machine only routes, for containers or guests, is not redirected.
   Rules rules = {"fib daddr type != local accept"};
   const inpod::ListenerOptions& listeners = redirection.listeners;
   if (!listeners.plaintext_port) return rules;
-  for (const std::uint16_t port : redirection.excluded_inbound_ports) {
+  for (const std::uint16_t port : redirection.excluded.inbound_ports) {
     rules.push_back(fmt::format("tcp dport {} accept", port));
   }
   if (listeners.hbone_port)
@@ -46,7 +55,7 @@ Rules OutboundRules(const Redirection& redirection) {
       fmt::format("meta mark & {} == {} accept", kReplyMask, kReplyMark),
       "oifname \"lo\" accept",
   };
-  for (const Cidr& cidr : redirection.excluded_destinations) {
+  for (const Cidr& cidr : redirection.excluded.destinations) {
     const bool v4 = cidr.network().family() == Family::kV4;
     rules.push_back(fmt::format("{} daddr {} accept", v4 ? "ip" : "ip6", cidr));
   }
@@ -60,12 +69,13 @@ Rules OutboundRules(const Redirection& redirection) {
   return rules;
 }
 
-// The proxy's queries are tracked in a zone apart, or one could be taken for an application's,
-// which had the same ports and was redirected. Only their answers may follow them there: any other
-// would miss its own entry, and with it its NAT and its way through a stateful firewall. They are
-// known by the port alone, since other rules may rewrite either address.
+// The proxy's DNS queries get a conntrack zone of their own. Otherwise one could be mistaken for an
+// application's redirected query that had the same ports. Only the answers to these queries may
+// enter that zone: any other packet would miss its own entry, and with it its NAT and its way
+// through a stateful firewall. An answer is matched by its port alone, since other rules may
+// rewrite either address.
 std::string OwnQueryTracking(std::uint32_t mark) {
-  // A port goes with its answer, or when the proxy has stopped waiting for one.
+  // A port leaves the set when its answer arrives, or when the proxy has stopped waiting.
   constexpr const char* kPorts =
       "  set own_query_ports {\n"
       "    type inet_service; size 65535; flags dynamic, timeout; timeout 10s;\n"
@@ -95,21 +105,28 @@ std::string Ruleset(const Redirection& redirection) {
   return fmt::format("{}table inet culvert {{\n{}}}\n", kDropTable, chains);
 }
 
-RedirectionStep ReplyRule(const char* family, const char* verb, bool may_fail) {
+Step ReplyRule(const char* family, const char* verb, bool may_fail) {
   return {{"ip", family, "rule", verb, "priority", kReplyRulePriority, "fwmark",
            fmt::format("{}/{}", kReplyMark, kReplyMask), "table", kReplyTable},
           may_fail};
 }
 
-RedirectionStep ReplyRoute(const char* family, const char* verb, bool may_fail) {
+Step ReplyRoute(const char* family, const char* verb, bool may_fail) {
   return {{"ip", family, "route", verb, "local", "default", "dev", "lo", "table", kReplyTable},
           may_fail};
 }
 
 }  // namespace
 
-std::vector<RedirectionStep> InstallationSteps(const Redirection& redirection) {
-  std::vector<RedirectionStep> steps;
+Result<std::vector<Step>> InstallationSteps(config::Environment& env,
+                                            const Exclusions& exclusions) {
+  const config::PodSettings pods = config::ReadSettings(env).pods;
+  if (!pods.dedicated) env.Reject("PROXY_MODE", "only a dedicated proxy needs these rules");
+  if (pods.mark == 0) env.Reject("PACKET_MARK", "the rules know the proxy by a mark, such as 1337");
+  if (!env.faults().empty()) return Fail("{}", fmt::join(env.faults(), "; "));
+  const Redirection redirection{pods.mark, pods.listeners, exclusions};
+
+  std::vector<Step> steps;
   std::vector families = {"-4"};
   if (redirection.listeners.ipv6) families.push_back("-6");
   for (const char* family : families) {
@@ -117,13 +134,13 @@ std::vector<RedirectionStep> InstallationSteps(const Redirection& redirection) {
     steps.push_back(ReplyRule(family, "delete", /*may_fail=*/true));
     steps.push_back(ReplyRule(family, "add", /*may_fail=*/false));
   }
-  // Last: if anything above fails, the machine's traffic is left as it was.
+  // The rules come last, so a failure above leaves the machine's traffic as it was.
   steps.push_back({{"nft", Ruleset(redirection)}});
   return steps;
 }
 
-std::vector<RedirectionStep> RemovalSteps() {
-  std::vector<RedirectionStep> steps = {{{"nft", std::string(kDropTable)}}};
+std::vector<Step> RemovalSteps() {
+  std::vector<Step> steps = {{{"nft", std::string(kDropTable)}}};
   for (const char* family : {"-4", "-6"}) {
     steps.push_back(ReplyRule(family, "delete", /*may_fail=*/true));
     steps.push_back(ReplyRoute(family, "delete", /*may_fail=*/true));
@@ -131,4 +148,4 @@ std::vector<RedirectionStep> RemovalSteps() {
   return steps;
 }
 
-}  // namespace culvert::app
+}  // namespace culvert::machine

@@ -1,30 +1,28 @@
 // The nftables rules and routes that send a machine's traffic through a dedicated proxy.
+// Installation and removal can be repeated. The rules change in one transaction, so no connection
+// passes between the old ones and the new.
 #pragma once
 
 #include <cstdint>
-#include <string>
 #include <vector>
 
 #include "base/address.h"
-#include "inpod/listeners.h"
+#include "base/error.h"
+#include "config/environment.h"
+#include "machine/step.h"
 
-namespace culvert::app {
+namespace culvert::machine {
 
-struct Redirection {
-  std::uint32_t proxy_mark = 0;
-  inpod::ListenerOptions listeners;  // Traffic is redirected only to those that are set.
-  std::vector<std::uint16_t> excluded_inbound_ports;
-  std::vector<Cidr> excluded_destinations;
+// The traffic that bypasses the proxy.
+struct Exclusions {
+  std::vector<std::uint16_t> inbound_ports;
+  std::vector<Cidr> destinations;
 };
 
-// A program to run, with its arguments.
-struct RedirectionStep {
-  std::vector<std::string> command;
-  bool may_fail = false;  // It removes something that need not be there.
-};
+// Reads the proxy's own settings from `env`, so that the rules fit its listeners. It fails if the
+// proxy would refuse to start with them, because the traffic would then go nowhere.
+[[nodiscard]] Result<std::vector<Step>> InstallationSteps(config::Environment& env,
+                                                          const Exclusions& exclusions);
+[[nodiscard]] std::vector<Step> RemovalSteps();
 
-// Both can be repeated. The rules change in one transaction, so no connection slips between.
-[[nodiscard]] std::vector<RedirectionStep> InstallationSteps(const Redirection& redirection);
-[[nodiscard]] std::vector<RedirectionStep> RemovalSteps();
-
-}  // namespace culvert::app
+}  // namespace culvert::machine

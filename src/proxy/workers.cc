@@ -44,27 +44,27 @@ void Broadcast(const WorkerSet& crew, const Message& message, Workers::Done done
 
 void AddLoadMetrics(telemetry::Registry& registry,
                     const std::weak_ptr<const WorkerSet>& weak_crew) {
-  const auto add = [&](telemetry::MetricFamily family, double (*read)(const Load&)) {
-    registry.AddSamples(std::move(family), [weak_crew, read] {
-      std::vector<telemetry::Sample> samples;
-      if (const std::shared_ptr<const WorkerSet> crew = weak_crew.lock()) {
-        for (const Load& load : crew->loads) {
-          samples.push_back({{{"worker", std::to_string(samples.size())}}, read(load)});
-        }
+  const auto each_worker = [weak_crew](double (*read)(const Load&)) {
+    return [weak_crew, read](auto& family) {
+      const std::shared_ptr<const WorkerSet> crew = weak_crew.lock();
+      if (!crew) return;
+      for (std::size_t index = 0; const Load& load : crew->loads) {
+        family.Add({{"worker", std::to_string(index++)}}).Increment(read(load));
       }
-      return samples;
-    });
+    };
   };
-  add({"culvert_worker_cpu_seconds_total", "Processor time that each worker thread has used."},
-      [](const Load& load) { return std::chrono::duration<double>(load.cpu_time()).count(); });
-  add({"culvert_worker_connections", "Connections and tunnels that each worker holds.",
-       telemetry::MetricType::kGauge},
-      [](const Load& load) { return static_cast<double>(load.flows.load()); });
+  registry.AddCollector<prometheus::Counter>(
+      "culvert_worker_cpu_seconds_total", "Processor time that each worker thread has used.",
+      each_worker(
+          [](const Load& load) { return std::chrono::duration<double>(load.cpu_time()).count(); }));
+  registry.AddCollector<prometheus::Gauge>(
+      "culvert_worker_connections", "Connections and tunnels that each worker holds.",
+      each_worker([](const Load& load) { return static_cast<double>(load.flows.load()); }));
 }
 
 void AddBudgetMetrics(telemetry::Registry& registry, const std::weak_ptr<NodeBudget>& weak_budget) {
   const auto add = [&](const char* name, const char* help, std::int64_t (*read)(NodeBudget&)) {
-    registry.AddValue({name, help, telemetry::MetricType::kGauge}, [weak_budget, read] {
+    registry.AddValue({name, help, telemetry::MetricType::Gauge}, [weak_budget, read] {
       const std::shared_ptr<NodeBudget> budget = weak_budget.lock();
       return budget ? static_cast<double>(read(*budget)) : 0.0;
     });
@@ -146,7 +146,7 @@ Result<std::unique_ptr<Workers>> Workers::Start(Options options, telemetry::Regi
   }
   if (Result<> started = state->StartThreads(); !started) return std::unexpected(started.error());
   registry.AddValue(
-      {"culvert_io_engine", "1 for the I/O engine in use.", telemetry::MetricType::kGauge},
+      {"culvert_io_engine", "1 for the I/O engine in use.", telemetry::MetricType::Gauge},
       [] { return 1.0; }, {{"engine", std::string(io::EngineName(state->engine))}});
   AddLoadMetrics(registry, crew);
   AddBudgetMetrics(registry, std::shared_ptr<NodeBudget>(state, &state->shared.budget));

@@ -1,1 +1,1 @@
-culvert_library(PUBLIC culvert_mesh PRIVATE PkgConfig::PROMETHEUS)
+culvert_library(PUBLIC culvert_mesh PkgConfig::PROMETHEUS)

@@ -9,7 +9,7 @@
 namespace culvert::telemetry {
 namespace {
 
-// The longest name that Kubernetes allows. A longer value only costs memory in every series.
+// Kubernetes allows no longer name. A longer value only costs memory in every series.
 constexpr std::size_t kMaxValueBytes = 253;
 constexpr std::size_t kUsualHeaderBytes = 256;
 
@@ -19,7 +19,7 @@ constexpr std::string_view kService = "service.name";
 constexpr std::string_view kVersion = "service.version";
 constexpr std::string_view kRegion = "cloud.region";
 constexpr std::string_view kZone = "cloud.availability_zone";
-// In the order of mesh::WorkloadType.
+// The keys are in the order of mesh::WorkloadType.
 constexpr std::array<std::string_view, 4> kWorkloadKeys = {
     "k8s.deployment.name", "k8s.cronjob.name", "k8s.pod.name", "k8s.job.name"};
 

@@ -8,7 +8,7 @@
 
 namespace culvert::telemetry {
 
-// A peer's own claims: for telemetry only. The fields point into the header's text.
+// Only telemetry may use these claims of a peer. The fields point into the header's text.
 struct Baggage {
   std::string_view cluster;
   std::string_view ns;
@@ -21,10 +21,10 @@ struct Baggage {
   bool operator==(const Baggage&) const = default;
 };
 
-// Never fails: what is not understood is skipped. Join several header lines with commas first.
+// Skips what it does not understand. Join several header lines with commas first.
 [[nodiscard]] Baggage ParseBaggage(std::string_view header);
 
-// Always a legal header value: a part that would break the syntax is left out.
+// Returns a legal header value: a part that would break the syntax is left out.
 [[nodiscard]] std::string FormatBaggage(const mesh::Workload& workload);
 
 }  // namespace culvert::telemetry

@@ -19,12 +19,12 @@ std::string_view NameOf(Direction direction) {
   return direction == Direction::kOutbound ? "outbound" : "inbound";
 }
 
-std::string_view PodName(const Party& party, std::string_view Baggage::* fallback) {
+std::string_view PodName(const ConnectionEnd& end, std::string_view Baggage::* fallback) {
   std::string_view name;
-  if (const mesh::Workload* workload = party.workload) {
+  if (const mesh::Workload* workload = end.workload) {
     name = workload->name.empty() ? workload->canonical_name.view() : workload->name;
-  } else if (party.baggage != nullptr) {
-    name = party.baggage->*fallback;
+  } else if (end.baggage != nullptr) {
+    name = end.baggage->*fallback;
   }
   return name;
 }
@@ -44,7 +44,7 @@ TrafficLabels LabelsByName(const std::map<std::string, std::string>& values) {
   return labels;
 }
 
-// A socket address as text, without an allocation for IPv4.
+// Formats a socket address, without an allocation for IPv4.
 class AddressText {
  public:
   explicit AddressText(const SocketAddress& address) {
@@ -81,15 +81,15 @@ bool LooksLikeAuthority(std::string_view text) {
 
 }  // namespace
 
-// An access line, which starts with the fields that describe the connection.
+// Builds an access log line, which starts with the fields that describe the connection.
 class ConnectionRecord::Line : Pinned {
  public:
   explicit Line(const ConnectionRecord& record)
       : source_(record.source_), destination_(record.destination_) {
     TrafficLabels labels;
     record.series_.GetLabels(labels);
-    const auto identity = [&](std::size_t party) {
-      return record.mutual_tls_ ? labels[party + label::kPrincipal] : std::string_view();
+    const auto identity = [&](std::size_t end) {
+      return record.mutual_tls_ ? labels[end + label::kPrincipal] : std::string_view();
     };
     const auto [source_pod, destination_pod, authority] = record.names();
 

@@ -12,8 +12,8 @@
 namespace culvert::telemetry {
 namespace {
 
-// A sweep lets go of the lock this often, for a worker that has met a new set of labels.
-constexpr std::size_t kRowsPerHold = 512;
+// A sweep releases the lock this often, because a worker with a new set of labels may need it.
+constexpr std::size_t kRowsPerLock = 512;
 
 // A key is each value in turn, after its length.
 using Length = std::uint16_t;
@@ -63,10 +63,10 @@ CounterTable::CounterTable(std::vector<std::string> label_names, std::size_t wid
 CounterTable::Row* CounterTable::Admit(const Shard& shard, std::string printed) {
   const auto known = rows_.find(printed);
   if (known != rows_.end()) {
-    const auto spellings = std::ranges::count(known->second.cells, &shard, &Cell::shard);
+    const auto variants = std::ranges::count(known->second.cells, &shard, &Cell::shard);
     // Each thread's first cell is free, so the number of threads does not decide what fits.
-    if (spellings == 0) return &known->second;
-    if (std::cmp_greater_equal(spellings, kMaxSpellings)) return nullptr;
+    if (variants == 0) return &known->second;
+    if (std::cmp_greater_equal(variants, kMaxVariants)) return nullptr;
   } else if (rows_.size() >= limits_.max_series) {
     return nullptr;
   }
@@ -110,7 +110,7 @@ std::vector<CounterTable::Totals> CounterTable::Read(std::string& cursor, std::s
   return batch;
 }
 
-bool CounterTable::StoodStill(Row& row) const {
+bool CounterTable::IsUnchanged(Row& row) const {
   const std::vector<std::uint64_t> sums = Sum(row);
   const std::uint64_t sum = std::reduce(sums.begin(), sums.end());
   return std::exchange(row.last_seen_sum, sum) == sum;
@@ -121,8 +121,8 @@ bool CounterTable::Detach(Row& row) const {
     std::uint32_t unheld = 0;
     return cell->holders.compare_exchange_strong(unheld, Cell::kDetached);
   });
-  // Looked at again because a whole connection may have come and gone since the first look.
-  if (busy == row.cells.end() && StoodStill(row)) return true;
+  // The row is checked again: a whole connection may have come and gone since the first check.
+  if (busy == row.cells.end() && IsUnchanged(row)) return true;
   std::for_each(row.cells.begin(), busy, [](Cell* cell) { cell->holders = 0; });
   row.idle_since.reset();
   return false;
@@ -134,13 +134,13 @@ void CounterTable::Expire(Instant now) {
   std::unique_lock lock(mutex_);
   std::size_t visited = 0;
   for (auto it = rows_.begin(); it != rows_.end();) {
-    if (++visited % kRowsPerHold == 0) {  // Only this function erases, so `it` stays valid.
+    if (++visited % kRowsPerLock == 0) {  // Only this function erases, so `it` stays valid.
       lock.unlock();
       std::this_thread::yield();
       lock.lock();
     }
     Row& row = it->second;
-    if (!StoodStill(row) || !row.idle_since) row.idle_since = now;
+    if (!IsUnchanged(row) || !row.idle_since) row.idle_since = now;
     const bool expired = now - *row.idle_since >= limits_.ttl && Detach(row);
     if (expired) label_bytes_ -= row.label_bytes;
     it = expired ? rows_.erase(it) : std::next(it);
@@ -197,7 +197,7 @@ CounterTable::Series CounterTable::Shard::Attach(std::string_view key) {
   const std::scoped_lock lock(table_.mutex_);
   cell.shard = this;
   cell.key = stored_key;
-  if (cell.holders != Cell::kDetached) {  // Expire() had claimed it, and thought better of it.
+  if (cell.holders != Cell::kDetached) {  // Expire() claimed the cell, and gave it back.
     ++cell.holders;
     return {cell, cell.counters.data()};
   }

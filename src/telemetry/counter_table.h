@@ -1,4 +1,4 @@
-// Labelled counters that each thread moves without a lock and another thread adds up.
+// Labelled counters that each thread updates without a lock and another thread adds up.
 #pragma once
 
 #include <atomic>
@@ -21,7 +21,7 @@
 
 namespace culvert::telemetry {
 
-// Written by one thread only, which spares the locked instruction; read by any.
+// Only one thread writes it, which saves the locked instruction. Any thread may read it.
 class Counter {
  public:
   void Add(std::uint64_t amount = 1) { Set(value() + amount); }
@@ -34,19 +34,19 @@ class Counter {
 };
 
 struct TableLimits {
-  // Label sets in one table. Further ones share a series whose every label is "overflow".
+  // Label sets beyond this many share a series whose every label is "overflow".
   std::size_t max_series = 100'000;
-  // The same for the bytes of their labels as printed, which peers can make long.
+  // The printed bytes of the labels are limited likewise, since peers can make them long.
   std::size_t max_label_bytes = 128 * kMiB;
-  // A series goes when nothing has held or moved it for this long. Zero keeps it for ever.
+  // A series expires when nothing has held or updated it for this long. Zero keeps it for ever.
   Duration ttl = std::chrono::hours(24);
 };
 
 // Longer label values are cut: peers choose some of them. A DNS name and a SPIFFE URI both fit.
 inline constexpr std::size_t kMaxLabelBytes = 1024;
 
-// Sets of values that differ but print alike, for one row and thread. Further ones overflow.
-inline constexpr std::size_t kMaxSpellings = 8;
+// On each thread, a row takes this many label sets that differ but print alike. More overflow.
+inline constexpr std::size_t kMaxVariants = 8;
 
 // Maps label values to rows of `width` counters. An empty value reads "unknown".
 class CounterTable : Pinned {
@@ -63,7 +63,7 @@ class CounterTable : Pinned {
 
   [[nodiscard]] const std::vector<std::string>& label_names() const { return label_names_; }
 
-  // The next `count` rows after `cursor`, which starts empty and is advanced. From any thread.
+  // Returns the next `count` rows and advances `cursor`, which starts empty. It is thread-safe.
   [[nodiscard]] std::vector<Totals> Read(std::string& cursor, std::size_t count) const;
   // Drops the series that have outlived the TTL, as seen from one call to another.
   void Expire(Instant now);
@@ -71,30 +71,30 @@ class CounterTable : Pinned {
  private:
   struct Row;
 
-  // One thread's share of a row.
+  // A cell is one thread's share of a row.
   struct Cell {
     static constexpr std::uint32_t kDetached = ~0U;
 
     Shard* shard = nullptr;
     std::string_view key;
-    std::vector<Counter> counters;  // Empty if the table was full.
+    std::vector<Counter> counters;  // It is empty if the table was full.
     Row* row = nullptr;
-    // Series that refer to it. Expire() swaps 0 for kDetached, so it never takes one in use.
+    // It counts the Series in use. Expire() swaps only 0 for kDetached, so it takes no cell in use.
     std::atomic<std::uint32_t> holders{kDetached};
   };
 
   struct Row {
     std::vector<Cell*> cells;
-    std::vector<std::uint64_t> retired;  // What shards that are gone had counted.
+    std::vector<std::uint64_t> retired;  // The counts of destroyed shards.
     std::size_t label_bytes = 0;         // Its share of `label_bytes_`.
     std::uint64_t last_seen_sum = 0;
     std::optional<Instant> idle_since;
   };
 
-  // The row for a new cell of `shard`, or null if the limits leave no room for it.
+  // Returns the row for a new cell of `shard`, or null if the limits leave no room for it.
   [[nodiscard]] Row* Admit(const Shard& shard, std::string printed);
   [[nodiscard]] std::vector<std::uint64_t> Sum(const Row& row) const;
-  [[nodiscard]] bool StoodStill(Row& row) const;
+  [[nodiscard]] bool IsUnchanged(Row& row) const;
   [[nodiscard]] bool Detach(Row& row) const;
 
   std::vector<std::string> label_names_;
@@ -113,7 +113,7 @@ class CounterTable::Series {
 
   explicit operator bool() const { return cell_ != nullptr; }
   [[nodiscard]] Counter& operator[](std::size_t index) const { return counters_[index]; }
-  // The values it was opened with, even if it counts as overflow. Valid while it is held.
+  // Gets the values that opened it, even if it counts as overflow. They are valid while it is held.
   void GetLabels(std::span<std::string_view> values) const;
 
  private:
@@ -128,13 +128,13 @@ class CounterTable::Series {
   Counter* counters_ = nullptr;
 };
 
-// One thread's way into a table. It must outlive its Series, and the table must outlive it.
+// A shard is one thread's part of a table. It must outlive its Series, and not the table.
 class CounterTable::Shard : Pinned {
  public:
   explicit Shard(CounterTable& table) : table_(table) {}
   ~Shard();
 
-  // One value for each label name. Neither locks nor allocates for values that it has seen.
+  // Takes one value for each label name. Values that it has seen cost no lock or allocation.
   [[nodiscard]] Series Open(std::span<const std::string_view> values);
 
  private:

@@ -19,7 +19,7 @@
 namespace culvert::telemetry {
 namespace {
 
-// Fields of /proc/self/stat, numbered as in proc(5).
+// These are fields of /proc/self/stat, numbered as in proc(5).
 enum class StatField : std::uint8_t { kThreads = 20, kVirtualBytes = 23, kResidentPages = 24 };
 
 std::optional<double> ReadStat(int fd, StatField field) {
@@ -64,19 +64,17 @@ double CpuSeconds() {
 
 // Files are opened once, so that a process that has run out of descriptors can still say so.
 void AddProcessMetrics(Registry& registry) {
-  constexpr MetricType kGauge = MetricType::kGauge;
+  constexpr MetricType kGauge = MetricType::Gauge;
   const auto stat = std::make_shared<UniqueFd>(::open("/proc/self/stat", O_RDONLY | O_CLOEXEC));
-  const auto add_stat = [&](MetricFamily family, StatField field, double unit) {
-    registry.AddSamples(std::move(family), [stat, field, unit] {
-      const std::optional<double> value = ReadStat(stat->get(), field);
-      return value ? std::vector<Sample>{{.value = *value * unit}} : std::vector<Sample>();
+  const auto add_stat = [&](const char* name, const char* help, StatField field, double unit) {
+    registry.AddCollector<prometheus::Gauge>(name, help, [stat, field, unit](Gauges& family) {
+      if (const auto value = ReadStat(stat->get(), field)) family.Add({}).Set(*value * unit);
     });
   };
-  add_stat({"process_resident_memory_bytes", "Resident memory.", kGauge}, StatField::kResidentPages,
+  add_stat("process_resident_memory_bytes", "Resident memory.", StatField::kResidentPages,
            static_cast<double>(::sysconf(_SC_PAGESIZE)));
-  add_stat({"process_virtual_memory_bytes", "Address space in use.", kGauge},
-           StatField::kVirtualBytes, 1);
-  add_stat({"process_threads", "Threads.", kGauge}, StatField::kThreads, 1);
+  add_stat("process_virtual_memory_bytes", "Address space in use.", StatField::kVirtualBytes, 1);
+  add_stat("process_threads", "Threads.", StatField::kThreads, 1);
   registry.AddValue({"process_cpu_seconds_total", "User and system CPU time."}, CpuSeconds);
 
   const std::chrono::duration<double> start = std::chrono::system_clock::now().time_since_epoch();

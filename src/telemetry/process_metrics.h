@@ -4,7 +4,7 @@
 
 namespace culvert::telemetry {
 
-// The process_* families that Prometheus's clients export, and the count of lost log lines.
+// Adds the process_* families that Prometheus's clients export, and the count of lost log lines.
 void AddProcessMetrics(Registry& registry);
 
 }  // namespace culvert::telemetry

@@ -5,39 +5,18 @@
 #include <prometheus/text_serializer.h>
 
 #include <algorithm>
-#include <array>
 #include <limits>
 #include <string_view>
 
 namespace culvert::telemetry {
 namespace {
 
-// Rows read under one hold of a table's lock and written in one piece: about 64 KiB of text.
+// A scrape reads this many rows each time that it locks a table. They make about 64 KiB of text.
 constexpr std::size_t kBatchRows = 64;
 
-prometheus::MetricType Convert(MetricType type) {
-  if (type == MetricType::kCounter) return prometheus::MetricType::Counter;
-  return type == MetricType::kGauge ? prometheus::MetricType::Gauge
-                                    : prometheus::MetricType::Histogram;
-}
-
-prometheus::ClientMetric Convert(Sample&& sample) {
-  prometheus::ClientMetric metric;
-  metric.label.reserve(sample.labels.size());
-  for (auto& [name, value] : sample.labels) {
-    metric.label.push_back({std::move(name), std::move(value)});
-  }
-  metric.counter.value = metric.gauge.value = metric.histogram.sample_sum = sample.value;
-  for (const auto& [bound, count] : sample.buckets) {
-    metric.histogram.bucket.push_back({.cumulative_count = count, .upper_bound = bound});
-    metric.histogram.sample_count = count;
-  }
-  return metric;
-}
-
 std::string Serialize(const MetricFamily& family, std::vector<Sample> samples) {
-  std::vector<prometheus::MetricFamily> batch = {{family.name, family.help, Convert(family.type)}};
-  for (Sample& sample : samples) batch.front().metric.push_back(Convert(std::move(sample)));
+  std::vector<prometheus::MetricFamily> batch;
+  batch.push_back({family.name, family.help, family.type, std::move(samples)});
   return prometheus::TextSerializer().Serialize(batch);
 }
 
@@ -46,15 +25,15 @@ std::string_view WithoutComments(std::string_view text) {
   return text;
 }
 
-std::string Introduce(const MetricFamily& family, Dialect dialect) {
-  constexpr std::array<std::string_view, 3> kTypeNames = {"counter", "gauge", "histogram"};
+std::string Header(const MetricFamily& family, Dialect dialect) {
   constexpr std::string_view kCounterSuffix = "_total";
   std::string_view name = family.name;
   if (dialect == Dialect::kOpenMetrics && name.ends_with(kCounterSuffix)) {
     name.remove_suffix(kCounterSuffix.size());
   }
-  return fmt::format("# HELP {0} {1}\n# TYPE {0} {2}\n", name, family.help,
-                     kTypeNames[static_cast<std::size_t>(family.type)]);
+  std::string_view type = family.type == MetricType::Counter ? "counter" : "gauge";
+  if (family.type == MetricType::Histogram) type = "histogram";
+  return fmt::format("# HELP {0} {1}\n# TYPE {0} {2}\n", name, family.help, type);
 }
 
 }  // namespace
@@ -66,18 +45,33 @@ void DurationHistogram::Observe(const CounterTable::Series& series, Duration dur
   series[first + width() - 1].Add(static_cast<std::uint64_t>(duration.count()));
 }
 
-void Registry::AddValue(MetricFamily family, std::function<double()> read, Labels labels) {
-  AddSamples(std::move(family), [read = std::move(read), labels = std::move(labels)] {
-    return std::vector<Sample>{{labels, read()}};
-  });
+Sample MakeSample(Labels labels, std::uint64_t value) {
+  Sample sample{.label = std::move(labels)};
+  sample.counter.value = sample.gauge.value = static_cast<double>(value);
+  return sample;
 }
 
-void Registry::AddSamples(MetricFamily family, std::function<std::vector<Sample>()> read) {
-  entries_.push_back({std::move(family),
-                      [read = std::move(read)](std::string& /*cursor*/, std::vector<Sample>& out) {
-                        out = read();
-                        return false;
-                      }});
+void Registry::AddValue(MetricFamily family, std::function<double()> read,
+                        prometheus::Labels labels) {
+  const auto fill = [read = std::move(read), labels = std::move(labels)](auto& collected) {
+    collected.Add(labels).Increment(read());
+  };
+  if (family.type == MetricType::Gauge) {
+    AddCollector<prometheus::Gauge>(family.name, family.help, fill);
+  } else {
+    AddCollector<prometheus::Counter>(family.name, family.help, fill);
+  }
+}
+
+void Registry::AddCollected(MetricFamily family,
+                            std::function<std::vector<prometheus::MetricFamily>()> collect) {
+  auto read = [collect = std::move(collect)](std::string& /*cursor*/, std::vector<Sample>& out) {
+    for (prometheus::MetricFamily& collected : collect()) out = std::move(collected.metric);
+    // prometheus-cpp keeps series in a hash table, and the page should have a stable order.
+    std::ranges::sort(out, std::less(), &Sample::label);
+    return false;
+  };
+  entries_.push_back({std::move(family), std::move(read)});
 }
 
 CounterTable& Registry::AddTable(std::vector<std::string> label_names, std::size_t width) {
@@ -86,24 +80,26 @@ CounterTable& Registry::AddTable(std::vector<std::string> label_names, std::size
 
 void Registry::AddColumn(MetricFamily family, const CounterTable& table, std::size_t column) {
   AddRows(std::move(family), table, [column](const Labels& labels, auto totals, auto& out) {
-    out.push_back({labels, static_cast<double>(totals[column])});
+    out.push_back(MakeSample(labels, totals[column]));
   });
 }
 
 void Registry::AddHistogram(MetricFamily family, const CounterTable& table,
                             DurationHistogram histogram) {
-  family.type = MetricType::kHistogram;
+  family.type = MetricType::Histogram;
   AddRows(std::move(family), table, [histogram](const Labels& labels, auto totals, auto& out) {
     const auto counters = totals.subspan(histogram.first, histogram.width());
     const std::span<const double> bounds = histogram.bounds_seconds;
-    Sample sample{labels, std::chrono::duration<double>(Duration(counters.back())).count()};
-    std::uint64_t count = 0;
+    Sample sample{.label = labels};
+    Sample::Histogram& shown = sample.histogram;
+    shown.sample_sum = std::chrono::duration<double>(Duration(counters.back())).count();
     for (std::size_t i = 0; i <= bounds.size(); ++i) {
-      count += counters[i];
-      sample.buckets.emplace_back(
-          i < bounds.size() ? bounds[i] : std::numeric_limits<double>::infinity(), count);
+      shown.sample_count += counters[i];
+      shown.bucket.push_back({shown.sample_count, i < bounds.size()
+                                                      ? bounds[i]
+                                                      : std::numeric_limits<double>::infinity()});
     }
-    if (count > 0) out.push_back(std::move(sample));
+    if (shown.sample_count > 0) out.push_back(std::move(sample));
   });
 }
 
@@ -111,9 +107,9 @@ void Registry::AddRows(MetricFamily family, const CounterTable& table, RowReader
   auto read_batch = [&table, read = std::move(read)](std::string& cursor, auto& out) {
     std::vector<CounterTable::Totals> rows = table.Read(cursor, kBatchRows);
     Labels labels;
-    for (const std::string& name : table.label_names()) labels.emplace_back(name, "");
+    for (const std::string& name : table.label_names()) labels.push_back({.name = name});
     for (CounterTable::Totals& row : rows) {
-      for (std::size_t i = 0; i < labels.size(); ++i) labels[i].second = std::move(row.labels[i]);
+      for (std::size_t i = 0; i < labels.size(); ++i) labels[i].value = std::move(row.labels[i]);
       read(labels, row.counters, out);
     }
     return rows.size() == kBatchRows;
@@ -134,14 +130,14 @@ bool Registry::Scrape::Next(std::string& out) {
   std::vector<Sample> samples;
   const bool unfinished = entry.read(cursor_, samples);
   if (!samples.empty()) {
-    // A family may be introduced only once, however many batches it takes.
-    if (!std::exchange(introduced_, true)) out += Introduce(entry.family, dialect_);
+    // A family's header may appear only once, however many batches it takes.
+    if (!std::exchange(header_written_, true)) out += Header(entry.family, dialect_);
     out += WithoutComments(Serialize(entry.family, std::move(samples)));
   }
   if (!unfinished) {
     ++entry_;
     cursor_.clear();
-    introduced_ = false;
+    header_written_ = false;
   }
   return true;
 }

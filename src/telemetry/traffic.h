@@ -35,29 +35,29 @@ enum class Flag : std::uint8_t {
 };
 
 // One end of a connection.
-struct Party {
+struct ConnectionEnd {
   SocketAddress address;
   const mesh::Workload* workload = nullptr;
-  const Baggage* baggage = nullptr;  // Read only if there is no workload.
-  // Shown only with mutual TLS. If null, the destination's is its workload's; the source has none.
+  const Baggage* baggage = nullptr;  // It is read only if there is no workload.
+  // It is shown only with mutual TLS. If it is null, a destination shows its workload's identity.
   const SpiffeId* identity = nullptr;
 };
 
-// Read during the call that takes it, and not kept.
+// The call that takes it reads it, and does not keep it.
 struct ConnectionInfo {
   Direction direction = Direction::kOutbound;
-  Party source;
-  Party destination;  // Outbound, the next hop. Inbound, the local pod as the peer addressed it.
+  ConnectionEnd source;
+  ConnectionEnd destination;  // The next hop or, inbound, the pod as the peer addressed it.
   std::string_view hbone_authority;
   const mesh::Service* service = nullptr;
   bool mutual_tls = false;
 };
 
-// All that another process needs to carry on a connection's books.
+// Holds all that a successor needs to continue a connection's counters and access log line.
 struct RecordState {
   Direction direction = Direction::kOutbound;
   bool mutual_tls = false;
-  std::map<std::string, std::string> labels;  // By name. One that is absent is unknown.
+  std::map<std::string, std::string> labels;  // A label that is absent is unknown.
   SocketAddress source;
   SocketAddress destination;
   std::string source_pod;
@@ -68,7 +68,7 @@ struct RecordState {
   Duration age{};
 };
 
-// The process's traffic tables. Made once; every worker makes a Recorder from it.
+// Holds the process's traffic tables. Every worker makes a Recorder from it.
 class TrafficMetrics : Pinned {
  public:
   explicit TrafficMetrics(Registry& registry);
@@ -81,17 +81,17 @@ class TrafficMetrics : Pinned {
   CounterTable& lookups_;
 };
 
-// One worker's counters. For that thread only, and it must outlive its records.
+// Holds one worker's counters. Only that thread may use it, and it must outlive its records.
 class Recorder : Pinned {
  public:
   explicit Recorder(TrafficMetrics& metrics);
 
-  // Accepted sockets. One that moves may be closed on another worker than the one that opened it.
+  // These count accepted sockets. A socket may be opened on one worker and closed on another.
   void SocketOpened(Direction direction) { sockets_[static_cast<std::size_t>(direction)].Add(); }
   void SocketClosed(Direction direction) {
     sockets_[static_cast<std::size_t>(direction)].Subtract();
   }
-  // A connection from `source` goes to a workload that is addressed by `hostname`.
+  // Counts a connection from `source` to a workload that is addressed by `hostname`.
   void CountOnDemandDns(const mesh::Workload& source, std::string_view hostname);
 
  private:
@@ -103,21 +103,21 @@ class Recorder : Pinned {
   CounterTable::Series sockets_;
 };
 
-// The books of one routed connection. It stays on its recorder's thread, and is neither copied nor
+// Counts and logs one routed connection. It stays on its recorder's thread, and is not copied or
 // moved: hold it in a std::optional and emplace it.
 class ConnectionRecord : Pinned {
  public:
-  // Columns of the connection table. One for each Flag follows kClosed.
+  // These are the columns of the connection table. One for each Flag follows kClosed.
   enum Column : std::uint8_t { kOpened, kClientBytes, kServerBytes, kClosed };
 
   // Counts the connection as opened.
   ConnectionRecord(Recorder& recorder, const ConnectionInfo& info, Instant now);
-  // Carries on another process's books. What that one has counted is not counted again.
+  // Continues a predecessor's record. What the predecessor counted is not counted again.
   ConnectionRecord(Recorder& recorder, const RecordState& state, Instant now);
-  // Closes it as a failure if nobody has.
+  // Closes the record as a failure if it is still open.
   ~ConnectionRecord();
 
-  // Payload from client to server, and from server to client.
+  // These count payload from client to server, and from server to client.
   void AddClientBytes(std::size_t count) {
     client_bytes_ += count;
     series_[kClientBytes].Add(count);
@@ -133,7 +133,7 @@ class ConnectionRecord : Pinned {
   void Close(Instant now) { Close(Flag::kNone, {}, log::Level::kInfo, now); }
 
   [[nodiscard]] RecordState Export(Instant now) const;
-  // Ends it without a count or a line: another process carries on.
+  // Ends the record without a count or a log line, because the successor continues it.
   void Disown() { closed_ = true; }
 
   [[nodiscard]] Direction direction() const { return direction_; }
@@ -167,7 +167,7 @@ class ConnectionRecord : Pinned {
   bool closed_ = false;
 };
 
-// The access line of a connection that was refused before it had a route. It moves no counter.
+// Logs a connection that was refused before it had a route. It updates no counter.
 void LogConnectionFailed(Direction direction, const SocketAddress& source,
                          const SocketAddress& destination, std::string_view error);
 

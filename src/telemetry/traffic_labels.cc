@@ -6,22 +6,22 @@
 namespace culvert::telemetry {
 namespace {
 
-std::array<std::string_view, 2> RegionAndZone(const Party& party) {
-  if (party.workload != nullptr) {
-    return {party.workload->locality.region, party.workload->locality.zone};
+std::array<std::string_view, 2> RegionAndZone(const ConnectionEnd& end) {
+  if (end.workload != nullptr) {
+    return {end.workload->locality.region, end.workload->locality.zone};
   }
-  if (party.baggage != nullptr) return {party.baggage->region, party.baggage->zone};
+  if (end.baggage != nullptr) return {end.baggage->region, end.baggage->zone};
   return {};
 }
 
-const SpiffeId* DestinationPrincipal(const Party& destination) {
+const SpiffeId* DestinationPrincipal(const ConnectionEnd& destination) {
   if (destination.identity != nullptr) return destination.identity;
   return destination.workload != nullptr ? destination.workload->identity() : nullptr;
 }
 
 }  // namespace
 
-std::vector<std::string> PartyLabelNames(std::string_view prefix) {
+std::vector<std::string> EndLabelNames(std::string_view prefix) {
   std::vector<std::string> names;
   for (const char* suffix : {"workload", "canonical_service", "canonical_revision",
                              "workload_namespace", "principal", "app", "version", "cluster"}) {
@@ -32,10 +32,10 @@ std::vector<std::string> PartyLabelNames(std::string_view prefix) {
 
 std::vector<std::string> TrafficLabelNames() {
   std::vector<std::string> names = {"reporter"};
-  std::ranges::move(PartyLabelNames("source_"), std::back_inserter(names));
+  std::ranges::move(EndLabelNames("source_"), std::back_inserter(names));
   names.insert(names.end(), {"destination_service", "destination_service_namespace",
                              "destination_service_name"});
-  std::ranges::move(PartyLabelNames("destination_"), std::back_inserter(names));
+  std::ranges::move(EndLabelNames("destination_"), std::back_inserter(names));
   names.insert(names.end(), {"request_protocol", "connection_security_policy", "source_region",
                              "source_zone", "destination_region", "destination_zone"});
   return names;
@@ -45,12 +45,12 @@ std::string_view Reporter(Direction direction) {
   return direction == Direction::kOutbound ? "source" : "destination";
 }
 
-PartyLabels LabelsOf(const Party& party, const SpiffeId* principal) {
-  PartyLabels labels;
-  if (const mesh::Workload* w = party.workload) {
+EndLabels LabelsOf(const ConnectionEnd& end, const SpiffeId* principal) {
+  EndLabels labels;
+  if (const mesh::Workload* w = end.workload) {
     labels = {w->workload_name,  w->canonical_name,     w->canonical_revision, w->ns, {},
               w->canonical_name, w->canonical_revision, w->cluster_id};
-  } else if (const Baggage* b = party.baggage) {
+  } else if (const Baggage* b = end.baggage) {
     labels = {b->workload_name,
               b->canonical_name,
               b->canonical_revision,

@@ -11,7 +11,7 @@
 namespace culvert::telemetry {
 namespace {
 
-// In the order of Flag.
+// The names are in the order of Flag.
 constexpr std::array<std::string_view, 8> kFlagNames = {"-",
                                                         "DENY",
                                                         "NETWORK_POLICY",
@@ -23,8 +23,8 @@ constexpr std::array<std::string_view, 8> kFlagNames = {"-",
 static_assert(kFlagNames.size() == static_cast<std::size_t>(Flag::kConnect) + 1);
 
 Sample Flagged(Labels labels, std::string_view flag, std::uint64_t value) {
-  labels.emplace(labels.begin() + label::kSecurityPolicy, "response_flags", flag);
-  return {std::move(labels), static_cast<double>(value)};
+  labels.insert(labels.begin() + label::kSecurityPolicy, {"response_flags", std::string(flag)});
+  return MakeSample(std::move(labels), value);
 }
 
 Registry::RowReader OneColumn(ConnectionRecord::Column column) {
@@ -47,13 +47,13 @@ void ReadSockets(const Labels& /*labels*/, std::span<const std::uint64_t> totals
   for (const Direction direction : {Direction::kOutbound, Direction::kInbound}) {
     // Workers are read one after another, so a socket's close can be seen without its opening.
     const auto open = static_cast<std::int64_t>(totals[static_cast<std::size_t>(direction)]);
-    out.push_back({{{"reporter", std::string(Reporter(direction))}},
-                   static_cast<double>(std::max<std::int64_t>(open, 0))});
+    out.push_back(MakeSample({{"reporter", std::string(Reporter(direction))}},
+                             static_cast<std::uint64_t>(std::max<std::int64_t>(open, 0))));
   }
 }
 
 std::vector<std::string> LookupLabelNames() {
-  std::vector<std::string> names = PartyLabelNames("source_");
+  std::vector<std::string> names = EndLabelNames("source_");
   names.emplace_back("hostname");
   return names;
 }
@@ -77,9 +77,8 @@ TrafficMetrics::TrafficMetrics(Registry& registry)
                    connections_, OneColumn(ConnectionRecord::kClientBytes));
   registry.AddRows({"istio_tcp_sent_bytes_total", "Payload bytes from servers to clients."},
                    connections_, OneColumn(ConnectionRecord::kServerBytes));
-  registry.AddRows(
-      {"istio_tcp_sockets_open", "Accepted sockets that are open.", MetricType::kGauge}, sockets_,
-      ReadSockets);
+  registry.AddRows({"istio_tcp_sockets_open", "Accepted sockets that are open.", MetricType::Gauge},
+                   sockets_, ReadSockets);
   registry.AddColumn(
       {"istio_on_demand_dns_total", "Connections to workloads that are addressed by hostname."},
       lookups_, 0);
@@ -92,7 +91,7 @@ Recorder::Recorder(TrafficMetrics& metrics)
       sockets_(socket_shard_.Open({})) {}
 
 void Recorder::CountOnDemandDns(const mesh::Workload& source, std::string_view hostname) {
-  std::array<std::string_view, label::kPartyCount + 1> labels;
+  std::array<std::string_view, label::kPerEnd + 1> labels;
   std::ranges::copy(LabelsOf({.workload = &source}, source.identity()), labels.begin());
   labels.back() = hostname;
   lookups_.Open(labels)[0].Add();

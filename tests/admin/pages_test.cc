@@ -33,9 +33,9 @@ TEST(Request, AnItemWithNoWeightIsNotAccepted) {
   EXPECT_FALSE(Accepts("x-gzip", "gzip"));
 }
 
-TEST(ReadinessSite, NamesWhatIsPendingInOrder) {
+TEST(ReadinessHandler, NamesWhatIsPendingInOrder) {
   std::vector<std::string> pending = {"b", "a"};
-  const Handler site = ReadinessSite([&pending] { return pending; });
+  const Handler site = ReadinessHandler([&pending] { return pending; });
   const Response waiting = Ask(site, {"GET", "/healthz/ready"});
   EXPECT_EQ(waiting.status, kServerError);
   EXPECT_EQ(waiting.body, "not ready, pending: a, b\n");
@@ -47,10 +47,10 @@ TEST(ReadinessSite, NamesWhatIsPendingInOrder) {
   EXPECT_EQ(Ask(site, {"GET", "/healthz/ready/"}).status, kNotFound);
 }
 
-TEST(MetricsSite, SpeaksOpenMetricsToThoseWhoAsk) {
+TEST(MetricsHandler, SpeaksOpenMetricsToThoseWhoAsk) {
   telemetry::Registry registry;
   registry.AddValue({"a_total", "A."}, [] { return 1; });
-  const Handler site = MetricsSite(registry);
+  const Handler site = MetricsHandler(registry);
   EXPECT_TRUE(Ask(site, {"GET", "/metrics"}).body.contains("# TYPE a_total counter"));
   const Response open = Ask(
       site, {"GET", "/stats/prometheus", "", "application/openmetrics-text;version=1.0.0;q=0.5"});
@@ -59,9 +59,9 @@ TEST(MetricsSite, SpeaksOpenMetricsToThoseWhoAsk) {
   EXPECT_EQ(Ask(site, {"GET", "/"}).status, kNotFound);
 }
 
-TEST(AdminSite, ListsItsPagesAndQuitsOnlyOnPost) {
+TEST(AdminHandler, ListsItsPagesAndQuitsOnlyOnPost) {
   int drains = 0;
-  const Handler site = AdminSite({QuitPage([&drains] { ++drains; })});
+  const Handler site = AdminHandler({QuitPage([&drains] { ++drains; })});
   EXPECT_TRUE(Ask(site, {"GET", "/"}).body.contains("/quitquitquit"));
   EXPECT_EQ(Ask(site, {"GET", "/quit"}).status, kNotFound);
   EXPECT_EQ(Ask(site, {"GET", "/quitquitquit"}).status, kMethodNotAllowed);

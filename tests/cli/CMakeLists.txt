@@ -1,1 +1,1 @@
-culvert_test(culvert_cli culvert_admin_views)
+culvert_test(culvert_cli)

@@ -8,7 +8,7 @@
 #include "admin/views/settings_json.h"
 #include "config/worker_count.h"
 
-namespace culvert::app {
+namespace culvert::config {
 namespace {
 
 using namespace std::chrono_literals;
@@ -155,7 +155,7 @@ TEST(Settings, SecretsReachNeitherFaultsNorTheDump) {
   const std::string fault = OnlyFault({{"CA_HEADER_KEY", "hunter2\x01"}});
   EXPECT_TRUE(fault.starts_with("CA_HEADER_KEY") && !fault.contains("hunter2")) << fault;
   const std::string dump =
-      ConfigJson(Valid({{"XDS_HEADER_API_KEY", "hunter2"}, {"AUTH_TOKEN", "hunter2"}}));
+      admin::ConfigJson(Valid({{"XDS_HEADER_API_KEY", "hunter2"}, {"AUTH_TOKEN", "hunter2"}}));
   EXPECT_TRUE(dump.contains("api_key") && !dump.contains("hunter2")) << dump;
 }
 
@@ -180,7 +180,7 @@ TEST(Settings, VariablesOverlayProxyConfigWhichOverlaysTheMeshFile) {
 TEST(Settings, CredentialsInProxyConfigReachNeitherTheDumpNorAFault) {
   const std::string unclosed =
       "proxyMetadata: {XDS_HEADER_A: hush, CA_HEADER_B: hush, ISTIO_META_my_token: hush, C: shown";
-  const std::string dump = ConfigJson(Valid({{"PROXY_CONFIG", unclosed + "}"}}));
+  const std::string dump = admin::ConfigJson(Valid({{"PROXY_CONFIG", unclosed + "}"}}));
   EXPECT_FALSE(dump.contains("hush")) << dump;
   EXPECT_TRUE(dump.contains("XDS_HEADER_A") && dump.contains("shown")) << dump;
   const std::string fault = OnlyFault({{"PROXY_CONFIG", unclosed}});
@@ -216,4 +216,4 @@ TEST(WorkerCount, FollowsZtunnelsOrderOfPreference) {
 }
 
 }  // namespace
-}  // namespace culvert::app
+}  // namespace culvert::config

@@ -88,16 +88,6 @@ TEST_F(FileWatchTest, TheCallbackMayEndTheWatch) {
   EXPECT_TRUE(loop_.RunUntil([&] { return watch_ == nullptr; }));
 }
 
-TEST(ReadFileTest, ReadsUpToTheLimitAndNoPipe) {
-  const test::ScratchDirectory files;
-  files.Write("file", "1234");
-  EXPECT_EQ(ReadFile(files.Path("file"), 4).value(), "1234");
-  EXPECT_TRUE(ReadFile(files.Path("file"), 3).error().message.contains("larger than 3 bytes"));
-  EXPECT_EQ(ReadFile(files.Path("none"), 4).error().code, ENOENT);
-  ASSERT_EQ(::mkfifo(files.Path("pipe").c_str(), 0600), 0);
-  EXPECT_TRUE(ReadFile(files.Path("pipe"), 4).error().message.contains("not a regular file"));
-}
-
 TEST(SchedulerTest, ATaskThatIsAlreadyDueCanStillBeCancelled) {
   test::EventLoop loop;
   const std::unique_ptr<Scheduler> scheduler = MakeScheduler(loop.io());

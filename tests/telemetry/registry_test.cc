@@ -25,7 +25,7 @@ struct Hits {
   CounterTable::Series Open(std::string_view who) { return shard.Open(std::array{who}); }
   void Count(std::string_view who) { Open(who)[0].Add(); }
 
-  // The samples alone.
+  // Returns the samples without the comments.
   [[nodiscard]] std::string Lines() const {
     std::string page = PageOf(registry);
     page.resize(page.rfind("# EOF\n"));
@@ -37,7 +37,7 @@ struct Hits {
   CounterTable::Shard shard{table};
 };
 
-TEST(Registry, OpenMetricsIntroducesACounterWithoutItsSuffix) {
+TEST(Registry, OpenMetricsDeclaresACounterWithoutItsSuffix) {
   Hits hits;
   EXPECT_EQ(PageOf(hits.registry), "# EOF\n");
   hits.Count("a");
@@ -46,7 +46,7 @@ TEST(Registry, OpenMetricsIntroducesACounterWithoutItsSuffix) {
             "# HELP hits Hits.\n# TYPE hits counter\nhits_total{who=\"a\"} 1\n# EOF\n");
 }
 
-TEST(Registry, ALargeFamilyComesInSmallPiecesAndIsIntroducedOnce) {
+TEST(Registry, ALargeFamilyComesInSmallPiecesWithOneHeader) {
   Hits hits;
   for (int i = 0; i < 1024; ++i) hits.Count(std::to_string(i));
   std::string first;
@@ -79,6 +79,40 @@ TEST(Registry, AHistogramIsCumulative) {
        {"le=\"0.5\"} 1\n", "le=\"2\"} 2\n", "le=\"+Inf\"} 3\n", "_sum{who=\"a\"} 4.5\n"}) {
     EXPECT_TRUE(page.contains(part)) << page;
   }
+}
+
+TEST(Registry, AFamilyIsShownInOrderOnceItHasASeries) {
+  Registry registry;
+  Counters& hits = registry.AddFamily<prometheus::Counter>("hits_total", "Hits.");
+  EXPECT_EQ(PageOf(registry), "# EOF\n");
+  for (const char* who : {"b", "a", "c", "b"}) hits.Add({{"who", who}}).Increment();
+  const std::string samples =
+      "hits_total{who=\"a\"} 1\nhits_total{who=\"b\"} 2\nhits_total{who=\"c\"} 1\n# EOF\n";
+  EXPECT_EQ(PageOf(registry), std::string(kHead) + samples);
+  EXPECT_EQ(PageOf(registry, Dialect::kOpenMetrics),
+            "# HELP hits Hits.\n# TYPE hits counter\n" + samples);
+}
+
+TEST(Registry, ACollectorShowsOnlyWhatExistsAtTheScrape) {
+  Registry registry;
+  std::string who = "a";
+  registry.AddCollector<prometheus::Gauge>(
+      "up", "Up.", [&who](Gauges& family) { family.Add({{"who", who}}).Set(1); });
+  EXPECT_TRUE(PageOf(registry).contains("up{who=\"a\"} 1\n"));
+  who = "b";
+  EXPECT_EQ(PageOf(registry), "# HELP up Up.\n# TYPE up gauge\nup{who=\"b\"} 1\n# EOF\n");
+}
+
+TEST(Registry, AValueIsReadAfreshAtEachScrape) {
+  Registry registry;
+  double value = 3;
+  registry.AddValue({"hits_total", "Hits."}, [&value] { return value; });
+  registry.AddValue({"debt", "Debt.", MetricType::Gauge}, [&value] { return -value; });
+  EXPECT_TRUE(PageOf(registry).contains("hits_total 3\n"));
+  value = 5;
+  EXPECT_EQ(
+      PageOf(registry),
+      std::string(kHead) + "hits_total 5\n# HELP debt Debt.\n# TYPE debt gauge\ndebt -5\n# EOF\n");
 }
 
 TEST(Registry, ReadsTheProcessItself) {
@@ -124,8 +158,8 @@ TEST(CounterTable, OnlySoManyValuesThatPrintAlikeShareARow) {
   const std::vector<CounterTable::Totals> rows = hits.table.Read(cursor, kValues);
   ASSERT_EQ(rows.size(), 2);
   EXPECT_EQ(rows[0].labels[0], "overflow");
-  EXPECT_EQ(rows[0].counters[0], kValues - kMaxSpellings);
-  EXPECT_EQ(rows[1].counters[0], kMaxSpellings);
+  EXPECT_EQ(rows[0].counters[0], kValues - kMaxVariants);
+  EXPECT_EQ(rows[1].counters[0], kMaxVariants);
 }
 
 TEST(CounterTable, LabelsBeyondTheByteBudgetOverflowUntilExpiryMakesRoom) {

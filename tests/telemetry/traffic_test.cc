@@ -25,7 +25,7 @@ mesh::Workload WorkloadCalled(const std::string& name) {
 
 class Traffic : public testing::Test {
  protected:
-  // From the level on.
+  // Returns the lines without their timestamps.
   static std::string Logged(const std::function<void()>& action) {
     log::Flush();
     testing::internal::CaptureStdout();
@@ -45,7 +45,7 @@ class Traffic : public testing::Test {
     });
   }
 
-  // The family's first sample, without its name; empty if it has none.
+  // Returns the family's first sample without its name, or an empty string if it has none.
   std::string SampleOf(const std::string& family) {
     const std::string page = PageOf(registry_);
     std::size_t start = page.find("\nistio_tcp_" + family);

@@ -27,7 +27,7 @@ metadata:
 spec:
   selector:
     matchLabels: {{- toYaml $selector | nindent 6 }}
-  # The old proxy stops only once the new one is ready, so a node is never without one.
+  # The predecessor stops only once its successor is ready, so a node is never without one.
   updateStrategy:
     rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
   template:
@@ -66,13 +66,13 @@ spec:
             periodSeconds: 2
           resources: {{ toJson .Values.resources }}
           securityContext:
-            # An old and a new proxy can share a pod's ports only if they have the same uid.
+            # A predecessor and its successor can share a pod's ports only with the same uid.
             runAsUser: 0
             runAsGroup: 1337
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
-              # To mark sockets, to keep the client's address, and to enter pods' namespaces.
+              # These let it mark sockets, keep the client's address and enter pods' namespaces.
               add: [NET_ADMIN, NET_RAW, SYS_ADMIN]
             {{- with .Values.seccompProfile }}
             seccompProfile: {{ toJson . }}

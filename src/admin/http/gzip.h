@@ -4,7 +4,7 @@
 
 namespace culvert::admin {
 
-// The same body in gzip's format, compressed a piece at a time.
+// Returns the same body in gzip's format, compressed a piece at a time.
 [[nodiscard]] BodySource Gzipped(BodySource source);
 
 }  // namespace culvert::admin

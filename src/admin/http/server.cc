@@ -30,7 +30,7 @@ using Descriptor = asio::posix::stream_descriptor;
 using Message = http::request<http::string_body>;
 using Parser = http::request_parser<http::string_body>;
 
-// After an accept fails for want of descriptors or memory.
+// The server pauses this long after an accept fails for lack of descriptors or memory.
 constexpr Duration kAcceptPause = std::chrono::milliseconds(50);
 
 Result<> Adopt(Descriptor& descriptor, UniqueFd fd) {
@@ -77,7 +77,7 @@ std::string DateHeader() {
   return fmt::format("date: {:%a, %d %b %Y %H:%M:%S} GMT\r\n", fmt::gmtime(std::time(nullptr)));
 }
 
-// One client. Whatever it is waiting for keeps it alive: a read, a write or a page's Reply.
+// Serves one client. Whatever it is waiting for keeps it alive: a read, a write or a page's Reply.
 class Session : public std::enable_shared_from_this<Session> {
  public:
   Session(Descriptor socket, const Handler& handler, const ServerLimits& limits)
@@ -111,15 +111,15 @@ class Session : public std::enable_shared_from_this<Session> {
         });
   }
 
-  // No page reads a body, so a client that waits for leave to send one is answered at once.
+  // No page reads a body, so a client that waits for "100 Continue" is answered at once.
   [[nodiscard]] bool HasEnough() const {
     return parser_->is_done() ||
            (parser_->is_header_done() && parser_->get().version() >= 11 &&
             ToLower(View(parser_->get()[http::field::expect])) == "100-continue");
   }
 
-  void CloseAfter(Duration patience, std::string_view limit) {
-    deadline_.expires_after(patience);
+  void CloseAfter(Duration timeout, std::string_view limit) {
+    deadline_.expires_after(timeout);
     deadline_.async_wait([weak = weak_from_this(), limit](const error_code& error) {
       const std::shared_ptr<Session> self = weak.lock();
       if (!error && self && self->deadline_.expiry() <= std::chrono::steady_clock::now()) {
@@ -128,7 +128,7 @@ class Session : public std::enable_shared_from_this<Session> {
     });
   }
 
-  // A client that is kept alive, and has begun no further request, oversteps nothing.
+  // An idle keep-alive client, which has begun no further request, has exceeded no limit.
   void OnLate(std::string_view limit) {
     const bool idle = keep_alive_ && !parser_->got_some();
     if (socket_.is_open() && !idle) limits_.on_reached(limit);
@@ -296,7 +296,7 @@ class Server final : public HttpServer {
   asio::steady_timer pause_;
   Handler handler_;
   ServerLimits limits_;
-  UniqueFd spare_;  // Given up to answer a client when the process has no other descriptor.
+  UniqueFd spare_;  // It is closed to answer a client when the process has no other descriptor.
   std::list<std::weak_ptr<Session>> sessions_;
   std::shared_ptr<bool> alive_ = std::make_shared<bool>();
 };

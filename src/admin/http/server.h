@@ -21,12 +21,12 @@ class io_context;
 namespace culvert::admin {
 
 struct ServerLimits {
-  std::size_t request_bytes = 8 * kKiB;  // For the head, and again for a body, which no page reads.
+  std::size_t request_bytes = 8 * kKiB;  // It bounds the head, and again the unread body.
   Duration request_time = std::chrono::seconds(2);
-  Duration write_time = std::chrono::seconds(30);  // For each piece of a response.
-  // One more closes the oldest, so that idle clients cannot lock a probe out.
+  Duration write_time = std::chrono::seconds(30);  // It applies to each piece of a response.
+  // One more client closes the oldest, so that idle clients cannot lock a probe out.
   std::size_t connections = 64;
-  // Told the name of a limit each time that a client reaches it.
+  // It is called with the name of a limit each time that a client reaches it.
   std::function<void(std::string_view limit)> on_reached = [](std::string_view /*limit*/) {};
 };
 

@@ -18,7 +18,7 @@ namespace culvert::admin {
 namespace {
 
 constexpr int kMaxFrames = 64;
-// 32 MiB of address space, touched only as it fills. A profile ends with the last that fits.
+// The samples take 32 MiB of address space, touched only as it fills. Later samples are dropped.
 constexpr std::size_t kMaxSamples = std::size_t{64} * 1024;
 
 }  // namespace
@@ -26,11 +26,11 @@ constexpr std::size_t kMaxSamples = std::size_t{64} * 1024;
 struct CpuProfiler::Samples {
   struct Trace {
     std::array<void*, kMaxFrames> frames;
-    std::uint8_t first;  // The interrupted one.
+    std::uint8_t first;  // The index of the interrupted frame.
     std::uint8_t end;
   };
 
-  std::atomic<std::size_t> count{0};  // Goes on counting when `traces` is full.
+  std::atomic<std::size_t> count{0};  // It goes on counting when `traces` is full.
   std::array<Trace, kMaxSamples> traces;
 };
 
@@ -59,7 +59,7 @@ void OnProfilingSignal(int /*number*/) {
   errno = saved_errno;
 }
 
-// Zero stops it.
+// An interval of zero stops the timer.
 void SetProfilingTimer(std::chrono::microseconds period) {
   const timeval interval{period.count() / std::micro::den, period.count() % std::micro::den};
   const itimerval timer{interval, interval};

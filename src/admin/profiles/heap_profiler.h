@@ -9,12 +9,12 @@
 
 namespace culvert::admin {
 
-// Whether allocations are sampled from now on. Without `active`, only asks.
+// Turns sampling on or off if `active` is set, and returns whether it is on.
 [[nodiscard]] Result<bool> SetHeapProfiling(std::optional<bool> active);
-// What was allocated while sampling was on, and is still in use.
+// Returns what was allocated while sampling was on, and is still in use.
 [[nodiscard]] Result<Profile> TakeHeapProfile();
 
-// From jemalloc's "heap_v2" text, with the samples scaled up to estimates of the whole.
+// Parses jemalloc's "heap_v2" text, and scales the samples up to estimates of the whole.
 [[nodiscard]] Result<Profile> ParseHeapDump(std::string_view dump);
 
 }  // namespace culvert::admin

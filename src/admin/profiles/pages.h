@@ -7,7 +7,7 @@
 
 namespace culvert::admin {
 
-// The pages under /debug/pprof. `scheduler` must outlive them.
+// Returns the pages under /debug/pprof. `scheduler` must outlive them.
 [[nodiscard]] std::vector<Page> ProfilePages(control::Scheduler& scheduler);
 
 }  // namespace culvert::admin

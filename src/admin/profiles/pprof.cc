@@ -26,7 +26,7 @@ struct CodeSegment {
   std::string file;
 };
 
-// The program's own comes first, as pprof expects.
+// The program's own segment comes first, as pprof expects.
 std::vector<CodeSegment> CodeSegments() {
   std::vector<CodeSegment> segments;
   const auto visit = [](dl_phdr_info* object, std::size_t /*size*/, void* out) {

@@ -11,7 +11,7 @@
 
 namespace culvert::admin {
 
-// Innermost first. Each address lies within the instruction that was running, or calling.
+// The innermost frame is first. Each address lies within the running or calling instruction.
 using Stack = std::vector<std::uintptr_t>;
 
 struct Profile {
@@ -31,7 +31,7 @@ struct Profile {
   std::map<Stack, Tally> stacks;
 };
 
-// With the names of this process's functions, so that a reader needs no copy of the program.
+// The encoding names this process's functions, so that a reader needs no copy of the program.
 [[nodiscard]] BodySource EncodeProfile(Profile profile);
 
 }  // namespace culvert::admin

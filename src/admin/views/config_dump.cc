@@ -12,7 +12,7 @@
 
 #include "admin/views/json_writer.h"
 #include "admin/views/mesh_json.h"
-#include "admin/views/script.h"
+#include "admin/views/step_queue.h"
 #include "base/bytes.h"
 #include "base/pinned.h"
 #include "base/text.h"
@@ -21,7 +21,7 @@
 namespace culvert::admin {
 namespace {
 
-// A piece ends at whichever comes first. A step handles one record.
+// A piece ends at whichever of these limits comes first. A step handles one record.
 constexpr std::size_t kDumpPieceBytes = 32 * kKiB;
 constexpr int kDumpPieceSteps = 500;
 
@@ -73,8 +73,8 @@ void WriteConnection(JsonWriter& json, const proxy::ConnectionStatus& connection
   json.EndObject();
 }
 
-// Pointers to what one of the snapshot's ForEach functions visits. It reads no record, so it takes
-// about a millisecond for 100,000.
+// Collects pointers to what a ForEach function of the snapshot visits. It reads no record, so it
+// takes about a millisecond for 100,000.
 template <typename Record>
 std::vector<const Record*> Gather(
     const mesh::Snapshot& mesh,
@@ -89,21 +89,21 @@ class ConfigDump : Pinned {
   explicit ConfigDump(DumpInput input) : input_(std::move(input)), mesh_(input_.mesh.get()) {
     json_.BeginObject();
     Array("certificates", [this] { Certificates(); });
-    script_.Then([this] { json_.Key("config").Raw(input_.config); });
+    steps_.Then([this] { json_.Key("config").Raw(input_.config); });
     Array("policies", [this] { Policies(); });
     Array("services", [this] { Services(); });
     Object("stagedServices", [this] { StagedServices(); });
     Object("staticConfig", [this] { StaticConfig(); });
-    script_.Then([this] { json_.Key("version").Raw(input_.version); });
+    steps_.Then([this] { json_.Key("version").Raw(input_.version); });
     if (input_.pods) Object("workloadState", [this, pods = &*input_.pods] { Pods(*pods); });
     Array("workloads", [this] { Workloads(); });
-    script_.Then([this] { json_.EndObject(); });
+    steps_.Then([this] { json_.EndObject(); });
   }
 
   bool Next(std::string& out) {
     bool more = true;
     for (int step = 0; more && step < kDumpPieceSteps; ++step) {
-      more = script_.Advance();
+      more = steps_.Advance();
       if (json_.pending_bytes() >= kDumpPieceBytes) break;
     }
     out += json_.Take();
@@ -113,60 +113,59 @@ class ConfigDump : Pinned {
  private:
   using Connections = std::vector<const proxy::ConnectionStatus*>;
 
-  void Array(std::string_view key, Script::Step items) {
-    script_.Then([this, key] { json_.Key(key).BeginArray(); });
-    script_.Then(std::move(items));
-    script_.Then([this] { json_.EndArray(); });
+  void Array(std::string_view key, StepQueue::Step items) {
+    steps_.Then([this, key] { json_.Key(key).BeginArray(); });
+    steps_.Then(std::move(items));
+    steps_.Then([this] { json_.EndArray(); });
   }
 
-  void Object(std::string_view key, Script::Step members) {
-    script_.Then([this, key] { json_.Key(key).BeginObject(); });
-    script_.Then(std::move(members));
-    script_.Then([this] { json_.EndObject(); });
+  void Object(std::string_view key, StepQueue::Step members) {
+    steps_.Then([this, key] { json_.Key(key).BeginObject(); });
+    steps_.Then(std::move(members));
+    steps_.Then([this] { json_.EndObject(); });
   }
 
   void Certificates() {
-    script_.EachSorted(std::move(input_.certificates), &identity::CertificateStatus::identity,
-                       [this](const auto& status) { WriteCertificate(json_, status); });
+    steps_.EachSorted(std::move(input_.certificates), &identity::CertificateStatus::identity,
+                      [this](const auto& status) { WriteCertificate(json_, status); });
   }
 
   void Policies() {
-    script_.EachSorted(Gather(*mesh_, &mesh::Snapshot::ForEachPolicy), &mesh::Policy::Key,
-                       [this](const mesh::Policy* policy) { WritePolicy(json_, *policy); });
+    steps_.EachSorted(Gather(*mesh_, &mesh::Snapshot::ForEachPolicy), &mesh::Policy::Key,
+                      [this](const mesh::Policy* policy) { WritePolicy(json_, *policy); });
   }
 
   void Services() {
     const auto key = [](const mesh::Service* service) {
       return std::pair(service->hostname.view(), service->ns.view());
     };
-    script_.EachSorted(
+    steps_.EachSorted(
         Gather(*mesh_, &mesh::Snapshot::ForEachService), key, [this](const mesh::Service* service) {
           BeginService(json_, *service);
           std::vector<mesh::Endpoint> endpoints;
           mesh_->ForEachEndpoint(*service, [&](const auto& it) { endpoints.push_back(it); });
           Endpoints(std::move(endpoints));
-          script_.Then([this, service] { EndService(json_, *service); });
+          steps_.Then([this, service] { EndService(json_, *service); });
         });
   }
 
   void Endpoints(std::vector<mesh::Endpoint> endpoints) {
-    script_.EachSorted(
+    steps_.EachSorted(
         std::move(endpoints),
         [](const mesh::Endpoint& it) { return std::string_view(it.workload->uid); },
         [this](const mesh::Endpoint& it) { WriteEndpoint(json_.Key(it.workload->uid), it); });
   }
 
-  // The members of services that have not arrived.
+  // Writes the members of services that have not arrived.
   void StagedServices() {
-    script_.Each(Gather(*mesh_, &mesh::Snapshot::ForEachWorkload),
-                 [this](const mesh::Workload* workload) {
-                   for (const mesh::Membership& in : workload->services) {
-                     if (mesh_->FindService(in.service.ns, in.service.hostname) != nullptr)
-                       continue;
-                     staged_[in.service.ToString()].push_back({workload, &in});
-                   }
-                 });
-    script_.Then([this] {
+    steps_.Each(Gather(*mesh_, &mesh::Snapshot::ForEachWorkload),
+                [this](const mesh::Workload* workload) {
+                  for (const mesh::Membership& in : workload->services) {
+                    if (mesh_->FindService(in.service.ns, in.service.hostname) != nullptr) continue;
+                    staged_[in.service.ToString()].push_back({workload, &in});
+                  }
+                });
+    steps_.Then([this] {
       for (auto& entry : staged_) {
         Object(entry.first, [this, &entry] { Endpoints(std::move(entry.second)); });
       }
@@ -177,7 +176,7 @@ class ConfigDump : Pinned {
     const auto each = [this](std::string_view section, const std::set<std::string>& keys,
                              const std::function<void(std::string_view)>& write) {
       Array(section, [this, &keys, write] {
-        script_.Each(std::vector<std::string_view>(keys.begin(), keys.end()), write);
+        steps_.Each(std::vector<std::string_view>(keys.begin(), keys.end()), write);
       });
     };
     each("policies", input_.local_records.policies, [this](std::string_view key) {
@@ -199,10 +198,10 @@ class ConfigDump : Pinned {
   void Pods(const std::vector<DumpedPod>& pods) {
     Connections all;
     for (const proxy::ConnectionStatus& connection : input_.connections) all.push_back(&connection);
-    script_.Each(std::move(all), [this](const proxy::ConnectionStatus* connection) {
+    steps_.Each(std::move(all), [this](const proxy::ConnectionStatus* connection) {
       connections_[{connection->pod_uid, connection->inbound}].push_back(connection);
     });
-    script_.EachSorted(
+    steps_.EachSorted(
         pods, [](const DumpedPod& pod) { return std::string_view(pod.info.uid); },
         [this](const DumpedPod& pod) { Pod(pod); });
   }
@@ -215,7 +214,7 @@ class ConfigDump : Pinned {
         ConnectionList("outbound", std::move(connections_[{uid, false}]));
       });
     }
-    script_.Then([this, pod] {
+    steps_.Then([this, pod] {
       json_.Key("info").BeginObject();
       json_.Key("name").Text(pod.info.name);
       json_.Key("namespace").Text(pod.info.ns);
@@ -228,12 +227,12 @@ class ConfigDump : Pinned {
 
   void ConnectionList(std::string_view key, Connections connections) {
     Array(key, [this, connections = std::move(connections)]() mutable {
-      script_.Each(std::move(connections), [this](const auto* it) { WriteConnection(json_, *it); });
+      steps_.Each(std::move(connections), [this](const auto* it) { WriteConnection(json_, *it); });
     });
   }
 
   void Workloads() {
-    script_.EachSorted(
+    steps_.EachSorted(
         Gather(*mesh_, &mesh::Snapshot::ForEachWorkload),
         [](const mesh::Workload* workload) { return std::string_view(workload->uid); },
         [this](const mesh::Workload* it) { WriteWorkload(json_, *it, Memberships::kKeys); });
@@ -242,9 +241,9 @@ class ConfigDump : Pinned {
   DumpInput input_;
   const mesh::Snapshot* mesh_;
   std::map<std::string, std::vector<mesh::Endpoint>> staged_;
-  std::map<std::pair<std::string, bool>, Connections> connections_;  // By pod, and if inbound.
+  std::map<std::pair<std::string, bool>, Connections> connections_;  // The bool means inbound.
   JsonWriter json_;
-  Script script_;
+  StepQueue steps_;
 };
 
 }  // namespace

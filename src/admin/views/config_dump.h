@@ -17,14 +17,14 @@ namespace culvert::admin {
 
 struct DumpedPod {
   inpod::PodInfo info;
-  bool up = true;  // False while it awaits a retry.
+  bool up = true;  // It is false while the pod awaits a retry.
 };
 
 struct DumpInput {
   std::shared_ptr<const mesh::Snapshot> mesh;
-  mesh::RecordKeys local_records;  // Those that came from the local configuration.
+  mesh::RecordKeys local_records;  // The records from the local configuration.
   std::vector<identity::CertificateStatus> certificates;
-  std::optional<std::vector<DumpedPod>> pods;  // Unset in dedicated mode.
+  std::optional<std::vector<DumpedPod>> pods;  // It is unset in dedicated mode.
   std::vector<proxy::ConnectionStatus> connections;
   std::string config = "{}";  // Both are JSON objects.
   std::string version = "{}";

@@ -4,13 +4,13 @@
 #include <nlohmann/json.hpp>
 #include <string>
 
-namespace culvert::app {
+namespace culvert::admin {
 
 using Json = nlohmann::ordered_json;
 
-// Indented. Never throws: a byte that is not UTF-8 becomes U+FFFD.
+// Returns indented text. It never throws: a byte that is not UTF-8 becomes U+FFFD.
 [[nodiscard]] inline std::string ToText(const Json& json) {
   return json.dump(2, ' ', false, Json::error_handler_t::replace);
 }
 
-}  // namespace culvert::app
+}  // namespace culvert::admin

@@ -24,7 +24,7 @@ class JsonWriter {
   void Number(std::uint64_t number) { Raw(std::to_string(number)); }
   void Bool(bool value) { Raw(value ? "true" : "false"); }
   void Null() { Raw("null"); }
-  // A value that is JSON already.
+  // Writes a value that is JSON already.
   void Raw(std::string_view json);
 
   template <typename Range, typename WriteItem>
@@ -34,7 +34,7 @@ class JsonWriter {
     EndArray();
   }
 
-  // What has been written since the last Take().
+  // Returns what has been written since the last Take().
   [[nodiscard]] std::size_t pending_bytes() const { return out_.size(); }
   [[nodiscard]] std::string Take() { return std::exchange(out_, {}); }
 
@@ -47,7 +47,7 @@ class JsonWriter {
   std::string out_;
   std::size_t depth_ = 0;
   bool after_key_ = false;
-  bool empty_ = true;  // Of the innermost object or array.
+  bool empty_ = true;  // The innermost object or array has no member yet.
 };
 
 }  // namespace culvert::admin

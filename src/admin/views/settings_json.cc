@@ -11,7 +11,7 @@
 #include "base/address.h"
 #include "base/text.h"
 
-namespace culvert::app {
+namespace culvert::admin {
 namespace {
 
 using SortedMembers = std::map<std::string, Json>;
@@ -43,7 +43,7 @@ Json InfoJson(const std::optional<inpod::PodInfo>& info) {
   return {{"name", info->name}, {"namespace", info->ns}, {"serviceAccount", info->service_account}};
 }
 
-void AddListeners(SortedMembers& config, const Settings& settings) {
+void AddListeners(SortedMembers& config, const config::Settings& settings) {
   const inpod::ListenerOptions& listeners = settings.pods.listeners;
   const auto wildcard = [&](std::uint16_t port) {
     return SocketAddress{IpAddress::Any(listeners.ipv6 ? Family::kV6 : Family::kV4), port}
@@ -55,7 +55,7 @@ void AddListeners(SortedMembers& config, const Settings& settings) {
   const inpod::DnsEndpoint dns = listeners.dns.value_or(inpod::DnsEndpoint{});
   config["adminAddr"] = local(settings.admin_port);
   config["statsAddr"] = {{"SocketAddr", wildcard(settings.stats_port)}};
-  config["readinessAddr"] = {{"SocketAddr", wildcard(kReadinessPort)}};
+  config["readinessAddr"] = {{"SocketAddr", wildcard(config::kReadinessPort)}};
   config["dnsProxyAddr"] =
       dns.ip ? Json{{"SocketAddr", SocketAddress{*dns.ip, dns.port}.ToString()}} : local(dns.port);
   config["inboundAddr"] = wildcard(inpod::kHbonePort);
@@ -108,8 +108,8 @@ void AddChannel(SortedMembers& config, const std::string& prefix, const char* al
   }
 }
 
-void AddControlPlane(SortedMembers& config, const Settings& settings) {
-  const MeshSourceSettings& source = settings.mesh_source;
+void AddControlPlane(SortedMembers& config, const config::Settings& settings) {
+  const config::MeshSourceSettings& source = settings.mesh_source;
   AddChannel(config, "xds", "altXdsHostname", source.xds);
   AddChannel(config, "ca", "altCaHostname", settings.certificates.ca);
   config["xdsOnDemand"] = source.on_demand;
@@ -121,8 +121,8 @@ void AddControlPlane(SortedMembers& config, const Settings& settings) {
   config["fakeCa"] = false;
 }
 
-void AddMode(SortedMembers& config, const Settings& settings) {
-  const PodSettings& pods = settings.pods;
+void AddMode(SortedMembers& config, const config::Settings& settings) {
+  const config::PodSettings& pods = settings.pods;
   config["proxyMode"] = pods.dedicated ? "Dedicated" : "Shared";
   config["proxyWorkloadInformation"] = InfoJson(pods.dedicated);
   config["ztunnelWorkload"] = InfoJson(pods.own);
@@ -135,8 +135,8 @@ void AddMode(SortedMembers& config, const Settings& settings) {
   config["selfTerminationDeadline"] = DurationJson(settings.drain_deadline);
 }
 
-// What ztunnel has no key for.
-Json OwnSettings(const Settings& settings) {
+// Returns the settings that ztunnel has no key for.
+Json OwnSettings(const config::Settings& settings) {
   const proxy::Options& proxy = settings.proxy;
   return {{"connectTimeout", DurationJson(proxy.connect_timeout)},
           {"deadPeerTimeout", DurationJson(proxy.dead_peer_timeout)},
@@ -157,7 +157,7 @@ Json OwnSettings(const Settings& settings) {
 
 }  // namespace
 
-std::string ConfigJson(const Settings& settings) {
+std::string ConfigJson(const config::Settings& settings) {
   SortedMembers config;
   AddListeners(config, settings);
   AddDataPlane(config, settings.proxy);
@@ -167,11 +167,11 @@ std::string ConfigJson(const Settings& settings) {
   return ToText(config);
 }
 
-std::string VersionJson(const Settings& settings) {
+std::string VersionJson(const config::Settings& settings) {
   return ToText({{"buildProfile", CULVERT_BUILD_TYPE},
                  {"cryptoProvider", OpenSSL_version(OPENSSL_VERSION)},
                  {"istioVersion", settings.istio_version},
                  {"version", "culvert " CULVERT_VERSION}});
 }
 
-}  // namespace culvert::app
+}  // namespace culvert::admin

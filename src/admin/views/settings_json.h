@@ -5,10 +5,10 @@
 
 #include "config/settings.h"
 
-namespace culvert::app {
+namespace culvert::admin {
 
-// With no token and no header's value.
-[[nodiscard]] std::string ConfigJson(const Settings& settings);
-[[nodiscard]] std::string VersionJson(const Settings& settings);
+// The text holds no token and no header's value.
+[[nodiscard]] std::string ConfigJson(const config::Settings& settings);
+[[nodiscard]] std::string VersionJson(const config::Settings& settings);
 
-}  // namespace culvert::app
+}  // namespace culvert::admin

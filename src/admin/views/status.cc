@@ -10,7 +10,7 @@
 
 #include "admin/views/json.h"
 
-namespace culvert::app {
+namespace culvert::admin {
 namespace {
 
 struct PodSummary {
@@ -87,7 +87,8 @@ Json TunnelRows(std::vector<proxy::TunnelStatus>& tunnels, const PodSummaries& p
 }
 
 Json ConnectionRows(std::vector<proxy::ConnectionStatus>& connections, const PodSummaries& pods) {
-  constexpr std::array kProtocols = {"TCP", "HBONE", "DOUBLEHBONE"};  // As proxy::Protocol.
+  constexpr std::array kProtocols = {"TCP", "HBONE",
+                                     "DOUBLEHBONE"};  // The order is proxy::Protocol's.
   const auto bytes = [](const auto& c) { return c.client_bytes + c.server_bytes; };
   Json rows = Json::array();
   for (const auto& connection : Greatest(connections, bytes)) {
@@ -140,4 +141,4 @@ std::string StatusJson(Status status) {
          '\n';
 }
 
-}  // namespace culvert::app
+}  // namespace culvert::admin

@@ -11,16 +11,16 @@
 #include "inpod/zds/roster.h"
 #include "proxy/shared/inspection.h"
 
-namespace culvert::app {
+namespace culvert::admin {
 
-// Of each kind, the page lists only the busiest or the latest.
+// In each table, the page lists only the busiest or the latest.
 inline constexpr std::size_t kMaxStatusRows = 20;
 
 struct Status {
   std::string_view engine;
   std::size_t workers = 0;
-  std::vector<std::string> pending;   // As for readiness.
-  std::optional<bool> xds_connected;  // Unset without xDS.
+  std::vector<std::string> pending;   // The conditions that readiness waits for.
+  std::optional<bool> xds_connected;  // It is unset if xDS is off.
   std::vector<std::string> missing_policies;
   std::vector<inpod::Roster::Entry> pods;
   std::vector<identity::CertificateStatus> certificates;
@@ -29,4 +29,4 @@ struct Status {
 
 [[nodiscard]] std::string StatusJson(Status status);
 
-}  // namespace culvert::app
+}  // namespace culvert::admin

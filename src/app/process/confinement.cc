@@ -1,23 +1,17 @@
 #include "app/process/confinement.h"
 
-#include <linux/capability.h>
+#include <sys/capability.h>
 #include <sys/prctl.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
-#include <array>
 #include <bitset>
 #include <cerrno>
 #include <cstdint>
+#include <memory>
 
+#include "base/jemalloc.h"
 #include "base/pinned.h"
 
-// jemalloc's. Weak, so that it is null in a program with another allocator.
-// NOLINTNEXTLINE(readability-identifier-naming)
-extern "C" [[gnu::weak]] int mallctl(const char* name, void* old_value, std::size_t* old_size,
-                                     void* new_value, std::size_t new_size);
-
-// NOLINTBEGIN(*-vararg): prctl() and syscall().
+// NOLINTBEGIN(*-vararg): prctl() is variadic.
 namespace culvert::app {
 namespace {
 
@@ -28,13 +22,13 @@ bool IsPrivileged(std::uint16_t port) {
   return port != 0 && port < kFirstUnprivilegedPort;
 }
 
-Capabilities NeededCapabilities(const Settings& settings) {
+Capabilities NeededCapabilities(const config::Settings& settings) {
   const auto& dns = settings.pods.listeners.dns;
   Capabilities needed;
-  needed[CAP_NET_ADMIN] = true;  // Marks, the client's address, and connection tracking.
-  needed[CAP_NET_RAW] = true;    // Enough for the first two, where NET_ADMIN is not granted.
-  needed[CAP_SYS_ADMIN] = !settings.pods.dedicated;  // Entering pods' namespaces.
-  // Without it, rings share RLIMIT_MEMLOCK with every other process of the user.
+  needed[CAP_NET_ADMIN] = true;  // It allows marks, the client's address and conntrack.
+  needed[CAP_NET_RAW] = true;    // It allows the first two if NET_ADMIN is not granted.
+  needed[CAP_SYS_ADMIN] = !settings.pods.dedicated;  // It allows entering pods' namespaces.
+  // Without CAP_IPC_LOCK, io_uring shares RLIMIT_MEMLOCK with every other process of the user.
   needed[CAP_IPC_LOCK] = settings.proxy.engine != io::EngineKind::kEpoll;
   needed[CAP_NET_BIND_SERVICE] = IsPrivileged(settings.admin_port) ||
                                  IsPrivileged(settings.stats_port) ||
@@ -42,51 +36,44 @@ Capabilities NeededCapabilities(const Settings& settings) {
   return needed;
 }
 
-// Of the calling thread, and so of those that it starts.
+// Capabilities belong to a thread, and the threads that it starts inherit them.
 Result<> KeepOnly(const Capabilities& needed) {
-  // This takes CAP_SETPCAP. Without it, no_new_privs alone keeps the bounding set out of reach.
-  for (std::size_t number = 0; number < needed.size(); ++number) {
-    if (!needed[number]) ::prctl(PR_CAPBSET_DROP, number, 0UL, 0UL, 0UL);
+  using Sets = std::unique_ptr<std::remove_pointer_t<cap_t>, int (*)(void*)>;
+  const Sets held(::cap_get_proc(), ::cap_free);
+  const Sets kept(::cap_dup(held.get()), ::cap_free);
+  if (!kept) return FailErrno("cap_get_proc", errno);
+  for (cap_value_t capability = 0; capability < ::cap_max_bits(); ++capability) {
+    if (needed[static_cast<std::size_t>(capability)]) continue;
+    // This fails without CAP_SETPCAP, and then no_new_privs keeps the bounding set out of reach.
+    ::cap_drop_bound(capability);
+    for (const cap_flag_t set : {CAP_EFFECTIVE, CAP_PERMITTED, CAP_INHERITABLE}) {
+      ::cap_set_flag(kept.get(), set, 1, &capability, CAP_CLEAR);
+    }
   }
-  __user_cap_header_struct header{.version = _LINUX_CAPABILITY_VERSION_3};
-  std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> words{};
-  if (::syscall(SYS_capget, &header, words.data()) != 0) return FailErrno("capget", errno);
-  std::uint64_t rest = needed.to_ullong();
-  bool has_more = false;
-  for (auto& word : words) {
-    const auto kept = static_cast<std::uint32_t>(rest);
-    has_more = has_more || ((word.permitted | word.inheritable) & ~kept) != 0;
-    word = {word.effective & kept, word.permitted & kept, word.inheritable & kept};
-    rest >>= 32U;
-  }
-  if (has_more && ::syscall(SYS_capset, &header, words.data()) != 0) {
+  // A seccomp profile may forbid the call to a process that has nothing to drop.
+  if (::cap_compare(held.get(), kept.get()) != 0 && ::cap_set_proc(kept.get()) != 0) {
     return FailErrno("capset", errno);
   }
   return {};
 }
 
-// jemalloc starts its thread before main(). It is stopped for as long as this object lives, and
-// its successor inherits what is left.
+// jemalloc starts its background thread before main(), with every capability. This object stops
+// the thread, and starts a new one that inherits only the capabilities that are left.
 class AllocatorThreadPause : Pinned {
  public:
   AllocatorThreadPause() { SetRunning(false); }
-  // By the option, not by what was running: the fork() in `culvert reload` loses the thread.
+  // The option decides, not what was running: the fork() in `culvert reload` loses the thread.
   ~AllocatorThreadPause() {
-    bool wanted = false;
-    std::size_t size = sizeof(wanted);
-    if (mallctl != nullptr) mallctl("opt.background_thread", &wanted, &size, nullptr, 0);
-    SetRunning(wanted);
+    SetRunning(jemalloc::GetFlag("opt.background_thread").value_or(false));
   }
 
  private:
-  static void SetRunning(bool on) {
-    if (mallctl != nullptr) mallctl("background_thread", nullptr, nullptr, &on, sizeof(on));
-  }
+  static void SetRunning(bool on) { static_cast<void>(jemalloc::SetFlag("background_thread", on)); }
 };
 
 }  // namespace
 
-Result<> Confine(const Settings& settings) {
+Result<> Confine(const config::Settings& settings) {
   const AllocatorThreadPause pause;
   if (::prctl(PR_SET_NO_NEW_PRIVS, 1UL, 0UL, 0UL, 0UL) != 0) {
     return FailErrno("cannot renounce new privileges", errno);

@@ -1,4 +1,4 @@
-// What the proxy gives up at its start, so that a flaw in it can do less harm.
+// Drops privileges at start-up, so that a flaw in the proxy can do less harm.
 #pragma once
 
 #include "base/error.h"
@@ -9,6 +9,6 @@ namespace culvert::app {
 // Drops, for good, every capability that these settings do not need, and keeps the process's
 // memory out of core dumps and from other processes. Call it before any thread is started, the
 // log's included: capabilities belong to threads.
-[[nodiscard]] Result<> Confine(const Settings& settings);
+[[nodiscard]] Result<> Confine(const config::Settings& settings);
 
 }  // namespace culvert::app

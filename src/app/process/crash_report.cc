@@ -29,7 +29,7 @@ constexpr std::array kFatalSignals = {SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, 
 constexpr int kMaxReportedFrames = 256;
 // The report may hang on a full pipe, or on a lock that the faulting thread holds.
 constexpr time_t kReportSeconds = 10;
-// Plus the signal's number, as a shell would report it.
+// A shell reports a fatal signal as this status plus the signal's number.
 constexpr int kSignalledStatus = 128;
 
 // NOLINTBEGIN(*-avoid-non-const-global-variables): a signal handler has nothing else.
@@ -61,7 +61,7 @@ int FindBuildId(dl_phdr_info* object, std::size_t /*size*/, void* /*unused*/) {
   return 1;  // The program comes first, and the libraries are not wanted.
 }
 
-// Neither allocates nor locks.
+// Writes to standard error. It neither allocates nor locks.
 template <typename... Args>
 void Report(fmt::format_string<Args...> format, Args&&... args) {
   std::array<char, 512> text{};

@@ -1,4 +1,4 @@
-// What the process says when it dies of a fault.
+// The report that the process prints when it crashes.
 #pragma once
 
 namespace culvert::app {

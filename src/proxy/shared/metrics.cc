@@ -24,43 +24,38 @@ Metrics::Metrics(telemetry::Registry& registry)
     : refusals_(registry.AddTable({"direction", "reason"}, 1)),
       directions_(
           registry.AddTable({"direction"}, kConnectHistogram.first + kConnectHistogram.width())),
-      revocations_(registry.AddTable({"reporter"}, 1)),
-      retries_(registry.AddTable({"reason"}, 1)),
       limits_(registry.AddTable({"limit", "pod_namespace", "pod_name"}, 1)),
-      retirements_(registry.AddTable({"direction", "reason"}, 1)) {
+      revocations_(registry.AddFamily<prometheus::Counter>(
+          "istio_crl_policy_rejections_total",
+          "Handshakes refused and tunnels cut because the peer is revoked.")),
+      retries_(registry.AddFamily<prometheus::Counter>(
+          "culvert_endpoint_retries_total",
+          "Times that a connection went on to another of a service's endpoints.")),
+      retirements_(registry.AddFamily<prometheus::Counter>(
+          "culvert_tunnels_retired_total",
+          "HBONE tunnels that take no new stream because of a certificate or a root.")) {
   using telemetry::MetricType;
   registry.AddColumn({"culvert_connections_refused_total",
                       "Connections and tunnels that were not let through, by cause."},
                      refusals_, 0);
-  registry.AddColumn({"culvert_tunnels_open", "HBONE tunnels that exist now.", MetricType::kGauge},
+  registry.AddColumn({"culvert_tunnels_open", "HBONE tunnels that exist now.", MetricType::Gauge},
                      directions_, kTunnelsOpenColumn);
   registry.AddColumn({"culvert_tunnels_opened_total", "HBONE tunnels dialled or accepted."},
                      directions_, kTunnelsOpenedColumn);
-  registry.AddColumn({"culvert_tunnels_retired_total",
-                      "HBONE tunnels that take no new stream because of a certificate or a root."},
-                     retirements_, 0);
   registry.AddHistogram(
       {"culvert_connect_duration_seconds",
-       "Time from a connection's arrival until its destination answered.", MetricType::kHistogram},
+       "Time from a connection's arrival until its destination answered.", MetricType::Histogram},
       directions_, kConnectHistogram);
-  registry.AddColumn({"istio_crl_policy_rejections_total",
-                      "Handshakes refused and tunnels cut because the peer is revoked."},
-                     revocations_, 0);
-  registry.AddColumn({"culvert_endpoint_retries_total",
-                      "Times that a connection went on to another of a service's endpoints."},
-                     retries_, 0);
   registry.AddColumn({"culvert_limits_reached_total",
                       "Times that a pod, or a peer of it, was slowed, refused or cut at a limit."},
                      limits_, 0);
 }
 
 WorkerMetrics::WorkerMetrics(Metrics& metrics)
-    : refusals_(metrics.refusals_),
+    : shared_(metrics),
+      refusals_(metrics.refusals_),
       directions_(metrics.directions_),
-      revocations_(metrics.revocations_),
-      retries_(metrics.retries_),
       limits_(metrics.limits_),
-      retirements_(metrics.retirements_),
       direction_series_{directions_.Open(std::array{DirectionLabel(Direction::kOutbound)}),
                         directions_.Open(std::array{DirectionLabel(Direction::kInbound)})} {}
 
@@ -91,11 +86,13 @@ void WorkerMetrics::TunnelClosed(Direction direction) {
 }
 
 void WorkerMetrics::TunnelRetired(Direction direction, std::string_view reason) {
-  retirements_.Open(std::array{DirectionLabel(direction), reason})[0].Add();
+  shared_.retirements_
+      .Add({{"direction", std::string(DirectionLabel(direction))}, {"reason", std::string(reason)}})
+      .Increment();
 }
 
 void WorkerMetrics::EndpointRetried(Reason reason) {
-  retries_.Open(std::array{ToString(reason)})[0].Add();
+  shared_.retries_.Add({{"reason", std::string(ToString(reason))}}).Increment();
 }
 
 void WorkerMetrics::LimitReached(std::string_view limit, std::string_view ns,
@@ -104,8 +101,8 @@ void WorkerMetrics::LimitReached(std::string_view limit, std::string_view ns,
 }
 
 void WorkerMetrics::PeerRevoked(Direction direction) {
-  const std::string_view reporter = direction == Direction::kInbound ? "destination" : "source";
-  revocations_.Open(std::array{reporter})[0].Add();
+  const char* reporter = direction == Direction::kInbound ? "destination" : "source";
+  shared_.revocations_.Add({{"reporter", reporter}}).Increment();
 }
 
 }  // namespace culvert::proxy

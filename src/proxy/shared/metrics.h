@@ -20,7 +20,7 @@ namespace culvert::proxy {
 
 using telemetry::Direction;
 
-// Made once, on the control thread.
+// The control thread makes one, which must outlive every WorkerMetrics.
 class Metrics : Pinned {
  public:
   explicit Metrics(telemetry::Registry& registry);
@@ -30,13 +30,14 @@ class Metrics : Pinned {
 
   telemetry::CounterTable& refusals_;
   telemetry::CounterTable& directions_;
-  telemetry::CounterTable& revocations_;
-  telemetry::CounterTable& retries_;
   telemetry::CounterTable& limits_;
-  telemetry::CounterTable& retirements_;
+  // These events are rare, so the workers share their families.
+  telemetry::Counters& revocations_;
+  telemetry::Counters& retries_;
+  telemetry::Counters& retirements_;
 };
 
-// One worker's share of them, and its latest refusals.
+// Holds one worker's shards of the tables, and its latest refusals.
 class WorkerMetrics : Pinned {
  public:
   explicit WorkerMetrics(Metrics& metrics);
@@ -58,12 +59,10 @@ class WorkerMetrics : Pinned {
     return direction_series_.at(static_cast<std::size_t>(direction));
   }
 
+  Metrics& shared_;
   telemetry::CounterTable::Shard refusals_;
   telemetry::CounterTable::Shard directions_;
-  telemetry::CounterTable::Shard revocations_;
-  telemetry::CounterTable::Shard retries_;
   telemetry::CounterTable::Shard limits_;
-  telemetry::CounterTable::Shard retirements_;
   std::array<telemetry::CounterTable::Series, 2> direction_series_;
   std::deque<RefusalStatus> latest_;
 };

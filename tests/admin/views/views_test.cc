@@ -13,7 +13,7 @@ namespace culvert::admin {
 namespace {
 
 namespace records = mesh::test;
-using Json = nlohmann::json;
+using nlohmann::json;
 
 class ViewsTest : public ::testing::Test {
  protected:
@@ -33,11 +33,11 @@ class ViewsTest : public ::testing::Test {
     }
     return text;
   }
-  Json Dump(DumpInput input = {}) { return Json::parse(DumpText(std::move(input))); }
+  json Dump(DumpInput input = {}) { return json::parse(DumpText(std::move(input))); }
 
-  Json Ask(std::string_view from, std::string_view to) {
+  json Ask(std::string_view from, std::string_view to) {
     const Result<std::string> answer = Explain(*store_.Publish(), {}, from, to);
-    return answer ? Json::parse(*answer) : Json(answer.error().message);
+    return answer ? json::parse(*answer) : json(answer.error().message);
   }
 
   static mesh::Match From(std::string_view account) {
@@ -52,13 +52,13 @@ class ViewsTest : public ::testing::Test {
 };
 
 TEST_F(ViewsTest, DumpOfAnEmptyMeshHasEmptyArraysAndNoPodStateInDedicatedMode) {
-  EXPECT_EQ(Dump(), Json::parse(R"({"certificates": [], "config": {}, "policies": [],
+  EXPECT_EQ(Dump(), json::parse(R"({"certificates": [], "config": {}, "policies": [],
       "services": [], "stagedServices": {}, "version": {}, "workloads": [],
       "staticConfig": {"policies": [], "services": [], "workloads": []}})"));
 }
 
 TEST_F(ViewsTest, DumpShowsLocalRecordsAsTheyWereWrittenIndentedWithSortedKeys) {
-  const Json config = Json::parse(R"({
+  const json config = json::parse(R"({
     "workloads": [{"uid": "u", "name": "pod", "namespace": "ns", "workloadIps": ["10.0.0.1"],
       "services": {"ns/web": {"80": 8080}}, "serviceAccount": "sa", "trustDomain": "td",
       "network": "net", "node": "node", "hostname": "host", "clusterId": "cluster",
@@ -84,10 +84,10 @@ TEST_F(ViewsTest, DumpShowsLocalRecordsAsTheyWereWrittenIndentedWithSortedKeys) 
   ASSERT_TRUE(source.LoadText(config.dump()));
   const std::string text =
       DumpText({.local_records = source.written(), .config = "{\n  \"a\": 1\n}"});
-  const Json dump = Json::parse(text);
+  const json dump = json::parse(text);
   EXPECT_EQ(dump["staticConfig"], config);
   EXPECT_EQ(dump["policies"], config["policies"]);
-  EXPECT_EQ(dump["workloads"][0]["services"], Json::array({"ns/web"}));
+  EXPECT_EQ(dump["workloads"][0]["services"], json::array({"ns/web"}));
   EXPECT_EQ(text, dump.dump(2) + "\n");
 }
 
@@ -95,23 +95,23 @@ TEST_F(ViewsTest, DumpListsAdmittedEndpointsAndStagesThoseOfAbsentServices) {
   mesh::Workload sick = records::MemberOf("web", records::Pod("sick", {}));
   sick.healthy = false;
   Add(web_, sick, records::MemberOf("absent", server_, {{1, 2}}));
-  const Json dump = Dump();
-  EXPECT_EQ(dump["services"][0]["endpoints"], Json::parse(R"({"c//Pod/ns/server":
+  const json dump = Dump();
+  EXPECT_EQ(dump["services"][0]["endpoints"], json::parse(R"({"c//Pod/ns/server":
       {"workloadUid": "c//Pod/ns/server", "port": {}, "status": "Healthy"}})"));
-  EXPECT_EQ(dump["stagedServices"], Json::parse(R"({"ns/absent": {"c//Pod/ns/server":
+  EXPECT_EQ(dump["stagedServices"], json::parse(R"({"ns/absent": {"c//Pod/ns/server":
       {"workloadUid": "c//Pod/ns/server", "port": {"1": 2}, "status": "Healthy"}}})"));
 }
 
 TEST_F(ViewsTest, DumpShowsPodsTheirConnectionsAndCertificateStates) {
   const SocketAddress a = records::At("10.0.0.1:1");
   const SocketAddress b = records::At("[fd00::2]:2");
-  const Json dump =
+  const json dump =
       Dump({.certificates = {{records::Id("ns", "b"), Fail("no CA")}, {records::Id("ns", "a"), {}}},
             .pods = {{{{"u2", "late", "ns", "sa"}, false}, {{"u1", "pod", "ns", "sa"}}}},
             .connections = {{"u1", true, proxy::Protocol::kHbone, a, "", b},
                             {"u1", false, proxy::Protocol::kDoubleHbone, b, "10.96.0.1:80", a},
                             {"gone", false, proxy::Protocol::kTcp, a, "", b}}});
-  EXPECT_EQ(dump["workloadState"], Json::parse(R"({
+  EXPECT_EQ(dump["workloadState"], json::parse(R"({
     "u1": {"state": "Up", "info": {"name": "pod", "namespace": "ns", "serviceAccount": "sa"},
       "connections": {
         "inbound": [{"src": "10.0.0.1:1", "originalDst": null, "actualDst": "[fd00::2]:2",
@@ -127,9 +127,9 @@ TEST_F(ViewsTest, DumpShowsPodsTheirConnectionsAndCertificateStates) {
 TEST_F(ViewsTest, LargeDumpComesSortedInSmallPieces) {
   Add(web_);
   for (int i = 0; i < 600; ++i) Add(records::MemberOf("web", records::Pod(std::to_string(i), {})));
-  const Json dump = Dump();
+  const json dump = Dump();
   std::vector<std::string> uids;
-  for (const Json& workload : dump["workloads"]) uids.push_back(workload["uid"]);
+  for (const json& workload : dump["workloads"]) uids.push_back(workload["uid"]);
   EXPECT_EQ(uids.size(), 600);
   EXPECT_TRUE(std::ranges::is_sorted(uids));
   EXPECT_EQ(dump["services"][0]["endpoints"].size(), 600);
@@ -150,18 +150,18 @@ TEST_F(ViewsTest, ExplainsAServicesEndpointsAndShowsTheOneThatDenies) {
   deny.scope = mesh::Policy::Scope::kWorkloadSelector;
   strict.authorization_policies = {deny.Key()};
   Add(client_, server_, strict, web_, deny, records::Allow("all", From("client")));
-  const Json answer = Ask("ns/client", "10.96.0.1:80");
+  const json answer = Ask("ns/client", "10.96.0.1:80");
   EXPECT_EQ(answer["route"], "hbone");
   EXPECT_EQ(answer["service"], "web");
   EXPECT_EQ(answer["expectedIdentities"],
-            Json::array({records::Id("ns", "server").uri(), records::Id("ns", "strict").uri()}));
-  EXPECT_EQ(answer["endpoints"][0]["addresses"], Json::array({"10.0.0.2:8080"}));
+            json::array({records::Id("ns", "server").uri(), records::Id("ns", "strict").uri()}));
+  EXPECT_EQ(answer["endpoints"][0]["addresses"], json::array({"10.0.0.2:8080"}));
   EXPECT_EQ(answer["endpoints"][0]["verdict"], "allowed");
   EXPECT_EQ(answer["endpoints"][1]["verdict"], "denied");
   EXPECT_EQ(answer["authorization"]["reason"],
             "connection closed due to policy rejection: explicitly denied by: ns/no-client");
   EXPECT_EQ(answer["authorization"]["policies"][0]["decided"], false);
-  EXPECT_EQ(answer["authorization"]["policies"][1], Json::parse(R"({"policy": "ns/no-client",
+  EXPECT_EQ(answer["authorization"]["policies"][1], json::parse(R"({"policy": "ns/no-client",
       "action": "Deny", "scope": "WorkloadSelector", "dryRun": false, "decided": true, "rule": 1,
       "clauses": [[{"serviceAccounts": [{"namespace": "ns", "serviceAccount": "client"}]}]]})"));
   EXPECT_EQ(Ask("10.0.0.1", "10.96.0.1:80"), answer);
@@ -171,7 +171,7 @@ TEST_F(ViewsTest, ExplainsAnUnknownSourceAsAPlaintextOutsider) {
   Add(client_, server_, web_,
       records::Deny("strict", {.not_principals = {{mesh::StringMatch::Kind::kPresence}}}));
   for (const char* to : {"10.0.0.2:8080", "10.96.0.1:80"}) {
-    const Json answer = Ask("192.0.2.1", to);
+    const json answer = Ask("192.0.2.1", to);
     EXPECT_EQ(answer["route"], "plaintext");
     EXPECT_EQ(answer["authorization"]["peer"]["identity"], nullptr);
     EXPECT_EQ(answer["authorization"]["verdict"], "denied");
@@ -184,7 +184,7 @@ TEST_F(ViewsTest, ExplainsThatTheDestinationSeesTheWaypoint) {
   web_.waypoint = records::ByAddress("10.0.0.9");
   Add(client_, server_, web_, records::Pod("waypoint", {"10.0.0.9"}),
       records::Allow("clients", From("client")));
-  const Json answer = Ask("ns/client", "10.96.0.1:80");
+  const json answer = Ask("ns/client", "10.96.0.1:80");
   EXPECT_EQ(answer["route"], "waypoint");
   EXPECT_EQ(answer["endpoints"][0]["workload"], "ns/waypoint");
   EXPECT_EQ(answer["authorization"]["workload"], "ns/server");
@@ -195,7 +195,7 @@ TEST_F(ViewsTest, ExplainsThatTheDestinationSeesTheWaypoint) {
 TEST_F(ViewsTest, ExplainsPassthroughNoRouteARefusalAndAMissingPolicy) {
   Add(client_, web_);
   EXPECT_EQ(Ask("ns/client", "192.0.2.1:443")["route"], "passthrough");
-  const Json empty = Ask("ns/client", "10.96.0.1:80");
+  const json empty = Ask("ns/client", "10.96.0.1:80");
   EXPECT_EQ(empty["route"], "none");
   EXPECT_EQ(empty["reason"], "no healthy upstream: 10.96.0.1:80");
   EXPECT_EQ(empty["service"], "web");
@@ -203,10 +203,10 @@ TEST_F(ViewsTest, ExplainsPassthroughNoRouteARefusalAndAMissingPolicy) {
   Add(server_);
   EXPECT_EQ(Ask("ns/client", "10.0.0.2:15006")["authorization"]["verdict"], "refused");
   EXPECT_EQ(Ask("ns/client", "10.0.0.2:15006")["authorization"]["refusal"], "no_route");
-  const Json waiting = Ask("ns/client", "10.0.0.2:80")["authorization"];
+  const json waiting = Ask("ns/client", "10.0.0.2:80")["authorization"];
   EXPECT_EQ(waiting["verdict"], "undecided");
   EXPECT_EQ(waiting["refusal"], "policy_missing");
-  EXPECT_EQ(waiting["missingPolicies"], Json::array({"ns/late"}));
+  EXPECT_EQ(waiting["missingPolicies"], json::array({"ns/late"}));
 }
 
 TEST_F(ViewsTest, ABadQuestionIsQuoted) {

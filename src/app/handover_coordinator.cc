@@ -1,4 +1,4 @@
-#include "app/succession.h"
+#include "app/handover_coordinator.h"
 
 #include <sys/stat.h>
 
@@ -19,9 +19,9 @@ namespace {
 
 constexpr Duration kLongestStandby = std::chrono::seconds(15);
 
-handover::Hello IdentityOf(const Settings& settings) {
+handover::Hello IdentityOf(const config::Settings& settings) {
   handover::Hello hello{.release = CULVERT_VERSION};
-  // Without it, we share a namespace with nobody.
+  // If the id is unknown, a random one says that no other process shares our namespace.
   hello.namespace_id = inpod::OwnNamespaceId().value_or(RandomSeed());
   if (const auto& workload = settings.pods.dedicated) {
     hello.dedicated_workload =
@@ -30,7 +30,7 @@ handover::Hello IdentityOf(const Settings& settings) {
   return hello;
 }
 
-handover::SocketDirectory VenueOf(const Settings& settings) {
+handover::SocketDirectory SocketDirectoryOf(const config::Settings& settings) {
   return {settings.handover_directory, settings.handover_timeout};
 }
 
@@ -43,7 +43,7 @@ Result<> DuplicateAll(const std::vector<int>& descriptors, inpod::Inherited& int
   return {};
 }
 
-// Sockets, whatever descriptors they go by.
+// Identifies sockets by inode, so that duplicated descriptors compare equal.
 class SocketSet {
  public:
   explicit SocketSet(const inpod::Inherited& sockets) {
@@ -66,12 +66,12 @@ class SocketSet {
 
 }  // namespace
 
-Result<> VerifyHandoverSupport(Settings& settings) {
+Result<> VerifyHandoverSupport(config::Settings& settings) {
   if (settings.handover_directory.empty()) return {};
   const Result<std::string> fit = hbone::CheckReplay();
   if (fit) return {};
   const std::vector<handover::Pods> others = handover::Borrow(
-      VenueOf(settings), IdentityOf(settings), handover::Purpose::kAskOwnListeners);
+      SocketDirectoryOf(settings), IdentityOf(settings), handover::Purpose::kAskOwnListeners);
   if (!others.empty()) {
     return Fail(
         "{}; the running proxy would lose its connections. Change the library, or set "
@@ -84,41 +84,47 @@ Result<> VerifyHandoverSupport(Settings& settings) {
   return {};
 }
 
-inpod::Inherited BorrowOwnListeners(const Settings& settings) {
+inpod::Inherited BorrowOwnListeners(const config::Settings& settings) {
   inpod::Inherited all;
   if (settings.handover_directory.empty()) return all;
-  for (handover::Pods& lent : handover::Borrow(VenueOf(settings), IdentityOf(settings),
+  for (handover::Pods& lent : handover::Borrow(SocketDirectoryOf(settings), IdentityOf(settings),
                                                handover::Purpose::kAskOwnListeners)) {
     std::ranges::move(lent.own_listeners, std::back_inserter(all));
   }
   return all;
 }
 
-Succession::Succession(const Settings& settings, ControlThread& thread, proxy::Workers& workers,
-                       Pods& pods, Servers& servers)
-    : settings_(settings), thread_(thread), workers_(workers), pods_(pods), servers_(servers) {
+HandoverCoordinator::HandoverCoordinator(const config::Settings& settings, ControlThread& thread,
+                                         proxy::Workers& workers, Pods& pods, Servers& servers,
+                                         telemetry::Registry& registry)
+    : settings_(settings),
+      thread_(thread),
+      workers_(workers),
+      pods_(pods),
+      servers_(servers),
+      statistics_(registry) {
   StandBy();
   if (settings.handover_directory.empty()) return;
   service_ = std::make_unique<handover::Service>(
       handover::Context{*this, handover::MakeThreadRuntime(workers), statistics_,
-                        IdentityOf(settings), settings.pods.dedicated ? "" : pods.resident_uid(),
+                        IdentityOf(settings), settings.pods.dedicated ? "" : pods.self_pod_uid(),
                         settings.drain_deadline},
-      VenueOf(settings));
+      SocketDirectoryOf(settings));
 }
 
-// First, because its threads call this object.
-Succession::~Succession() { service_.reset(); }
+// The service is destroyed first, because its threads call this object.
+HandoverCoordinator::~HandoverCoordinator() { service_.reset(); }
 
-std::vector<handover::Pods> Succession::Join() {
+std::vector<handover::Pods> HandoverCoordinator::Join() {
   StandBy();
   return service_ ? service_->Join() : std::vector<handover::Pods>();
 }
 
-void Succession::StandBy() {
+void HandoverCoordinator::StandBy() {
   standby_timer_ = thread_.scheduler().After(kLongestStandby, [this] { StopStandingBy(); });
 }
 
-void Succession::StopStandingBy() {
+void HandoverCoordinator::StopStandingBy() {
   standby_timer_.reset();
   pods_.listeners().StopStandingBy();
   if (const Result<> served = servers_.Serve(); !served) {
@@ -126,13 +132,13 @@ void Succession::StopStandingBy() {
   }
 }
 
-std::vector<int> Succession::OwnListeners() const {
+std::vector<int> HandoverCoordinator::OwnListeners() const {
   std::vector<int> own = servers_.listeners();
-  std::ranges::copy(pods_.listeners().Of(pods_.resident_uid()), std::back_inserter(own));
+  std::ranges::copy(pods_.listeners().Of(pods_.self_pod_uid()), std::back_inserter(own));
   return own;
 }
 
-Result<handover::Pods> Succession::Lend(bool pods, bool own) {
+Result<handover::Pods> HandoverCoordinator::Lend(bool pods, bool own) {
   handover::Pods lent;
   Result<> step;
   if (own) step = DuplicateAll(OwnListeners(), lent.own_listeners);
@@ -148,7 +154,7 @@ Result<handover::Pods> Succession::Lend(bool pods, bool own) {
   return lent;
 }
 
-Result<handover::PodsTaken> Succession::Take(handover::Pods theirs) {
+Result<handover::PodsTaken> HandoverCoordinator::Take(handover::Pods theirs) {
   if (on_empty_) return Fail("it is leaving too");
   std::map<std::string, SocketSet> offered;
   for (const handover::Pod& pod : theirs.pods) offered.emplace(pod.info.uid, pod.listeners);
@@ -162,35 +168,35 @@ Result<handover::PodsTaken> Succession::Take(handover::Pods theirs) {
   return taken;
 }
 
-void Succession::Leave(std::function<void()> done) {
+void HandoverCoordinator::Leave(std::function<void()> done) {
   on_empty_ = std::move(done);
   standby_timer_.reset();
-  pods_.LeaveAgent();
+  pods_.DisconnectFromAgent();
   if (service_) return service_->Leave();
   Drain(/*alone=*/true);
 }
 
-void Succession::OnPodsTaken(const handover::PodsTaken& taken) {
+void HandoverCoordinator::OnPodsTaken(const handover::PodsTaken& taken) {
   for (const std::string& uid : taken.shared_uids) pods_.listeners().Yield(uid);
   if (taken.own_listeners_shared) {
     servers_.StopListening();
-    pods_.listeners().Yield(pods_.resident_uid());
+    pods_.listeners().Yield(pods_.self_pod_uid());
   }
-  if (!settings_.pods.dedicated) workers_.Retire(pods_.resident_uid());
-  // For the DNS queries that are in flight.
+  if (!settings_.pods.dedicated) workers_.Retire(pods_.self_pod_uid());
+  // The listeners linger for the DNS queries that are in flight.
   CloseListeners(/*linger=*/true, /*spare_lent=*/false);
 }
 
-void Succession::Drain(bool alone) {
+void HandoverCoordinator::Drain(bool alone) {
   if (std::exchange(draining_, true)) return;
   CloseListeners(/*linger=*/false, /*spare_lent=*/!alone);
   workers_.Retire();
 }
 
-void Succession::CloseListeners(bool linger, bool spare_lent) {
+void HandoverCoordinator::CloseListeners(bool linger, bool spare_lent) {
   if (closing_timer_) return;
   // No other process can have bound the ports of our own namespace.
-  const bool steering = pods_.listeners().SteerAway(pods_.resident_uid(), spare_lent);
+  const bool steering = pods_.listeners().SteerAway(pods_.self_pod_uid(), spare_lent);
   const Duration wait = steering || linger ? inpod::kSteeringTime : Duration::zero();
   closing_timer_ = thread_.scheduler().After(wait, [this] {
     workers_.CloseListeners(thread_.Posting([this] {

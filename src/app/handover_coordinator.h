@@ -1,4 +1,4 @@
-// Taking this process's place beside others, and giving it up.
+// Connects the handover to the pods, servers and workers, as a successor and as a predecessor.
 #pragma once
 
 #include <functional>
@@ -17,25 +17,25 @@ namespace culvert::app {
 
 // Turns handovers off, and logs why, if nghttp2 is unfit for them. It fails instead beside a
 // running proxy, whose connections would be lost if we took its place. It blocks.
-[[nodiscard]] Result<> VerifyHandoverSupport(Settings& settings);
+[[nodiscard]] Result<> VerifyHandoverSupport(config::Settings& settings);
 
-// The listeners in our own namespace that a running proxy lends, as under systemd. It blocks.
-[[nodiscard]] inpod::Inherited BorrowOwnListeners(const Settings& settings);
+// Returns the listeners of a predecessor in our own namespace, as under systemd. It blocks.
+[[nodiscard]] inpod::Inherited BorrowOwnListeners(const config::Settings& settings);
 
-// All that it is given must outlive it.
-class Succession final : handover::Host {
+// The constructor's arguments must outlive this object.
+class HandoverCoordinator final : handover::Host {
  public:
-  Succession(const Settings& settings, ControlThread& thread, proxy::Workers& workers, Pods& pods,
-             Servers& servers);
-  ~Succession() override;
+  HandoverCoordinator(const config::Settings& settings, ControlThread& thread,
+                      proxy::Workers& workers, Pods& pods, Servers& servers,
+                      telemetry::Registry& registry);
+  ~HandoverCoordinator() override;
 
-  void AddMetrics(telemetry::Registry& registry) const { statistics_.AddMetrics(registry); }
-  // Once the mesh is known. Returns the pods of the other processes.
+  // Announces this process, and returns the pods of its predecessors. The mesh must be known.
   [[nodiscard]] std::vector<handover::Pods> Join();
-  // Listeners that were borrowed are left to their lender until we are ready, or it leaves, or it
-  // has taken so long that the lender may have died.
+  // Starts accepting on borrowed listeners. They are left to the predecessor until we are ready, or
+  // it leaves, or so much time has passed that it may have died.
   void StopStandingBy();
-  // Hands over to another process, or drains. Calls `done` when nothing is left.
+  // Hands over to a successor, or drains. Calls `done` when nothing is left.
   void Leave(std::function<void()> done);
 
  private:
@@ -49,7 +49,7 @@ class Succession final : handover::Host {
   [[nodiscard]] std::vector<int> OwnListeners() const;
   void CloseListeners(bool linger, bool spare_lent);
 
-  const Settings& settings_;
+  const config::Settings& settings_;
   ControlThread& thread_;
   proxy::Workers& workers_;
   Pods& pods_;
@@ -57,9 +57,9 @@ class Succession final : handover::Host {
   handover::Statistics statistics_;
   std::unique_ptr<control::Pending> standby_timer_;
   std::unique_ptr<control::Pending> closing_timer_;
-  std::function<void()> on_empty_;  // Set once we are leaving.
+  std::function<void()> on_empty_;  // It is set once we are leaving.
   bool draining_ = false;
-  std::unique_ptr<handover::Service> service_;  // Null if handovers are off.
+  std::unique_ptr<handover::Service> service_;  // It is null if handovers are off.
 };
 
 }  // namespace culvert::app

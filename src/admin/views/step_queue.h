@@ -11,9 +11,9 @@
 
 namespace culvert::admin {
 
-// Steps run in the order of their adding. Those that a step adds run straight after it, as the
+// Steps run in the order they were added. Those that a step adds run straight after it, as the
 // statements of a function would.
-class Script {
+class StepQueue {
  public:
   using Step = std::move_only_function<void()>;
 
@@ -26,7 +26,7 @@ class Script {
     Repeat(held->size(), [held, visit = std::move(visit)](std::size_t i) { visit((*held)[i]); });
   }
 
-  // The same in the order of `key_of`. It is a heap sort, which has no long step.
+  // Visits them in the order of `key_of`. It uses a heap sort, which has no long step.
   template <typename Item, typename KeyOf, typename Visitor>
   void EachSorted(std::vector<Item> items, KeyOf key_of, Visitor visit) {
     const auto heap = std::make_shared<std::vector<Item>>(std::move(items));
@@ -41,7 +41,7 @@ class Script {
     });
   }
 
-  // Runs one step. False if there was none.
+  // Runs one step, and returns false if there was none.
   bool Advance() {
     std::move(added_.rbegin(), added_.rend(), std::back_inserter(stack_));
     added_.clear();

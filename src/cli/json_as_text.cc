@@ -1,4 +1,4 @@
-#include "cli/outline.h"
+#include "cli/json_as_text.h"
 
 #include <fmt/format.h>
 
@@ -10,13 +10,15 @@
 #include "base/bytes.h"
 #include "base/text.h"
 
-namespace culvert::app {
+namespace culvert::cli {
 namespace {
 
-// Our own answers nest four deep.
-constexpr int kMaxOutlineDepth = 16;
+using admin::Json;
 
-// "peerIdentity" is "peer identity".
+// The proxy's own answers nest four deep.
+constexpr int kMaxJsonDepth = 16;
+
+// Turns "peerIdentity" into "peer identity".
 std::string Words(std::string_view key) {
   std::string words;
   for (const char c : key) {
@@ -50,7 +52,7 @@ std::string Cell(const Json& flat) {
   return fmt::format("{}", fmt::join(items, ", "));
 }
 
-// The keys that have a value in some row.
+// Returns the keys that have a value in some row.
 std::vector<std::string> ColumnsOf(const Json& rows) {
   std::vector<std::string> keys;
   for (const Json& row : rows) {
@@ -81,7 +83,7 @@ void AppendTable(std::string& out, const Json& rows, const std::string& indent) 
   for (const std::string& line : lines) out += indent + line + '\n';
 }
 
-// NOLINTNEXTLINE(misc-no-recursion): bounded by kMaxOutlineDepth.
+// NOLINTNEXTLINE(misc-no-recursion): bounded by kMaxJsonDepth.
 void AppendMembers(std::string& out, const Json& parent, const std::string& indent) {
   for (const auto& [key, value] : parent.items()) {
     const bool flat = IsFlat(value);
@@ -99,8 +101,8 @@ void AppendMembers(std::string& out, const Json& parent, const std::string& inde
 
 }  // namespace
 
-Result<std::string> Outline(std::string_view json) {
-  const auto shallow = [](int depth, auto&&... /*unused*/) { return depth <= kMaxOutlineDepth; };
+Result<std::string> JsonAsText(std::string_view json) {
+  const auto shallow = [](int depth, auto&&... /*unused*/) { return depth <= kMaxJsonDepth; };
   const Json parsed = Json::parse(json, shallow, /*allow_exceptions=*/false);
   if (!parsed.is_object()) return Fail("the answer is not a JSON object");
   std::string out;
@@ -108,4 +110,4 @@ Result<std::string> Outline(std::string_view json) {
   return out;
 }
 
-}  // namespace culvert::app
+}  // namespace culvert::cli

@@ -1,0 +1,109 @@
+#include "cli/configuration_checks.h"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <utility>
+
+#include "app/control_thread.h"
+#include "base/bytes.h"
+#include "base/read_file.h"
+#include "xds/local/config.h"
+
+namespace culvert::cli {
+namespace {
+
+using machine::Finding;
+using machine::FindingOf;
+using machine::Outcome;
+
+constexpr std::size_t kMaxSecretBytes = 1 * kMiB;
+
+Finding LocalConfigFinding(const Result<xds::LocalConfig>& config) {
+  const std::string summary =
+      config ? fmt::format("{} workloads, {} services, {} policies", config->workloads.size(),
+                           config->services.size(), config->policies.size())
+             : "";
+  return FindingOf("local configuration", config, summary, Outcome::kFault,
+                   "correct the YAML; docs/local-config.md lists the keys");
+}
+
+// The proxy starts without the roots and the token, and uses them once they appear.
+void CheckSecrets(const std::string& peer, const control::ChannelOptions& channel,
+                  std::vector<Finding>& findings) {
+  if (const std::optional<std::string> path = control::RootsPath(channel.roots)) {
+    findings.push_back(FindingOf(peer + "_ROOT_CA", ReadFile(*path, kMaxSecretBytes), *path,
+                                 Outcome::kWarning,
+                                 "mount istiod's root certificate there, or set the variable"));
+  }
+  // A value that is not a path may be the token itself, and must not be shown.
+  const bool is_path = channel.token.starts_with('/') || channel.token.starts_with("./");
+  if (is_path && std::ranges::count(findings, "AUTH_TOKEN", &Finding::subject) == 0) {
+    findings.push_back(FindingOf(
+        "AUTH_TOKEN", ReadFile(channel.token, kMaxSecretBytes), channel.token, Outcome::kWarning,
+        "mount a token for the audience istio-ca there, or set the variable"));
+  }
+}
+
+Finding CheckSocket(std::string subject, const std::string& path, std::string remedy) {
+  struct stat status{};
+  Result<> found;
+  if (::stat(path.c_str(), &status) < 0) {
+    found = FailErrno(path, errno);
+  } else if (!S_ISSOCK(status.st_mode)) {
+    found = Fail("{} is not a socket", path);
+  }
+  return FindingOf(std::move(subject), found, path, Outcome::kWarning, std::move(remedy));
+}
+
+void CheckCertificateSource(const config::CertificateSettings& settings,
+                            std::vector<Finding>& findings) {
+  if (settings.source == config::CertificateSource::kFiles) {
+    app::ControlThread thread;
+    findings.push_back(FindingOf(
+        "certificate files",
+        identity::WatchPemFiles(thread.io(), settings.files, settings.request.tls_policy),
+        settings.files.chain, Outcome::kFault,
+        "give a chain whose leaf has a SPIFFE URI, that leaf's key and the roots, in PEM"));
+  } else if (settings.source == config::CertificateSource::kSpire) {
+    findings.push_back(CheckSocket("SPIRE agent", settings.spire_socket,
+                                   "run the agent, or correct CULVERT_SPIRE_SOCKET"));
+  } else {
+    CheckSecrets("CA", settings.ca, findings);
+  }
+}
+
+}  // namespace
+
+Finding CheckLocalFile(const std::string& path) {
+  return LocalConfigFinding(xds::ReadLocalConfig(path));
+}
+
+std::vector<Finding> CheckConfiguration(const config::Environment& env,
+                                        const config::Settings& settings) {
+  std::vector<Finding> findings;
+  for (const std::string& fault : env.faults()) {
+    findings.push_back({"settings", Outcome::kFault, fault,
+                        "correct or unset it; docs/configuration.md lists the values"});
+  }
+  for (const std::string& warning : env.Warnings()) {
+    findings.push_back({"settings", Outcome::kWarning, warning, "rename it, or unset it"});
+  }
+  if (findings.empty()) findings.push_back({"settings", Outcome::kOk, "valid"});
+
+  const config::MeshSourceSettings& source = settings.mesh_source;
+  if (source.local_text)
+    findings.push_back(LocalConfigFinding(xds::ParseLocalConfig(*source.local_text)));
+  if (!source.local_path.empty()) findings.push_back(CheckLocalFile(source.local_path));
+  if (source.xds) CheckSecrets("XDS", *source.xds, findings);
+  CheckCertificateSource(settings.certificates, findings);
+  if (!settings.pods.dedicated) {
+    findings.push_back(CheckSocket(
+        "node agent", settings.pods.agent_socket,
+        "run Istio's CNI agent in ambient mode and mount its directory, or set INPOD_UDS"));
+  }
+  return findings;
+}
+
+}  // namespace culvert::cli

@@ -1,0 +1,20 @@
+// A command that changes this machine's rules or routes.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/error.h"
+
+namespace culvert::machine {
+
+struct Step {
+  std::vector<std::string> command;  // The program and its arguments.
+  bool may_fail = false;             // It removes something that need not be there.
+};
+
+// Runs the steps in order, without a shell, and stops at the first failure. The programs write
+// their own errors to our standard error.
+[[nodiscard]] Result<> RunSteps(const std::vector<Step>& steps);
+
+}  // namespace culvert::machine

@@ -1,0 +1,1 @@
+culvert_test(culvert_machine)
