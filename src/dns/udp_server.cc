@@ -74,7 +74,7 @@ UdpServer::UdpServer(Context& context, Origin& origin, Conntrack& conntrack, Uni
 void UdpServer::StopListening() {
   constexpr Duration kForever = std::chrono::years(10);
   listening_ = false;
-  watch_->Rest(kForever);
+  watch_->Pause(kForever);
 }
 
 bool UdpServer::ReceiveOne() {

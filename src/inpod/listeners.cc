@@ -14,7 +14,7 @@
 namespace culvert::inpod {
 namespace {
 
-// In connections. The kernel lowers it to the namespace's net.core.somaxconn.
+// The backlog counts connections. The kernel lowers it to the namespace's net.core.somaxconn.
 constexpr int kBacklog = std::numeric_limits<int>::max();
 
 Result<> Prepare(int fd, int type, const SocketAddress& address, const ListenerOptions& options) {
@@ -49,7 +49,7 @@ UniqueFd TakeInherited(Inherited* inherited, int type, const SocketAddress& addr
 }
 
 // Our settings replace the predecessor's, for the connections that are yet to come.
-Result<> Refit(int fd, int type, const Pod& pod, const ListenerOptions& options) {
+Result<> Reconfigure(int fd, int type, const Pod& pod, const ListenerOptions& options) {
   Result<> step;
   if (pod.has_namespace()) {
     step = SetOptions(fd, {{"SO_MARK", SOL_SOCKET, SO_MARK, static_cast<int>(pod.mark())}});
@@ -63,8 +63,9 @@ Result<> Refit(int fd, int type, const Pod& pod, const ListenerOptions& options)
 Result<UniqueFd> Open(const Pod& pod, int type, const SocketAddress& address,
                       const ListenerOptions& options, Inherited* inherited) {
   if (UniqueFd fd = TakeInherited(inherited, type, address)) {
-    const Result<> fitted = Refit(fd.get(), type, pod, options);
-    if (!fitted) return FailWith(fmt::format("inherited listener {}", address), fitted.error());
+    const Result<> reconfigured = Reconfigure(fd.get(), type, pod, options);
+    if (!reconfigured)
+      return FailWith(fmt::format("inherited listener {}", address), reconfigured.error());
     return fd;
   }
   const int domain = SocketDomain(address.ip.family());
@@ -104,7 +105,7 @@ Result<> Store(Result<T> opened, T& into) {
   return {};
 }
 
-// Only our dials need to be transparent, so the right is tried on a spare socket.
+// Only our dials need to be transparent, so the capability is tested on a spare socket.
 Result<bool> MayKeepSource(const Pod& pod, OriginalSource wanted) {
   if (wanted == OriginalSource::kOff) return false;
   const Result<UniqueFd> fd = pod.UnmarkedSocket(AF_INET, SOCK_STREAM, 0);

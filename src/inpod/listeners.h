@@ -19,11 +19,11 @@ inline constexpr std::uint16_t kHbonePort = 15008;
 inline constexpr std::uint16_t kDnsPort = 15053;
 inline constexpr std::uint16_t kSocks5Port = 15080;
 
-// Whether inbound connections reach the application from the client's own address.
+// This decides whether inbound connections reach the application from the client's own address.
 enum class OriginalSource : std::uint8_t { kOff, kTry, kRequired };
 
 struct DnsEndpoint {
-  std::optional<IpAddress> ip;  // Unset: each loopback address that the pod has.
+  std::optional<IpAddress> ip;  // If unset, each loopback address of the pod is used.
   std::uint16_t port = kDnsPort;
 };
 
@@ -40,8 +40,8 @@ struct ListenerOptions {
   SocketOptions socket;
 };
 
-// Non-blocking and listening. What was not asked for is empty. Sockets accepted from these need
-// no further set-up.
+// These sockets are non-blocking and listening. What was not asked for is empty. Sockets accepted
+// from these need no further set-up.
 struct Listeners {
   UniqueFd outbound;
   UniqueFd plaintext;
@@ -52,21 +52,21 @@ struct Listeners {
   bool transparent = false;  // Inbound dials should keep the client's address.
 
   [[nodiscard]] std::vector<int> All() const;
-  // Second descriptors for the same sockets.
+  // Returns second descriptors for the same sockets.
   [[nodiscard]] Result<Listeners> Duplicate() const;
 };
 
-// Another process's listeners in the same namespace. A call that is given them takes the one with
-// the type and address that it needs, in place of binding, and leaves the rest.
+// These are another process's listeners in the same namespace. A call that is given them takes the
+// one with the type and address that it needs, in place of binding, and leaves the rest.
 using Inherited = std::vector<UniqueFd>;
 
 [[nodiscard]] Result<UniqueFd> Duplicate(int fd);
 
-// All or nothing. A pod without IPv6 gets IPv4 listeners.
+// Opens all of the listeners or none. A pod without IPv6 gets IPv4 listeners.
 [[nodiscard]] Result<Listeners> OpenListeners(const Pod& pod, const ListenerOptions& options,
                                               Inherited* inherited = nullptr);
 
-// One TCP listener on every address of the pod, and one for each of its loopback addresses.
+// The first opens one TCP listener for all addresses, and the second one for each loopback address.
 // Of `options`, these read only `ipv6`, `reuse_port` and `socket`.
 [[nodiscard]] Result<UniqueFd> ListenOnWildcard(const Pod& pod, std::uint16_t port,
                                                 const ListenerOptions& options,

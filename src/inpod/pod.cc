@@ -23,7 +23,7 @@ Result<UniqueFd> OpenOwnNamespace() {
   return fd;
 }
 
-// Threads leave it only inside UnmarkedSocket(), so whichever comes first can name it.
+// Threads leave this namespace only inside UnmarkedSocket(), so the first caller can open it.
 const Result<UniqueFd>& HomeNamespace() {
   static const Result<UniqueFd> kHome = OpenOwnNamespace();
   return kHome;
@@ -37,8 +37,8 @@ Result<UniqueFd> MakeSocket(int domain, int type, int protocol) {
 
 }  // namespace
 
-Pod::Pod(PodInfo info, UniqueFd netns, std::uint32_t mark)
-    : info_(std::move(info)), netns_(std::move(netns)), mark_(mark) {}
+Pod::Pod(PodInfo info, UniqueFd netns, std::uint32_t mark, const Network& network)
+    : info_(std::move(info)), netns_(std::move(netns)), mark_(mark), network_(&network) {}
 
 bool Pod::HasNamespace(int netns) const {
   struct stat ours{};

@@ -8,6 +8,7 @@
 #include "base/address.h"
 #include "base/error.h"
 #include "base/unique_fd.h"
+#include "inpod/network.h"
 
 namespace culvert::inpod {
 
@@ -18,11 +19,14 @@ struct PodInfo {
   std::string service_account;
 };
 
-// Immutable, and shared between threads. The namespace lives as long as any reference does.
+// A pod is immutable, and is shared between threads. The namespace lives as long as any reference
+// does.
 class Pod {
  public:
   // With no `netns`, sockets are made in the proxy's own namespace. A `mark` of 0 marks nothing.
-  explicit Pod(PodInfo info, UniqueFd netns = {}, std::uint32_t mark = 0);
+  // `network` must outlive the pod.
+  explicit Pod(PodInfo info, UniqueFd netns = {}, std::uint32_t mark = 0,
+               const Network& network = KernelNetwork());
 
   [[nodiscard]] const PodInfo& info() const { return info_; }
   [[nodiscard]] const std::string& uid() const { return info_.uid; }
@@ -30,29 +34,33 @@ class Pod {
   [[nodiscard]] const std::string& ns() const { return info_.ns; }
   [[nodiscard]] const std::string& service_account() const { return info_.service_account; }
   [[nodiscard]] std::uint32_t mark() const { return mark_; }
+  [[nodiscard]] const Network& network() const { return *network_; }
   [[nodiscard]] bool has_namespace() const { return static_cast<bool>(netns_); }
   [[nodiscard]] int namespace_fd() const { return netns_.get(); }
-  // Whether it has a namespace, and `netns` is the same one.
+  // Tells whether it has a namespace, and `netns` is the same one.
   [[nodiscard]] bool HasNamespace(int netns) const;
 
-  // A marked, non-blocking, close-on-exec socket in the pod's namespace. Safe from any thread.
+  // Returns a marked, non-blocking, close-on-exec socket in the pod's namespace. Any thread may
+  // call.
   [[nodiscard]] Result<UniqueFd> Socket(Family family, int type) const {
     return Socket(SocketDomain(family), type, 0);
   }
   [[nodiscard]] Result<UniqueFd> Socket(int domain, int type, int protocol) const;
-  // The same without the mark, for listeners in the proxy's own namespace.
+  // Does the same without the mark, for listeners in the proxy's own namespace.
   [[nodiscard]] Result<UniqueFd> UnmarkedSocket(int domain, int type, int protocol) const;
 
  private:
   PodInfo info_;
   UniqueFd netns_;
   std::uint32_t mark_;
+  const Network* network_;
 };
 
 using PodPtr = std::shared_ptr<const Pod>;
 
 [[nodiscard]] bool IsNetworkNamespace(int fd);
-// The inode of the process's own network namespace, which no other on the machine has meanwhile.
+// Returns the inode of the process's own network namespace, which no other on the machine has
+// meanwhile.
 [[nodiscard]] Result<std::uint64_t> OwnNamespaceId();
 
 // Fails, naming the missing capability, unless this process may enter namespaces and set `mark`.

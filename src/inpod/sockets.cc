@@ -15,15 +15,15 @@
 namespace culvert::inpod {
 namespace {
 
-// SO_ORIGINAL_DST and IP6T_SO_ORIGINAL_DST, whose kernel headers clash with the C library's.
+// This is SO_ORIGINAL_DST and IP6T_SO_ORIGINAL_DST, whose kernel headers clash with the C
+// library's.
 constexpr int kOriginalDestinationOption = 80;
 
 // Stand-ins lie between the privileged ports and the start of ephemeral ranges.
 constexpr unsigned kFirstStandInPort = 1024;
 constexpr unsigned kFirstEphemeralPort = 32768;
 constexpr unsigned kStandInCount = kFirstEphemeralPort - kFirstStandInPort;
-// About half way round, and with no factor in common with the count, so repeating it finds them
-// all.
+// The stride is about half the count and has no factor in common with it, so it visits every port.
 constexpr unsigned kStandInStride = 15877;
 // The pod's own listeners take a few of the ports.
 constexpr int kStandInBinds = 4;

@@ -19,8 +19,8 @@ struct SocketOptions {
   std::chrono::milliseconds user_timeout{0};  // TCP_USER_TIMEOUT; 0 leaves the kernel's.
 };
 
-// The most that the kernel queues unsent on one socket. Without it a slow reader parks megabytes
-// there, ahead of everything else on a shared tunnel.
+// The kernel queues no more than this unsent on one socket. Without the limit a slow reader parks
+// megabytes there, ahead of everything else on a shared tunnel.
 inline constexpr int kUnsentLimitBytes = 128 * 1024;
 
 // Sets no-delay, the unsent limit and `options`. Accepted sockets inherit all from their listener.
@@ -30,13 +30,14 @@ inline constexpr int kUnsentLimitBytes = 128 * 1024;
 // Accepted sockets inherit it.
 [[nodiscard]] Result<> ResetOnClose(int fd);
 
-// For a socket whose peer is in the same pod. Accepted sockets inherit it.
+// Tunes a socket whose peer is in the same pod. Accepted sockets inherit it.
 void ConfigurePodLocal(int fd);
 
-// For a tunnel's socket, which many connections share. Accepted sockets inherit it.
+// Tunes a tunnel's socket, which many connections share. Accepted sockets inherit it.
 void ConfigureTunnel(int fd);
 
-// A configured TCP socket in `pod` that resets on closing, ready for connect() to `destination`.
+// Returns a configured TCP socket in `pod` that resets on closing, ready for connect() to
+// `destination`.
 //
 // With `original_source` the server sees that IP as its client, unless it is the destination's own
 // or of the other family; if the kernel refuses, that is logged and the pod's address is used.
@@ -48,10 +49,11 @@ void ConfigureTunnel(int fd);
     const Pod& pod, const SocketAddress& destination, const SocketOptions& options,
     const std::optional<SocketAddress>& original_source = std::nullopt);
 
-// The source port for dialling on behalf of a direct client that uses `client_port`; 0 for any.
+// Returns the source port for dialling on behalf of a direct client that uses `client_port`. Zero
+// means any port.
 [[nodiscard]] std::uint16_t StandInPort(std::uint16_t client_port);
 
-// Where a redirected connection was going; its local address if it was not redirected.
+// Returns where a redirected connection was going, or its local address if it was not redirected.
 [[nodiscard]] Result<SocketAddress> OriginalDestination(int fd, Family peer_family);
 [[nodiscard]] Result<SocketAddress> LocalAddress(int fd);
 [[nodiscard]] Result<SocketAddress> PeerAddress(int fd);

@@ -25,12 +25,13 @@ bool IsListening(int fd) {
 }  // namespace
 
 void SteerAway(int listener) {
-  // An index into the port's listeners. With no second one, the kernel chooses as usual.
+  // The program returns an index into the port's listeners. With no second one, the kernel chooses
+  // as usual.
   auto choose_second = std::to_array<sock_filter>({{BPF_RET | BPF_K, 0, 0, 1}});
   AttachProgram(listener, SO_ATTACH_REUSEPORT_CBPF, choose_second);
   if (!IsListening(listener)) return;
 
-  constexpr std::uint32_t kFlagsOffset = 13;  // In the TCP header.
+  constexpr std::uint32_t kFlagsOffset = 13;  // The offset is within the TCP header.
   constexpr std::uint32_t kWholePacket = ~0U;
   auto drop_syn = std::to_array<sock_filter>({{BPF_LD | BPF_B | BPF_ABS, 0, 0, kFlagsOffset},
                                               {BPF_JMP | BPF_JSET | BPF_K, 0, 1, TH_SYN},

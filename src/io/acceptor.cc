@@ -1,7 +1,5 @@
 #include "io/acceptor.h"
 
-#include <sys/socket.h>
-
 #include <cerrno>
 #include <utility>
 
@@ -10,17 +8,18 @@
 namespace culvert::io {
 namespace {
 
-// So that one pod's flood of connections leaves the turn to others too.
+// This limit keeps one pod's flood of connections from taking the whole turn.
 constexpr int kAcceptsPerTurn = 32;
-// More than any listen queue holds.
+// This is more than any listen queue holds.
 constexpr int kLongestQueue = 1 << 16;
-// Out of descriptors, the listener stays readable: without a rest, the loop would spin.
-constexpr Duration kRestWhenStarved = std::chrono::milliseconds(50);
+// When descriptors run out, the listener stays readable. Without a pause the loop would spin.
+constexpr Duration kPauseWhenStarved = std::chrono::milliseconds(50);
 
 }  // namespace
 
 Acceptor::Acceptor(Loop& loop, UniqueFd listener, Callback on_accept)
-    : on_accept_(std::move(on_accept)),
+    : engine_(loop.engine()),
+      on_accept_(std::move(on_accept)),
       watch_(Watch::Start(loop, std::move(listener), [this, &loop] {
         for (int count = 0; count < kAcceptsPerTurn; ++count) {
           if (!AcceptOne() || loop.has_messages()) break;
@@ -34,9 +33,8 @@ void Acceptor::AcceptQueued() {
 }
 
 bool Acceptor::AcceptOne() {
-  RawSocketAddress raw;
-  UniqueFd socket(accept4(watch_->fd(), raw.get(), &raw.length, SOCK_NONBLOCK | SOCK_CLOEXEC));
-  const int error = socket ? 0 : errno;
+  Result<Accepted, int> accepted = engine_.Accept(*watch_);
+  const int error = accepted ? 0 : accepted.error();
   if (error == EAGAIN) {
     starved_ = false;
     return false;
@@ -46,10 +44,10 @@ bool Acceptor::AcceptOne() {
     if (!std::exchange(starved_, true)) {
       log::Warn(log::kProxy, "cannot accept connections for now: {}", ErrnoText(error));
     }
-    watch_->Rest(kRestWhenStarved);
+    watch_->Pause(kPauseWhenStarved);
     return false;
   }
-  if (const auto peer = SocketAddress::FromRaw(raw)) on_accept_(std::move(socket), *peer);
+  on_accept_(std::move(accepted->socket), accepted->peer);
   return true;
 }
 

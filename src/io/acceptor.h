@@ -12,8 +12,8 @@ namespace culvert::io {
 
 class Acceptor : Pinned {
  public:
-  // Gets a non-blocking socket that no loop knows yet, so it may move to another thread.
-  // It must not destroy the acceptor.
+  // The callback gets a non-blocking socket that no loop knows yet, so it may move to another
+  // thread. It must not destroy the acceptor.
   using Callback = std::function<void(UniqueFd socket, const SocketAddress& peer)>;
 
   Acceptor(Loop& loop, UniqueFd listener, Callback on_accept);
@@ -22,9 +22,10 @@ class Acceptor : Pinned {
   void AcceptQueued();
 
  private:
-  // Whether there may be another.
+  // Returns whether another connection may be queued.
   [[nodiscard]] bool AcceptOne();
 
+  Engine& engine_;
   Callback on_accept_;
   Handle<Watch> watch_;
   bool starved_ = false;

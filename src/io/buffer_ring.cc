@@ -25,8 +25,8 @@ Result<> BufferRing::Register(io_uring& ring) {
   return {};
 }
 
-// Not io_uring_buf_ring_add(): compiled as C++, some versions of the kernel's header put the array
-// of entries at the wrong offset.
+// This avoids io_uring_buf_ring_add(): compiled as C++, some versions of the kernel's header put
+// the array of entries at the wrong offset.
 void BufferRing::Return(std::uint16_t id) {
   const std::span entries(reinterpret_cast<io_uring_buf*>(entries_.bytes().data()), count_);
   io_uring_buf& entry = entries[tail_ & (count_ - 1U)];

@@ -12,7 +12,7 @@ struct io_uring;
 
 namespace culvert::io {
 
-// Must outlive the ring that it is registered with.
+// It must outlive the ring that it is registered with.
 class BufferRing {
  public:
   // `count` is a power of two.

@@ -31,15 +31,16 @@ using Block = ByteQueue::Block;
 
 constexpr std::size_t kSmallBlockBytes = 2 * kKiB;
 
-// What a thread keeps of each block size for reuse. None under AddressSanitizer, which can then
-// see a use after free.
+// A thread keeps this much of each block size for reuse. It keeps none under AddressSanitizer,
+// which can then see a use after free.
 #ifdef __SANITIZE_ADDRESS__
 constexpr std::size_t kCacheBytes = 0;
 #else
 constexpr std::size_t kCacheBytes = 2 * kMiB;
 #endif
 
-// Last in, first out, so the block that is handed out is the one most likely to be in the cache.
+// The list is last in, first out, so the block that is handed out is the one most likely to be in
+// the cache.
 class BlockCache : Pinned {
  public:
   explicit BlockCache(std::size_t capacity) : capacity_(capacity) {}
@@ -130,9 +131,9 @@ void ByteQueue::CopyBorrowed() {
 MutableBytes ByteQueue::Reserve(std::size_t min_bytes) {
   CULVERT_CHECK(min_bytes <= kMaxReserveBytes);
   if (tail_ != nullptr && tail_->spare().size() >= min_bytes) return tail_->spare();
-  if (empty()) Clear();  // Space that was reserved and never used.
+  if (empty()) Clear();  // This frees space that was reserved and never used.
   // A queue that has outgrown one small block goes on in large ones. What follows borrowed bytes
-  // is mostly a few, up to the next borrowed run.
+  // is usually a few bytes, up to the next borrowed run.
   const bool after_borrowed = tail_ != nullptr && tail_->borrowed != nullptr;
   Push(CacheFor(after_borrowed ? min_bytes : size_ + min_bytes).Take());
   return tail_->spare();

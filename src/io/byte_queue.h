@@ -16,30 +16,31 @@ namespace culvert::io {
 // Queued bytes never move, so the kernel may send from the front while more are added.
 class ByteQueue : Pinned {
  public:
-  // The most that Reserve() gives at once: room for four full TLS records.
+  // Reserve() gives no more than this at once. It is room for four full TLS records.
   static constexpr std::size_t kMaxReserveBytes = 65 * kKiB;
 
-  // Those that the calling thread keeps for reuse.
+  // Frees the blocks that the calling thread keeps for reuse.
   static void FreeSpareBlocks();
 
   ByteQueue() = default;
   ~ByteQueue() { Clear(); }
 
   [[nodiscard]] std::size_t size() const { return size_; }
-  // The capacity of the blocks that it holds, which can be far more than its size.
+  // Returns the capacity of the blocks that it holds, which can be far more than its size.
   [[nodiscard]] std::size_t footprint() const { return footprint_; }
   [[nodiscard]] bool empty() const { return size_ == 0; }
 
   void Append(Bytes bytes);
-  // Queues them where they lie. They must stay there until they are dropped, or CopyBorrowed().
+  // Queues the bytes without a copy. They must stay valid until Drop() or CopyBorrowed() is past
+  // them.
   void Borrow(MutableBytes bytes);
-  // Moves the bytes from the first borrowed one on, so not while the kernel is sending them.
+  // Copies all bytes from the first borrowed one on. The kernel must not be sending them.
   void CopyBorrowed();
-  // At least `min_bytes` of contiguous space at the back. Commit() adds a prefix of it.
+  // Returns at least `min_bytes` of contiguous space at the back. Commit() adds a prefix of it.
   [[nodiscard]] MutableBytes Reserve(std::size_t min_bytes);
   void Commit(std::size_t bytes);
 
-  // The first contiguous run. Empty only if the queue is.
+  // Returns the first contiguous run, which is empty only if the queue is.
   [[nodiscard]] MutableBytes Front() const;
   // Describes the first runs in `runs`, and returns the part that it filled.
   [[nodiscard]] std::span<iovec> Gather(std::span<iovec> runs) const;
@@ -55,7 +56,7 @@ class ByteQueue : Pinned {
 
   Block* head_ = nullptr;
   Block* tail_ = nullptr;
-  // No window allows 4 GiB.
+  // 32 bits are enough, because no window allows 4 GiB.
   std::uint32_t size_ = 0;
   std::uint32_t footprint_ = 0;
 };

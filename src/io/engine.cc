@@ -13,7 +13,7 @@
 namespace culvert::io {
 namespace {
 
-// The byte is there before the receive starts, so one turn should do.
+// The byte is there before the receive starts, so one turn should be enough.
 constexpr int kProbeTurns = 10;
 constexpr Duration kProbeTurnTime = std::chrono::milliseconds(100);
 

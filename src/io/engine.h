@@ -1,16 +1,21 @@
 // The completion interface through which the data path reaches sockets, time and randomness.
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <new>
 #include <optional>
+#include <type_traits>
 
 #include "base/address.h"
 #include "base/bytes.h"
 #include "base/error.h"
 #include "base/pinned.h"
 #include "base/time.h"
+#include "base/unique_fd.h"
 #include "io/byte_queue.h"
 #include "io/engine_kind.h"
 #include "io/list.h"
@@ -22,34 +27,42 @@ enum class Op : std::uint8_t { kConnect, kReceive, kSend, kAwaitError, kAwaitDat
 inline constexpr std::initializer_list<Op> kAllOps = {
     Op::kConnect, Op::kSend, Op::kReceive, Op::kAwaitError, Op::kAwaitData, Op::kAwaitReadable};
 
-// The most that one receive delivers.
+// One receive delivers no more than this.
 inline constexpr std::size_t kMaxReceiveBytes = 256 * kKiB;
 
 // A file descriptor and the operations in flight on it. It must outlive all of them.
 class Descriptor : public ListHook<Descriptor>, Pinned {
  public:
-  // For the engine's own use, kept here so that starting an operation allocates nothing.
-  struct Notes {
-    const ByteQueue* send_queue = nullptr;
-    std::uint32_t receive_limit = 0;
-    bool registered : 1 = false;  // Known to epoll.
-    bool drained : 1 = false;     // The last receive emptied the socket.
-    bool full : 1 = false;        // The last send filled it, or it is still connecting.
-    bool unusual : 1 = false;     // Half-closed or the like, which muddles the kernel's hints.
-    bool errored : 1 = false;
-    bool bulk : 1 = false;  // The last receive was large.
-    bool cancelled : 1 = false;
-    bool shared : 1 = false;  // Another process may own the socket: closing must not alter it.
-    bool large_send_queue : 1 = false;  // The kernel may queue more for it than usual.
-    int setup_error = 0;                // Why the operation could not be started.
-  };
-
   [[nodiscard]] int fd() const { return fd_; }
-  [[nodiscard]] Notes& notes() { return notes_; }
+
+  // These keep the arguments of the send and the receive that were started last.
+  [[nodiscard]] const ByteQueue& send_queue() const { return *send_queue_; }
+  void set_send_queue(const ByteQueue& queue) { send_queue_ = &queue; }
+  [[nodiscard]] std::uint32_t receive_limit() const { return receive_limit_; }
+  void set_receive_limit(std::size_t limit) {
+    receive_limit_ = static_cast<std::uint32_t>(std::min(limit, kMaxReceiveBytes));
+  }
+
+  // Engine::Cancel() sets this, and the owner clears it once nothing is in flight.
+  [[nodiscard]] bool cancelled() const { return cancelled_; }
+  void set_cancelled(bool cancelled) { cancelled_ = cancelled; }
+  // Tells whether another process may own the socket, in which case closing must not alter it.
+  [[nodiscard]] bool shared() const { return shared_; }
+  void set_shared(bool shared) { shared_ = shared; }
+
+  // Returns the engine's own notes, which start as zero bytes. Each engine has one type for them.
+  // They are stored here so that starting an operation allocates nothing and looks nothing up.
+  template <typename Notes>
+  [[nodiscard]] Notes& notes() {
+    static_assert(std::is_trivial_v<Notes> && sizeof(Notes) <= sizeof(notes_) &&
+                  alignof(Notes) <= alignof(int));
+    return *std::launder(reinterpret_cast<Notes*>(notes_.data()));
+  }
+
   [[nodiscard]] bool InFlight(Op op) const { return (in_flight_ & Bit(op)) != 0; }
   [[nodiscard]] bool AnyInFlight() const { return in_flight_ != 0; }
 
-  // Called by the engine. `result` is a byte count, 0, or a negated errno.
+  // The engine calls these. `result` is a byte count, 0, or a negated errno.
   void Begin(Op op) { in_flight_ |= Bit(op); }
   void Complete(Op op, int result, MutableBytes received = {}) {
     in_flight_ &= static_cast<std::uint8_t>(~Bit(op));
@@ -69,16 +82,20 @@ class Descriptor : public ListHook<Descriptor>, Pinned {
     return static_cast<std::uint8_t>(1U << static_cast<unsigned>(op));
   }
 
-  Notes notes_;
+  const ByteQueue* send_queue_ = nullptr;
+  alignas(int) std::array<std::byte, 8> notes_{};
+  std::uint32_t receive_limit_ = 0;
   int fd_;
   std::uint8_t in_flight_ = 0;
+  bool cancelled_ = false;
+  bool shared_ = false;
 };
 
 // What the kernel still has to do with the bytes that a socket was given.
 struct SendProgress {
   std::size_t unacknowledged_bytes = 0;
-  bool retrying = false;  // It has sent something again, for want of an answer.
-  Duration silence{};     // Since the peer last acknowledged anything.
+  bool retrying = false;  // The kernel has retransmitted, because no answer came.
+  Duration silence{};     // The time since the peer last acknowledged anything.
 };
 
 // The outcome of Engine::Forward(): a byte count, 0 or a negated errno, as for a receive; and an
@@ -88,7 +105,12 @@ struct Forwarded {
   int send_error = 0;
 };
 
-// Belongs to the thread that made it; only Wake() may be called from another.
+struct Accepted {
+  UniqueFd socket;  // It is non-blocking, and no engine knows it yet.
+  SocketAddress peer;
+};
+
+// An engine belongs to the thread that made it; only Wake() may be called from another.
 // Operations never complete inside the call that starts them, only inside Dispatch().
 class Engine : Pinned {
  public:
@@ -101,16 +123,20 @@ class Engine : Pinned {
   virtual void Send(Descriptor& socket, const ByteQueue& queue) = 0;
   // Completes with the socket's error once it has one, or with 0 if another operation took it.
   virtual void AwaitError(Descriptor& socket) = 0;
-  // For a stream socket: completes when a receive would probably not block.
+  // Completes when a receive on the stream socket would probably not block.
   virtual void AwaitData(Descriptor& socket) = 0;
-  // For any other descriptor.
+  // Does the same for any other descriptor.
   virtual void AwaitReadable(Descriptor& descriptor) = 0;
-  // Hastens every operation in flight to its end: ECANCELED, or a real result that won the race.
-  // No further operation may be started on the descriptor until they have ended, and its note
-  // `cancelled` is cleared.
+  // Ends every operation in flight soon, with ECANCELED or with a real result that won the race.
+  // No further operation may be started on the descriptor until they have ended, and its
+  // cancelled() flag is cleared.
   virtual void Cancel(Descriptor& descriptor) = 0;
 
   // These take effect at once and never block.
+  // Takes a connection from the listener's queue, or returns an errno: EAGAIN if it is empty.
+  [[nodiscard]] virtual Result<Accepted, int> Accept(Descriptor& listener) = 0;
+  // Returns a second descriptor of the socket, for another process.
+  [[nodiscard]] virtual Result<UniqueFd> Duplicate(const Descriptor& socket) = 0;
   // Drops what it sends from `queue`. Returns an errno, or 0 even if the socket is full.
   virtual int SendWhatFits(Descriptor& socket, ByteQueue& queue) = 0;
   // Moves up to `limit` bytes from one socket to another without copying them. What `to` does not
@@ -119,11 +145,11 @@ class Engine : Pinned {
   [[nodiscard]] virtual Forwarded Forward(Descriptor& from, Descriptor& to, std::size_t limit,
                                           ByteQueue& overflow) = 0;
   virtual void ShutdownWrite(Descriptor& socket) = 0;
-  // A hint, which an engine without a kernel may ignore.
+  // This is a hint, which an engine without a kernel may ignore.
   virtual void SetReceiveBuffer(Descriptor& /*socket*/, std::size_t /*bytes*/) {}
   [[nodiscard]] virtual SendProgress Progress(const Descriptor& socket) = 0;
-  // With nothing in flight. `reset` decides whether a socket ends its connection with a reset,
-  // unless it is `shared`.
+  // Nothing may be in flight. `reset` decides whether a socket ends its connection with a reset,
+  // unless it is shared().
   virtual void Close(Descriptor& descriptor, bool reset) = 0;
 
   // Returns when there may be something to dispatch, after Wake(), or after `timeout`.

@@ -21,10 +21,20 @@ constexpr std::uint32_t kSocketEvents = EPOLLIN | EPOLLPRI | EPOLLOUT | EPOLLRDH
 // After any of these, a receive can stop short of what there is to learn.
 constexpr std::uint32_t kUnusualEvents = EPOLLPRI | EPOLLRDHUP | EPOLLHUP | EPOLLERR;
 
+struct EpollNotes {
+  int setup_error;        // The errno with which the operation failed to start.
+  bool large_send_queue;  // See KernelEngine::Splice().
+  bool registered : 1;    // epoll knows the descriptor.
+  bool drained : 1;       // The last receive emptied the socket.
+  bool full : 1;          // The last send filled the socket, or it is still connecting.
+  bool unusual : 1;       // One of kUnusualEvents has come.
+  bool errored : 1;       // EPOLLERR has come, and the error has not been collected.
+};
+
 bool CanRun(Descriptor& descriptor, Op op) {
-  const Descriptor::Notes& notes = descriptor.notes();
+  const auto& notes = descriptor.notes<EpollNotes>();
   if (!descriptor.InFlight(op)) return false;
-  if (notes.cancelled || notes.setup_error != 0) return true;
+  if (descriptor.cancelled() || notes.setup_error != 0) return true;
   switch (op) {
     case Op::kConnect:
     case Op::kSend:
@@ -62,19 +72,19 @@ class EpollEngine final : public KernelEngine {
   void Connect(Descriptor& socket, const SocketAddress& peer) override {
     const RawSocketAddress raw = peer.ToRaw();
     if (connect(socket.fd(), raw.get(), raw.length) != 0 && errno != EINPROGRESS) {
-      socket.notes().setup_error = errno;
+      socket.notes<EpollNotes>().setup_error = errno;
     }
-    socket.notes().full = true;
+    socket.notes<EpollNotes>().full = true;
     StartOnSocket(socket, Op::kConnect);
   }
 
   void Receive(Descriptor& socket, std::size_t limit) override {
-    socket.notes().receive_limit = static_cast<std::uint32_t>(std::min(limit, kMaxReceiveBytes));
+    socket.set_receive_limit(limit);
     StartOnSocket(socket, Op::kReceive);
   }
 
   void Send(Descriptor& socket, const ByteQueue& queue) override {
-    socket.notes().send_queue = &queue;
+    socket.set_send_queue(queue);
     StartOnSocket(socket, Op::kSend);
   }
 
@@ -89,17 +99,26 @@ class EpollEngine final : public KernelEngine {
   }
 
   void Cancel(Descriptor& descriptor) override {
-    descriptor.notes().cancelled = true;
+    descriptor.set_cancelled(true);
     Schedule(descriptor);
   }
 
   void Close(Descriptor& descriptor, bool reset) override {
     // close() alone would leave the registration, and its pointer, behind if anything else held
     // the file at that moment, as a reader of /proc can.
-    if (descriptor.notes().registered) {
+    if (descriptor.notes<EpollNotes>().registered) {
       epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, descriptor.fd(), nullptr);
     }
     KernelEngine::Close(descriptor, reset);
+  }
+
+  Forwarded Forward(Descriptor& from, Descriptor& to, std::size_t limit,
+                    ByteQueue& overflow) override {
+    const Forwarded outcome =
+        Splice(from, to, limit, overflow, to.notes<EpollNotes>().large_send_queue);
+    auto& notes = from.notes<EpollNotes>();
+    notes.drained = FoundNothing(outcome) && !notes.unusual;
+    return outcome;
   }
 
   void Wait(std::optional<Duration> timeout) override {
@@ -126,13 +145,13 @@ class EpollEngine final : public KernelEngine {
 
  private:
   void StartOnSocket(Descriptor& socket, Op op) {
-    if (!socket.notes().registered) Register(socket, kSocketEvents);
+    if (!socket.notes<EpollNotes>().registered) Register(socket, kSocketEvents);
     socket.Begin(op);
     Schedule(socket);
   }
 
   void Register(Descriptor& descriptor, std::uint32_t events) {
-    Descriptor::Notes& notes = descriptor.notes();
+    auto& notes = descriptor.notes<EpollNotes>();
     epoll_event event{.events = events, .data = {.ptr = &descriptor}};
     const int action = notes.registered ? EPOLL_CTL_MOD : EPOLL_CTL_ADD;
     if (epoll_ctl(epoll_.get(), action, descriptor.fd(), &event) != 0) {
@@ -153,7 +172,7 @@ class EpollEngine final : public KernelEngine {
   void Note(const epoll_event& event) {
     auto* descriptor = static_cast<Descriptor*>(event.data.ptr);
     if (descriptor == nullptr) return ClearWake();
-    Descriptor::Notes& notes = descriptor->notes();
+    auto& notes = descriptor->notes<EpollNotes>();
     if ((event.events & (EPOLLIN | kUnusualEvents)) != 0) notes.drained = false;
     if ((event.events & (EPOLLOUT | EPOLLHUP | EPOLLERR)) != 0) notes.full = false;
     if ((event.events & kUnusualEvents) != 0) notes.unusual = true;
@@ -162,8 +181,8 @@ class EpollEngine final : public KernelEngine {
   }
 
   void Run(Descriptor& descriptor, Op op) {
-    Descriptor::Notes& notes = descriptor.notes();
-    if (notes.cancelled) return descriptor.Complete(op, -ECANCELED);
+    auto& notes = descriptor.notes<EpollNotes>();
+    if (descriptor.cancelled()) return descriptor.Complete(op, -ECANCELED);
     if (notes.setup_error != 0)
       return descriptor.Complete(op, -std::exchange(notes.setup_error, 0));
     switch (op) {
@@ -184,17 +203,18 @@ class EpollEngine final : public KernelEngine {
   }
 
   void RunReceive(Descriptor& socket) {
-    Descriptor::Notes& notes = socket.notes();
-    const int result = ReceiveIntoScratch(socket.fd(), notes.receive_limit);
-    const bool short_read = result > 0 && static_cast<std::uint32_t>(result) < notes.receive_limit;
+    auto& notes = socket.notes<EpollNotes>();
+    const int result = ReceiveIntoScratch(socket.fd(), socket.receive_limit());
+    const bool short_read =
+        result > 0 && static_cast<std::uint32_t>(result) < socket.receive_limit();
     notes.drained = result == -EAGAIN || (short_read && !notes.unusual);
     if (result != -EAGAIN) socket.Complete(Op::kReceive, result, Scratch(result));
   }
 
   static void RunSend(Descriptor& socket) {
     std::array<iovec, kMaxSendRuns> runs{};
-    const int result = SendRuns(socket.fd(), socket.notes().send_queue->Gather(runs));
-    socket.notes().full = result == -EAGAIN;
+    const int result = SendRuns(socket.fd(), socket.send_queue().Gather(runs));
+    socket.notes<EpollNotes>().full = result == -EAGAIN;
     if (result != -EAGAIN) socket.Complete(Op::kSend, result);
   }
 

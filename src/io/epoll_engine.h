@@ -1,4 +1,4 @@
-// The engine for hosts that lack or forbid io_uring.
+// The epoll engine, for hosts that lack or forbid io_uring.
 #pragma once
 
 #include <memory>

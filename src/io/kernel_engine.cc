@@ -1,5 +1,6 @@
 #include "io/kernel_engine.h"
 
+#include <fcntl.h>
 #include <linux/sockios.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -12,6 +13,7 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <utility>
 
 #include "base/check.h"
 
@@ -20,16 +22,16 @@ namespace {
 
 int CountOrErrno(ssize_t count) { return count < 0 ? -errno : static_cast<int>(count); }
 
-// What a fast connection may have unsent in the kernel, so that pacing seldom leaves it full.
-constexpr int kRoomyUnsentBytes = 2 * kMiB;
-// Enough to overflow a full socket. Sending that is how we wait for room.
+// A fast connection may have this much unsent in the kernel, so that pacing seldom leaves it full.
+constexpr int kLargeUnsentBytes = 2 * kMiB;
+// This is enough to overflow a full socket. Sending that is how we wait for room.
 constexpr int kProbeBytes = 16 * kKiB;
 
 // What a splice overfills must be copied out and in again, which costs more than asking first.
 std::size_t RoomIn(const Descriptor& socket) {
   int unsent = 0;
   ioctl(socket.fd(), SIOCOUTQNSD, &unsent);
-  return static_cast<std::size_t>(std::max(kRoomyUnsentBytes - unsent, kProbeBytes));
+  return static_cast<std::size_t>(std::max(kLargeUnsentBytes - unsent, kProbeBytes));
 }
 
 }  // namespace
@@ -44,6 +46,21 @@ Mapping::Mapping(std::size_t size) {
 
 Mapping::~Mapping() { munmap(bytes_.data(), bytes_.size()); }
 
+Result<Accepted, int> KernelEngine::Accept(Descriptor& listener) {
+  RawSocketAddress raw;
+  UniqueFd socket(accept4(listener.fd(), raw.get(), &raw.length, SOCK_NONBLOCK | SOCK_CLOEXEC));
+  if (!socket) return std::unexpected(errno);
+  const std::optional<SocketAddress> peer = SocketAddress::FromRaw(raw);
+  if (!peer) return std::unexpected(ECONNABORTED);
+  return Accepted{std::move(socket), *peer};
+}
+
+Result<UniqueFd> KernelEngine::Duplicate(const Descriptor& socket) {
+  UniqueFd copy(fcntl(socket.fd(), F_DUPFD_CLOEXEC, 0));
+  if (!copy) return FailErrno("duplicate a socket", errno);
+  return copy;
+}
+
 int KernelEngine::SendWhatFits(Descriptor& socket, ByteQueue& queue) {
   std::array<iovec, 4 * kMaxSendRuns> runs{};
   while (!queue.empty()) {
@@ -54,22 +71,24 @@ int KernelEngine::SendWhatFits(Descriptor& socket, ByteQueue& queue) {
   return 0;
 }
 
-Forwarded KernelEngine::Forward(Descriptor& from, Descriptor& to, std::size_t limit,
-                                ByteQueue& overflow) {
-  if (limit > kMaxReceiveBytes && !to.notes().large_send_queue) {
-    to.notes().large_send_queue = true;
-    setsockopt(to.fd(), IPPROTO_TCP, TCP_NOTSENT_LOWAT, &kRoomyUnsentBytes, sizeof(int));
+Forwarded KernelEngine::Splice(Descriptor& from, Descriptor& to, std::size_t limit,
+                               ByteQueue& overflow, bool& large_send_queue) {
+  if (limit > kMaxReceiveBytes && !large_send_queue) {
+    large_send_queue = true;
+    setsockopt(to.fd(), IPPROTO_TCP, TCP_NOTSENT_LOWAT, &kLargeUnsentBytes, sizeof(int));
   }
-  if (to.notes().large_send_queue) limit = std::min(limit, RoomIn(to));
-  const Forwarded outcome = pipe_.Forward(from.fd(), to.fd(), limit, overflow);
-  from.notes().drained = outcome.received == -EAGAIN && !from.notes().unusual && pipe_.usable();
-  return outcome;
+  if (large_send_queue) limit = std::min(limit, RoomIn(to));
+  return pipe_.Forward(from.fd(), to.fd(), limit, overflow);
+}
+
+bool KernelEngine::FoundNothing(const Forwarded& outcome) const {
+  return outcome.received == -EAGAIN && pipe_.usable();
 }
 
 // It fails only on a connection that has already ended, which the other operations report.
 void KernelEngine::ShutdownWrite(Descriptor& socket) { shutdown(socket.fd(), SHUT_WR); }
 
-// The first way may exceed net.core.rmem_max, and needs CAP_NET_ADMIN on the host.
+// SO_RCVBUFFORCE may exceed net.core.rmem_max, and needs CAP_NET_ADMIN on the host.
 void KernelEngine::SetReceiveBuffer(Descriptor& socket, std::size_t bytes) {
   const int size = static_cast<int>(bytes);
   if (setsockopt(socket.fd(), SOL_SOCKET, SO_RCVBUFFORCE, &size, sizeof(size)) == 0) return;
@@ -92,8 +111,8 @@ SendProgress KernelEngine::Progress(const Descriptor& socket) {
 
 void KernelEngine::Close(Descriptor& descriptor, bool reset) {
   CULVERT_CHECK(!descriptor.AnyInFlight());
-  // A proxied socket is set to reset from its birth, so a clean end has to be asked for.
-  if (!descriptor.notes().shared) {
+  // A proxied socket is set to reset from its creation, so a clean end has to be asked for.
+  if (!descriptor.shared()) {
     const linger manner{.l_onoff = reset ? 1 : 0, .l_linger = 0};
     setsockopt(descriptor.fd(), SOL_SOCKET, SO_LINGER, &manner, sizeof(manner));
   }

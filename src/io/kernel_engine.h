@@ -11,7 +11,7 @@
 
 namespace culvert::io {
 
-// Runs of a queue that one send takes: half a MiB in large blocks.
+// One send takes this many runs of a queue, which is half a MiB in large blocks.
 inline constexpr std::size_t kMaxSendRuns = 8;
 
 // Anonymous memory that costs nothing until it is touched.
@@ -28,8 +28,9 @@ class Mapping : Pinned {
 
 class KernelEngine : public Engine {
  public:
+  Result<Accepted, int> Accept(Descriptor& listener) final;
+  Result<UniqueFd> Duplicate(const Descriptor& socket) final;
   int SendWhatFits(Descriptor& socket, ByteQueue& queue) final;
-  Forwarded Forward(Descriptor& from, Descriptor& to, std::size_t limit, ByteQueue& overflow) final;
   void ShutdownWrite(Descriptor& socket) final;
   void SetReceiveBuffer(Descriptor& socket, std::size_t bytes) final;
   SendProgress Progress(const Descriptor& socket) final;
@@ -46,13 +47,20 @@ class KernelEngine : public Engine {
   [[nodiscard]] int wake_fd() const { return wake_fd_.get(); }
   void ClearWake();
 
+  // Does the work of Forward(). `large_send_queue` is the caller's note on `to`, which tells
+  // whether the kernel may queue more for it than usual.
+  [[nodiscard]] Forwarded Splice(Descriptor& from, Descriptor& to, std::size_t limit,
+                                 ByteQueue& overflow, bool& large_send_queue);
+  // Tells whether Splice() had this outcome because there was nothing to read.
+  [[nodiscard]] bool FoundNothing(const Forwarded& outcome) const;
+
   // Each returns a byte count or a negated errno.
   [[nodiscard]] static int SendRuns(int fd, std::span<iovec> runs);
   [[nodiscard]] int ReceiveIntoScratch(int fd, std::size_t limit);
-  // The negated error that the socket held, or 0.
+  // Returns the negated error that the socket held, or 0.
   [[nodiscard]] static int TakeError(int fd);
 
-  // The bytes that ReceiveIntoScratch() returned `result` for.
+  // Returns the bytes that ReceiveIntoScratch() returned `result` for.
   [[nodiscard]] MutableBytes Scratch(int result) const;
 
  private:

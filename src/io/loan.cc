@@ -10,7 +10,7 @@
 namespace culvert::io {
 namespace {
 
-// Fewer bytes are cheaper to copy, and to send with the rest of the turn's.
+// Fewer bytes than this are cheaper to copy, and to send with the turn's other bytes.
 constexpr std::size_t kLeastLentBytes = 8 * kKiB;
 
 std::uintptr_t AddressOf(Bytes bytes) { return reinterpret_cast<std::uintptr_t>(bytes.data()); }

@@ -1,4 +1,4 @@
-// Passing received bytes on from where they lie.
+// Zero-copy sends from a receive buffer.
 #pragma once
 
 #include <array>
@@ -9,8 +9,8 @@
 
 namespace culvert::io {
 
-// A receive buffer, for as long as its reader is handling it. Whoever is asked to send a part of it
-// may queue that part without a copy, and must be done with it when the loan ends.
+// A loan lends a receive buffer while its reader is handling it. Whoever is asked to send a part of
+// it may queue that part without a copy, and must be done with it when the loan ends.
 class Loan : Pinned {
  public:
   class Borrower {
@@ -24,7 +24,7 @@ class Loan : Pinned {
   };
 
   void Begin(MutableBytes buffer);
-  // `bytes` again if they are lent, and otherwise nothing. `borrower` must last until End().
+  // Returns `bytes` if they can be lent, and otherwise nothing. `borrower` must last until End().
   [[nodiscard]] MutableBytes Lend(Bytes bytes, Borrower& borrower);
   void End();
 

@@ -13,8 +13,8 @@ void Timer::StartAt(Instant deadline) {
   loop_.timers_.insert(*this);
 }
 
-// At least one tick away, so that a timer that restarts itself cannot hold the turn. Far enough
-// from the end of time that no setting can overflow it.
+// The delay is at least one tick, so that a timer that restarts itself cannot hold the turn. It is
+// also capped, so that no setting can overflow the deadline.
 void Timer::Start(Duration delay) {
   constexpr Duration kLongest = std::chrono::years(100);
   StartAt(loop_.now() + std::clamp(delay, Duration(1), kLongest));
@@ -40,14 +40,15 @@ void Loop::RunOnce() {
 void Loop::Post(Message message) {
   const std::scoped_lock lock(messages_mutex_);
   messages_.push_back(std::move(message));
-  // Under the lock, so that a message that ends the loop cannot run before this call is done.
+  // This happens under the lock, so that a message that ends the loop cannot run before this call
+  // is done.
   if (!has_messages_.exchange(true)) engine_->Wake();
 }
 
 std::optional<Duration> Loop::TimeToWait() {
   if (!tasks_.empty()) return Duration::zero();
   if (timers_.empty()) return std::nullopt;
-  // Measured from the start of the turn, to save reading the clock: late by the turn's length.
+  // Measuring from the start of the turn saves reading the clock. A timer is late by that turn.
   return std::max(Duration(timers_.begin()->deadline_ - now_), Duration::zero());
 }
 
@@ -66,7 +67,7 @@ void Loop::RunTimers() {
   while (!timers_.empty() && timers_.begin()->deadline_ <= now_) {
     Timer& timer = *timers_.begin();
     timer.Cancel();
-    // A copy, because the callback may destroy the timer.
+    // The callback is copied, because it may destroy the timer.
     const std::function<void()> on_expiry = timer.on_expiry_;
     on_expiry();
   }

@@ -20,8 +20,9 @@ namespace culvert::io {
 
 class Loop;
 
-// Work put off until the end of the turn, so that many events share one send and no callback runs
-// inside another. Destroying a task cancels it; a task may destroy itself while it runs.
+// A task is work that is deferred until the end of the turn, so that many events share one send and
+// no callback runs inside another. Destroying a task cancels it; a task may destroy itself while it
+// runs.
 class Task : public ListHook<Task> {
  public:
   virtual void RunTask() = 0;
@@ -67,9 +68,9 @@ class Loop : Pinned {
   // Waits for something to happen, and handles it.
   void RunOnce();
 
-  // Runs `message` on the loop's thread, in order. The one call that other threads may make.
+  // Runs `message` on the loop's thread, in order. Other threads may call only this.
   void Post(Message message);
-  // Whoever takes new work in a batch stops for these: they may change how it is to be routed.
+  // Code that accepts work in batches stops while this is true: a message may change its routing.
   [[nodiscard]] bool has_messages() const { return has_messages_.load(); }
   // Runs `task` once before the loop next waits, however often it is deferred until then.
   void Defer(Task& task) {
@@ -77,13 +78,13 @@ class Loop : Pinned {
   }
 
   [[nodiscard]] Engine& engine() { return *engine_; }
-  // When this turn began.
+  // Returns when this turn began.
   [[nodiscard]] Instant now() const { return now_; }
   [[nodiscard]] WallTime WallNow() { return engine_->WallNow(); }
   [[nodiscard]] Random& random() { return random_; }
   [[nodiscard]] Loan& loan() { return loan_; }
 
-  // Sockets and watches that have not closed yet, released ones included.
+  // Counts the sockets and watches that have not closed yet, released ones included.
   [[nodiscard]] std::size_t open_descriptors() const { return open_descriptors_; }
 
  private:

@@ -1,4 +1,4 @@
-// Closing in stages: become unreachable, cancel, collect the last completion, close, free.
+// Descriptors that close in stages: they cancel, collect the last completion, close and are freed.
 #pragma once
 
 #include <memory>
@@ -9,7 +9,7 @@
 
 namespace culvert::io {
 
-// The deleter of objects that may have to outlive their owner's interest in them.
+// This deleter is for objects that may have to outlive their handle.
 struct Releaser {
   template <typename T>
   void operator()(T* object) const {

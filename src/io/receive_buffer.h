@@ -27,10 +27,10 @@ class ReceiveBuffer {
 
   [[nodiscard]] Stage stage() const { return stage_; }
   void SetStage(Stage stage) { stage_ = stage; }
-  // Whether it has shown that, managed or not.
+  // Tells whether the connection has shown itself to be fast, even if its buffer is unmanaged.
   [[nodiscard]] bool fast() const { return fast_; }
 
-  // The size to ask for, if it has changed. The kernel doubles it.
+  // Returns the size to ask for, if it has changed. The kernel doubles it.
   [[nodiscard]] std::optional<std::size_t> NoteRead(std::size_t bytes, Instant now) {
     if (fast_) return std::nullopt;
     const auto second =
@@ -51,7 +51,7 @@ class ReceiveBuffer {
  private:
   static constexpr std::size_t kSmallBytes = 256 * kKiB;
   static constexpr std::size_t kLargeBytes = 4 * kMiB;
-  // Within one second.
+  // Both count the bytes that are read within one second.
   static constexpr std::size_t kBytesBeforeSmall = 12 * kKiB;
   static constexpr std::size_t kBytesBeforeLarge = 16 * kMiB;
 

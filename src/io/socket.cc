@@ -1,7 +1,5 @@
 #include "io/socket.h"
 
-#include <fcntl.h>
-
 #include <algorithm>
 #include <cerrno>
 #include <utility>
@@ -54,9 +52,9 @@ Failure Socket::DescribeTimeout() const {
 }
 
 Result<ChannelState> Socket::Export(const StreamReferences& /*streams*/) {
-  UniqueFd copy(::fcntl(fd(), F_DUPFD_CLOEXEC, 0));
-  if (!copy) return FailErrno("duplicate a socket", errno);
-  return SocketState{.fd = std::move(copy),
+  Result<UniqueFd> copy = engine().Duplicate(*this);
+  if (!copy) return std::unexpected(copy.error());
+  return SocketState{.fd = std::move(*copy),
                      .unsent = error_ == 0 ? outgoing().Copy() : std::string(),
                      .reading_over = reading_over_,
                      .finish_asked = finish_asked_,
@@ -68,12 +66,12 @@ Result<ChannelState> Socket::Export(const StreamReferences& /*streams*/) {
 
 void Socket::Freeze() {
   frozen_ = true;
-  if (AnyInFlight() && !Failing() && !notes().cancelled) engine().Cancel(*this);
+  if (AnyInFlight() && !Failing() && !cancelled()) engine().Cancel(*this);
 }
 
 void Socket::Thaw() {
   frozen_ = false;
-  // Whoever sent last, bytes may be in flight.
+  // Bytes may be in flight, whichever process sent them.
   if (monitor_ != nullptr) monitor_->NoteSend(*this);
   loop().Defer(*this);
 }
@@ -83,8 +81,8 @@ bool Socket::Quiesced() const {
 }
 
 bool Socket::MayStartOperations() {
-  if (notes().cancelled && !AnyInFlight()) notes().cancelled = false;
-  return !notes().cancelled && (!frozen_ || Failing());
+  if (cancelled() && !AnyInFlight()) set_cancelled(false);
+  return !cancelled() && (!frozen_ || Failing());
 }
 
 void Socket::Couple(Channel& a, Channel& b) {
@@ -119,7 +117,7 @@ void Socket::Write(Bytes bytes) {
 }
 
 bool Socket::MaySendAtOnce() {
-  return error_ == 0 && !retired() && !frozen_ && !notes().shared && !InFlight(Op::kSend) &&
+  return error_ == 0 && !retired() && !frozen_ && !shared() && !InFlight(Op::kSend) &&
          !InFlight(Op::kConnect);
 }
 
@@ -147,7 +145,7 @@ void Socket::Release() {
 }
 
 void Socket::CloseNow() {
-  if (error_ == 0 && !notes().shared) engine().SendWhatFits(*this, outgoing());
+  if (error_ == 0 && !shared()) engine().SendWhatFits(*this, outgoing());
   engine().Close(*this, reset_on_release_ || !finish_asked_ || Backlog() > 0 || error_ != 0);
 }
 
@@ -165,9 +163,9 @@ void Socket::OnCompletion(Op op, int result, MutableBytes received) {
   loop().Defer(*this);
   if (op == Op::kSend && result > 0) outgoing().Drop(static_cast<std::size_t>(result));
   if (retired() || failure_reported_) return;
-  if (result == -ECANCELED && notes().cancelled) {
-    // By Freeze(). What the reader had asked for still stands.
-    if (op == Op::kReceive) room_ = notes().receive_limit;
+  if (result == -ECANCELED && cancelled()) {
+    // Freeze() cancelled it. What the reader had asked for still stands.
+    if (op == Op::kReceive) room_ = receive_limit();
     return;
   }
   // A send made at once may have met the reset after this receive did, and so got only EPIPE.

@@ -34,7 +34,7 @@ class Socket final : public Channel,
   void MarkPodLocal() { receive_buffer_.SetStage(ReceiveBuffer::Stage::kUnset); }
 
   // Undoes Disown().
-  void Own() { notes().shared = false; }
+  void Own() { set_shared(false); }
 
   void Pace(std::size_t room, std::size_t backlog) override;
   [[nodiscard]] std::size_t Room() override;
@@ -51,7 +51,7 @@ class Socket final : public Channel,
   [[nodiscard]] bool Quiesced() const override;
   // The state has a descriptor of its own.
   [[nodiscard]] Result<ChannelState> Export(const StreamReferences& streams) override;
-  void Disown() override { notes().shared = true; }
+  void Disown() override { set_shared(true); }
 
  private:
   friend Releaser;
@@ -90,7 +90,7 @@ class Socket final : public Channel,
   int error_ = 0;           // The first errno. Sending stops; receiving may go on.
   bool reading_started_ : 1 = false;
   bool bulk_ : 1 = false;           // The last read was large.
-  bool found_nothing_ : 1 = false;  // The last try at forwarding did.
+  bool found_nothing_ : 1 = false;  // The last splice found nothing to read.
   bool partner_kept_up_ : 1 = false;
   bool reading_over_ : 1 = false;
   bool finish_asked_ : 1 = false;

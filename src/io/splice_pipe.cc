@@ -14,7 +14,7 @@
 namespace culvert::io {
 namespace {
 
-// Unlike a send, it gives way to a pending signal even though it would not have to wait.
+// Unlike a send, splice() is interrupted by a pending signal even when it would not have to wait.
 ssize_t Splice(int from, int to, std::size_t limit) {
   ssize_t count = 0;
   do {

@@ -3,8 +3,8 @@
 namespace culvert::io {
 namespace {
 
-// Sweeps in a row that must find a peer silent. One would not do: after an idle spell, a single
-// lost packet looks the same.
+// This many sweeps in a row must find a peer silent. One is not enough: after an idle spell, a
+// single lost packet looks the same.
 constexpr std::uint8_t kStrikes = 5;
 
 }  // namespace

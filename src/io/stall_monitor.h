@@ -18,7 +18,7 @@ class StallMonitor : Pinned {
   class Subject : public ListHook<Subject> {
    public:
     [[nodiscard]] virtual SendProgress Progress() const = 0;
-    // Must not destroy any subject.
+    // It must not destroy any subject.
     virtual void OnStalled() = 0;
 
    protected:
@@ -34,7 +34,7 @@ class StallMonitor : Pinned {
   // A subject stalls after about `timeout` of unanswered retries. Zero means never.
   StallMonitor(Loop& loop, Duration timeout);
 
-  // Keeps an eye on `subject` until all that it has sent is acknowledged.
+  // Monitors `subject` until all that it has sent is acknowledged.
   void NoteSend(Subject& subject);
 
  private:

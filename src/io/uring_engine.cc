@@ -34,13 +34,22 @@ std::uint64_t Tag(Descriptor& descriptor, Op op) {
   return reinterpret_cast<std::uintptr_t>(&descriptor) | static_cast<std::uint64_t>(op);
 }
 
+struct UringNotes {
+  bool large_send_queue;  // See KernelEngine::Splice().
+  bool drained;           // The last receive emptied the socket.
+  bool bulk;              // The last receive was large.
+  bool polling_for_room;  // The request in flight for the send is a poll.
+  bool half_closed;       // A half-close has woken such a poll.
+  bool error_seen;        // The poll for errors has reported one, and is being ended.
+};
+
 struct Completion {
   std::uint64_t tag;
   int result;
   std::uint32_t flags;
 };
 
-// What a request points to. The kernel copies it when it consumes the request, so there is one
+// A request points to these. The kernel copies them when it consumes the request, so there is a set
 // for each slot of the submission queue.
 struct Arguments {
   RawSocketAddress address;
@@ -76,10 +85,10 @@ class UringEngine final : public KernelEngine {
     Begin(request, socket, Op::kConnect);
   }
 
-  // One receive at a time: a multishot one would ignore back-pressure.
+  // Each request receives once, because a multishot receive would ignore back-pressure.
   void Receive(Descriptor& socket, std::size_t limit) override {
-    Descriptor::Notes& notes = socket.notes();
-    notes.receive_limit = static_cast<std::uint32_t>(std::min(limit, kMaxReceiveBytes));
+    auto& notes = socket.notes<UringNotes>();
+    socket.set_receive_limit(limit);
     const BufferRing& buffers = BuffersOf(socket);
     io_uring_sqe& request = NextRequest();
     io_uring_prep_recv(&request, socket.fd(), nullptr, std::min(limit, buffers.buffer_bytes()), 0);
@@ -89,10 +98,10 @@ class UringEngine final : public KernelEngine {
     Begin(request, socket, Op::kReceive);
   }
 
-  // The waiting is ours. A half-close would keep waking the kernel's, which then blocks a thread in
-  // the send; cancelling that may fail it with EINTR, or miss it.
+  // The engine waits for room itself. A half-close would keep waking the kernel's wait, which then
+  // blocks a thread in the send; cancelling that may fail it with EINTR, or miss it.
   void Send(Descriptor& socket, const ByteQueue& queue) override {
-    socket.notes().send_queue = &queue;
+    socket.set_send_queue(queue);
     constexpr int kFlags = MSG_NOSIGNAL | MSG_DONTWAIT;
     io_uring_sqe& request = NextRequest();
     if (const Bytes front = queue.Front(); front.size() == queue.size()) {
@@ -120,10 +129,19 @@ class UringEngine final : public KernelEngine {
   }
 
   void Cancel(Descriptor& descriptor) override {
-    descriptor.notes().cancelled = true;
+    descriptor.set_cancelled(true);
     for (const Op op : kAllOps) {
       if (descriptor.InFlight(op)) CancelOne(descriptor, op);
     }
+  }
+
+  Forwarded Forward(Descriptor& from, Descriptor& to, std::size_t limit,
+                    ByteQueue& overflow) override {
+    const Forwarded outcome =
+        Splice(from, to, limit, overflow, to.notes<UringNotes>().large_send_queue);
+    auto& notes = from.notes<UringNotes>();
+    notes.drained = FoundNothing(outcome) && !notes.half_closed;
+    return outcome;
   }
 
   void Wait(std::optional<Duration> timeout) override {
@@ -185,7 +203,7 @@ class UringEngine final : public KernelEngine {
   }
 
   BufferRing& BuffersOf(Descriptor& socket) {
-    return socket.notes().bulk ? large_buffers_ : small_buffers_;
+    return socket.notes<UringNotes>().bulk ? large_buffers_ : small_buffers_;
   }
 
   static void Begin(io_uring_sqe& request, Descriptor& descriptor, Op op) {
@@ -249,7 +267,7 @@ class UringEngine final : public KernelEngine {
     BufferRing& buffers = BuffersOf(socket);
     const auto id = static_cast<std::uint16_t>(completion.flags >> IORING_CQE_BUFFER_SHIFT);
     const auto size = static_cast<std::size_t>(std::max(completion.result, 0));
-    socket.notes().drained = (completion.flags & IORING_CQE_F_SOCK_NONEMPTY) == 0;
+    socket.notes<UringNotes>().drained = (completion.flags & IORING_CQE_F_SOCK_NONEMPTY) == 0;
     Deliver(socket, completion.result, buffers.Buffer(id).first(size));
     buffers.Return(id);
   }
@@ -257,42 +275,42 @@ class UringEngine final : public KernelEngine {
   // More sockets were ready in one turn than there are buffers. Submitting again would let the
   // same sockets win every time.
   void ReceiveDirectly(Descriptor& socket) {
-    Descriptor::Notes& notes = socket.notes();
-    if (notes.cancelled) return socket.Complete(Op::kReceive, -ECANCELED);
-    const int result = ReceiveIntoScratch(socket.fd(), notes.receive_limit);
-    notes.drained = result != static_cast<int>(notes.receive_limit);
+    auto& notes = socket.notes<UringNotes>();
+    if (socket.cancelled()) return socket.Complete(Op::kReceive, -ECANCELED);
+    const int result = ReceiveIntoScratch(socket.fd(), socket.receive_limit());
+    notes.drained = result != static_cast<int>(socket.receive_limit());
     // A reset looks like the end of the stream once a send has taken its error, and that send may
     // be further down this batch. So the end is left for the ring to report, in order.
-    if (result == 0 || result == -EAGAIN) return Receive(socket, notes.receive_limit);
+    if (result == 0 || result == -EAGAIN) return Receive(socket, socket.receive_limit());
     Deliver(socket, result, Scratch(result));
   }
 
   static void Deliver(Descriptor& socket, int result, MutableBytes received) {
-    socket.notes().bulk = received.size() >= kSmallBufferBytes;
+    socket.notes<UringNotes>().bulk = received.size() >= kSmallBufferBytes;
     socket.Complete(Op::kReceive, result, received);
   }
 
   // A full socket waits for room with a poll: once a half-close has woken it, with a multishot one.
   void HandleSend(Descriptor& socket, const Completion& completion) {
-    Descriptor::Notes& notes = socket.notes();
+    auto& notes = socket.notes<UringNotes>();
     if ((completion.flags & IORING_CQE_F_MORE) != 0) {
       const bool may_send = (completion.result & (POLLOUT | POLLERR | POLLHUP)) != 0;
-      if (may_send && !notes.cancelled) CancelOne(socket, Op::kSend);
+      if (may_send && !socket.cancelled()) CancelOne(socket, Op::kSend);
       return;
     }
-    const bool was_poll = notes.full;
-    notes.full = false;
+    const bool was_poll = notes.polling_for_room;
+    notes.polling_for_room = false;
     if (!was_poll && completion.result != -EAGAIN) {
       return socket.Complete(Op::kSend, completion.result);
     }
-    if (notes.cancelled) return socket.Complete(Op::kSend, -ECANCELED);
+    if (socket.cancelled()) return socket.Complete(Op::kSend, -ECANCELED);
     if (was_poll) {
-      if (completion.result > 0 && (completion.result & POLLRDHUP) != 0) notes.unusual = true;
-      return Send(socket, *notes.send_queue);
+      if (completion.result > 0 && (completion.result & POLLRDHUP) != 0) notes.half_closed = true;
+      return Send(socket, socket.send_queue());
     }
-    notes.full = true;
+    notes.polling_for_room = true;
     io_uring_sqe& request = NextRequest();
-    if (notes.unusual) {
+    if (notes.half_closed) {
       io_uring_prep_poll_multishot(&request, socket.fd(), POLLOUT);
     } else {
       io_uring_prep_poll_add(&request, socket.fd(), POLLOUT);
@@ -301,16 +319,16 @@ class UringEngine final : public KernelEngine {
   }
 
   void HandleErrorPoll(Descriptor& socket, const Completion& completion) {
-    Descriptor::Notes& notes = socket.notes();
+    auto& notes = socket.notes<UringNotes>();
     if ((completion.flags & IORING_CQE_F_MORE) != 0) {
       // The operation completes with the poll's last completion, so end the poll.
-      if ((completion.result & POLLERR) == 0 || notes.errored || notes.cancelled) return;
-      notes.errored = true;
+      if ((completion.result & POLLERR) == 0 || notes.error_seen || socket.cancelled()) return;
+      notes.error_seen = true;
       return CancelOne(socket, Op::kAwaitError);
     }
-    const bool refused = completion.result < 0 && !notes.errored;
-    notes.errored = false;
-    if (notes.cancelled) return socket.Complete(Op::kAwaitError, -ECANCELED);
+    const bool refused = completion.result < 0 && !notes.error_seen;
+    notes.error_seen = false;
+    if (socket.cancelled()) return socket.Complete(Op::kAwaitError, -ECANCELED);
     socket.Complete(Op::kAwaitError, refused ? completion.result : TakeError(socket.fd()));
   }
 

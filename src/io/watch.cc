@@ -5,7 +5,7 @@
 namespace culvert::io {
 namespace {
 
-// After the kernel refused to watch, for want of memory.
+// The kernel can refuse a poll when it is short of memory. The watch tries again after this delay.
 constexpr Duration kRetryDelay = std::chrono::milliseconds(100);
 
 }  // namespace
@@ -19,21 +19,21 @@ Handle<Watch> Watch::Start(Loop& loop, UniqueFd fd, std::function<void()> on_rea
 Watch::Watch(Loop& loop, UniqueFd fd, std::function<void()> on_readable)
     : OwnedDescriptor(loop, std::move(fd)),
       on_readable_(std::move(on_readable)),
-      rest_(loop, [this] { this->loop().Defer(*this); }) {
-  notes().shared = true;  // A listener may be, and passes its options on to what it accepts.
+      pause_(loop, [this] { this->loop().Defer(*this); }) {
+  set_shared(true);  // A listener may be shared, and passes its options on to what it accepts.
 }
 
 void Watch::OnCompletion(Op /*op*/, int result, MutableBytes /*received*/) {
   loop().Defer(*this);
-  if (retired() || rest_.running()) return;
-  if (result < 0) return Rest(kRetryDelay);
+  if (retired() || pause_.running()) return;
+  if (result < 0) return Pause(kRetryDelay);
   readable_ = true;
 }
 
-// Called after the turn's messages, so that what arrives after a change of configuration meets it.
+// This runs after the turn's messages, so what arrives after a change of configuration sees it.
 void Watch::Advance() {
   if (std::exchange(readable_, false)) on_readable_();
-  if (!retired() && !AnyInFlight() && !rest_.running()) engine().AwaitReadable(*this);
+  if (!retired() && !AnyInFlight() && !pause_.running()) engine().AwaitReadable(*this);
 }
 
 }  // namespace culvert::io

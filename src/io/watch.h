@@ -15,8 +15,8 @@ class Watch final : public OwnedDescriptor {
   [[nodiscard]] static Handle<Watch> Start(Loop& loop, UniqueFd fd,
                                            std::function<void()> on_readable);
 
-  // No calls for `delay`: for when reading failed in a way that only time can cure.
-  void Rest(Duration delay) { rest_.Start(delay); }
+  // Makes no calls for `delay`. Use it when reading has failed for a reason that may pass.
+  void Pause(Duration delay) { pause_.Start(delay); }
 
  private:
   friend Releaser;
@@ -30,7 +30,7 @@ class Watch final : public OwnedDescriptor {
   void CloseNow() override { engine().Close(*this, /*reset=*/false); }
 
   std::function<void()> on_readable_;
-  Timer rest_;
+  Timer pause_;
   bool readable_ = false;
 };
 

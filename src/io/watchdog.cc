@@ -14,7 +14,7 @@
 namespace culvert::io {
 namespace {
 
-// Ticks are counted, not the clock read: a process that was stopped or frozen sees only one.
+// The watchdog counts ticks and reads no clock, so a stop or a freeze of the process counts as one.
 constexpr int kTicksOfPatience = 10;
 
 // NOLINTNEXTLINE(*-avoid-non-const-global-variables): a signal handler has nothing else.

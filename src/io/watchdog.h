@@ -15,7 +15,7 @@ namespace culvert::io {
 inline constexpr Duration kLongestTurn = std::chrono::seconds(30);
 
 // Watches the thread that makes it, with a timer that signals that very thread. So the abort, and
-// with it the backtrace, comes from where it is stuck. The timer stops while the loop rests.
+// with it the backtrace, comes from where it is stuck. The timer stops while the loop is idle.
 class Watchdog : Pinned {
  public:
   // Spans the work of one turn. It does nothing on a thread that has no watchdog.
@@ -36,7 +36,7 @@ class Watchdog : Pinned {
 
   Duration tick_;
   std::optional<timer_t> timer_;
-  // Shared only with the signal handler.
+  // Only the signal handler shares these.
   std::atomic<bool> in_turn_ = false;
   std::atomic<bool> armed_ = false;
   std::atomic<int> ticks_in_turn_ = 0;

@@ -28,27 +28,26 @@ class Countdown {
 };
 
 template <typename Message>
-void Broadcast(const WorkerSet& crew, const Message& message) {
-  for (Worker* worker : crew.workers) worker->Post(message);
+void Broadcast(const WorkerSet& worker_set, const Message& message) {
+  for (Worker* worker : worker_set.workers) worker->Post(message);
 }
 
 // Calls `done` once every worker has handled the message.
 template <typename Message>
-void Broadcast(const WorkerSet& crew, const Message& message, Workers::Done done) {
-  const auto countdown = std::make_shared<Countdown>(crew.workers.size(), std::move(done));
-  Broadcast(crew, [message, countdown](Worker& worker) {
+void Broadcast(const WorkerSet& worker_set, const Message& message, Workers::Done done) {
+  const auto countdown = std::make_shared<Countdown>(worker_set.workers.size(), std::move(done));
+  Broadcast(worker_set, [message, countdown](Worker& worker) {
     message(worker);
     countdown->Arrive();
   });
 }
 
-void AddLoadMetrics(telemetry::Registry& registry,
-                    const std::weak_ptr<const WorkerSet>& weak_crew) {
-  const auto each_worker = [weak_crew](double (*read)(const Load&)) {
-    return [weak_crew, read](auto& family) {
-      const std::shared_ptr<const WorkerSet> crew = weak_crew.lock();
-      if (!crew) return;
-      for (std::size_t index = 0; const Load& load : crew->loads) {
+void AddLoadMetrics(telemetry::Registry& registry, const std::weak_ptr<const WorkerSet>& weak_set) {
+  const auto each_worker = [weak_set](double (*read)(const Load&)) {
+    return [weak_set, read](auto& family) {
+      const std::shared_ptr<const WorkerSet> worker_set = weak_set.lock();
+      if (!worker_set) return;
+      for (std::size_t index = 0; const Load& load : worker_set->loads) {
         family.Add({{"worker", std::to_string(index++)}}).Increment(read(load));
       }
     };
@@ -87,25 +86,25 @@ struct Workers::State {
                dns::Metrics(registry), std::move(demand)} {}
 
   Result<> StartThreads();
-  // The worker with the fewest pods' listeners.
-  [[nodiscard]] std::size_t ChooseHome() const;
+  // Returns the worker that listens for the fewest pods.
+  [[nodiscard]] std::size_t ChooseListeningWorker() const;
 
   Shared shared;
-  WorkerSet crew;
+  WorkerSet worker_set;
   io::EngineKind engine = io::EngineKind::kIoUring;
-  std::unordered_map<std::string, std::size_t> homes;
+  std::unordered_map<std::string, std::size_t> listening_workers;
   std::unique_ptr<WorkerThreads> threads;
 };
 
 Result<> Workers::State::StartThreads() {
   const std::optional<io::EngineKind> forced = shared.options.engine;
   engine = forced.value_or(io::EngineKind::kIoUring);
-  Result<std::unique_ptr<WorkerThreads>> started = WorkerThreads::Start(engine, shared, crew);
+  Result<std::unique_ptr<WorkerThreads>> started = WorkerThreads::Start(engine, shared, worker_set);
   std::string why = forced ? "as CULVERT_IO_ENGINE asks" : "over epoll";
   if (!started && !forced) {
     why = fmt::format("over io_uring, which failed: {}", started.error().message);
     engine = io::EngineKind::kEpoll;
-    started = WorkerThreads::Start(engine, shared, crew);
+    started = WorkerThreads::Start(engine, shared, worker_set);
   }
   if (!started) {
     return FailWith(fmt::format("cannot use the I/O engine {}{}", io::EngineName(engine),
@@ -114,13 +113,13 @@ Result<> Workers::State::StartThreads() {
   }
   threads = std::move(*started);
   log::Info(log::kProxy, "chose the I/O engine {} {}; workers: {}", io::EngineName(engine), why,
-            crew.workers.size());
+            worker_set.workers.size());
   return {};
 }
 
-std::size_t Workers::State::ChooseHome() const {
-  std::vector<std::size_t> counts(crew.workers.size());
-  for (const auto& [uid, home] : homes) ++counts[home];
+std::size_t Workers::State::ChooseListeningWorker() const {
+  std::vector<std::size_t> counts(worker_set.workers.size());
+  for (const auto& [uid, index] : listening_workers) ++counts[index];
   return static_cast<std::size_t>(std::ranges::min_element(counts) - counts.begin());
 }
 
@@ -133,14 +132,15 @@ Result<std::unique_ptr<Workers>> Workers::Start(Options options, telemetry::Regi
                                                 DemandAddress demand_address) {
   auto state = std::make_shared<State>(std::move(options), registry, std::move(demand));
   // Only the control thread ever locks it, so the state ends with the Workers.
-  const std::weak_ptr<const WorkerSet> crew = std::shared_ptr<const WorkerSet>(state, &state->crew);
+  const std::weak_ptr<const WorkerSet> worker_set =
+      std::shared_ptr<const WorkerSet>(state, &state->worker_set);
   if (demand_address) {
-    state->crew.demand_resource = [crew, ask = std::move(demand_address)](std::size_t index,
-                                                                          const std::string& name) {
-      ask(name, [crew, index, name] {
-        const std::shared_ptr<const WorkerSet> living = crew.lock();
-        if (!living) return;
-        living->workers[index]->Post([name](Worker& worker) { worker.OnResourceAnswered(name); });
+    state->worker_set.demand_resource = [worker_set, ask = std::move(demand_address)](
+                                            std::size_t index, const std::string& name) {
+      ask(name, [worker_set, index, name] {
+        const std::shared_ptr<const WorkerSet> locked = worker_set.lock();
+        if (!locked) return;
+        locked->workers[index]->Post([name](Worker& worker) { worker.OnResourceAnswered(name); });
       });
     };
   }
@@ -148,7 +148,7 @@ Result<std::unique_ptr<Workers>> Workers::Start(Options options, telemetry::Regi
   registry.AddValue(
       {"culvert_io_engine", "1 for the I/O engine in use.", telemetry::MetricType::Gauge},
       [] { return 1.0; }, {{"engine", std::string(io::EngineName(state->engine))}});
-  AddLoadMetrics(registry, crew);
+  AddLoadMetrics(registry, worker_set);
   AddBudgetMetrics(registry, std::shared_ptr<NodeBudget>(state, &state->shared.budget));
   return std::unique_ptr<Workers>(new Workers(std::move(state)));
 }
@@ -156,96 +156,98 @@ Result<std::unique_ptr<Workers>> Workers::Start(Options options, telemetry::Regi
 io::EngineKind Workers::engine() const { return state_->engine; }
 
 void Workers::SetMesh(std::shared_ptr<const mesh::Snapshot> mesh) {
-  Broadcast(state_->crew, [next = std::move(mesh)](Worker& worker) { worker.SetMesh(next); });
+  Broadcast(state_->worker_set, [next = std::move(mesh)](Worker& worker) { worker.SetMesh(next); });
 }
 
 void Workers::SetCredentials(const SpiffeId& identity, const Result<CredentialsPtr>& credentials) {
-  Broadcast(state_->crew, [=](Worker& worker) { worker.SetCredentials(identity, credentials); });
+  Broadcast(state_->worker_set,
+            [=](Worker& worker) { worker.SetCredentials(identity, credentials); });
 }
 
 void Workers::ExpectRoots(const SpiffeId& identity, const tls::RootsPtr& roots) {
-  Broadcast(state_->crew, [=](Worker& worker) { worker.ExpectRoots(identity, roots); });
+  Broadcast(state_->worker_set, [=](Worker& worker) { worker.ExpectRoots(identity, roots); });
 }
 
 void Workers::ForgetCredentials(const SpiffeId& identity) {
-  Broadcast(state_->crew, [identity](Worker& worker) { worker.ForgetCredentials(identity); });
+  Broadcast(state_->worker_set, [identity](Worker& worker) { worker.ForgetCredentials(identity); });
 }
 
 void Workers::SetRevocations(std::shared_ptr<const tls::RevocationList> revocations) {
-  Broadcast(state_->crew,
+  Broadcast(state_->worker_set,
             [list = std::move(revocations)](Worker& worker) { worker.SetRevocations(list); });
 }
 
 void Workers::AddPod(const inpod::PodPtr& pod, bool transparent) {
-  Broadcast(state_->crew, [pod, transparent, usage = std::make_shared<Usage>()](Worker& worker) {
-    worker.AddPod(pod, transparent, usage);
-  });
+  Broadcast(state_->worker_set, [pod, transparent, usage = std::make_shared<Usage>()](
+                                    Worker& worker) { worker.AddPod(pod, transparent, usage); });
 }
 
 // Every worker knows the pod by the time that one can pass it a socket.
 void Workers::Listen(inpod::PodPtr pod, inpod::Listeners listeners) {
-  const std::size_t home = state_->ChooseHome();
-  state_->homes[pod->uid()] = home;
-  state_->crew.workers[home]->Post(
+  const std::size_t index = state_->ChooseListeningWorker();
+  state_->listening_workers[pod->uid()] = index;
+  state_->worker_set.workers[index]->Post(
       [pod = std::move(pod), listeners = std::move(listeners)](Worker& worker) mutable {
         worker.Listen(pod, std::move(listeners));
       });
 }
 
 void Workers::RemovePod(const std::string& uid, Done done) {
-  state_->homes.erase(uid);
-  const auto removed = std::make_shared<Countdown>(state_->crew.workers.size(), std::move(done));
-  Broadcast(state_->crew, [uid, removed](Worker& worker) {
+  state_->listening_workers.erase(uid);
+  const auto removed =
+      std::make_shared<Countdown>(state_->worker_set.workers.size(), std::move(done));
+  Broadcast(state_->worker_set, [uid, removed](Worker& worker) {
     worker.RemovePod(uid, [removed] { removed->Arrive(); });
   });
 }
 
 void Workers::StopAccepting(const std::string& uid) {
-  Broadcast(state_->crew, [uid](Worker& worker) { worker.StopAccepting(uid); });
+  Broadcast(state_->worker_set, [uid](Worker& worker) { worker.StopAccepting(uid); });
 }
 
 void Workers::CloseListeners(Done done) {
   const auto closed = std::make_shared<Countdown>(count(), std::move(done));
-  Broadcast(state_->crew,
+  Broadcast(state_->worker_set,
             [closed](Worker& worker) { worker.CloseListeners([closed] { closed->Arrive(); }); });
 }
 
 void Workers::Retire(const std::optional<std::string>& uid) {
-  Broadcast(state_->crew, [uid](Worker& worker) { worker.Retire(uid); });
+  Broadcast(state_->worker_set, [uid](Worker& worker) { worker.Retire(uid); });
 }
 
 void Workers::WhenIdle(Done done) {
   const auto idle = std::make_shared<Countdown>(count(), std::move(done));
-  Broadcast(state_->crew, [idle](Worker& worker) { worker.WhenIdle([idle] { idle->Arrive(); }); });
+  Broadcast(state_->worker_set,
+            [idle](Worker& worker) { worker.WhenIdle([idle] { idle->Arrive(); }); });
 }
 
-std::size_t Workers::count() const { return state_->crew.workers.size(); }
+std::size_t Workers::count() const { return state_->worker_set.workers.size(); }
 
 std::vector<std::size_t> Workers::Loads() const {
   std::vector<std::size_t> loads;
   loads.reserve(count());
-  for (const Load& load : state_->crew.loads)
+  for (const Load& load : state_->worker_set.loads)
     loads.push_back(load.flows.load(std::memory_order_relaxed));
   return loads;
 }
 
 void Workers::Post(std::size_t index, std::move_only_function<void(Worker&)> message) {
-  state_->crew.workers.at(index)->Post(std::move(message));
+  state_->worker_set.workers.at(index)->Post(std::move(message));
 }
 
 void Workers::Inspect(std::move_only_function<void(Inspection)> done) {
-  struct Gathering {
+  struct Collected {
     std::mutex mutex;
     Inspection inspection;
   };
-  const auto gathering = std::make_shared<Gathering>();
-  const auto describe = [gathering](Worker& worker) {
-    const std::scoped_lock lock(gathering->mutex);
-    worker.Describe(gathering->inspection);
+  const auto collected = std::make_shared<Collected>();
+  const auto describe = [collected](Worker& worker) {
+    const std::scoped_lock lock(collected->mutex);
+    worker.Describe(collected->inspection);
   };
-  Broadcast(state_->crew, describe, [gathering, done = std::move(done)]() mutable {
-    std::ranges::stable_sort(gathering->inspection.refusals, {}, &RefusalStatus::time);
-    done(std::move(gathering->inspection));
+  Broadcast(state_->worker_set, describe, [collected, done = std::move(done)]() mutable {
+    std::ranges::stable_sort(collected->inspection.refusals, {}, &RefusalStatus::time);
+    done(std::move(collected->inspection));
   });
 }
 

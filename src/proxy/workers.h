@@ -35,12 +35,13 @@ class Worker;
 // the order of the calls. Callbacks run on a worker's thread: post from them to your own.
 class Workers : Pinned {
  public:
-  // A worker has no usable certificate for the identity. Answer with SetCredentials().
+  // A worker calls this when it has no usable certificate for the identity. Answer with
+  // SetCredentials().
   using DemandCredentials = std::function<void(const SpiffeId&)>;
   using Done = std::move_only_function<void()>;
-  // For on-demand xDS: a connection needs the resource "network/ip" or "namespace/hostname". Call
-  // `done` on the control thread, after SetMesh() has published the answer or its absence. If it is
-  // never called, the connection fails at its own deadline.
+  // With on-demand xDS, a worker calls this when a connection needs the resource "network/ip" or
+  // "namespace/hostname". Call `done` on the control thread, after SetMesh() has published the
+  // answer or its absence. If it is never called, the connection fails at its own deadline.
   using DemandAddress = std::function<void(const std::string& resource_name, Done done)>;
 
   // Starts the threads, logs the choice of engine, and adds the data plane's metrics to
@@ -60,33 +61,33 @@ class Workers : Pinned {
   // A failure fails the connections that wait for this identity, and leaves a valid certificate.
   void SetCredentials(const SpiffeId& identity,
                       const Result<std::shared_ptr<const tls::Credentials>>& credentials);
-  // The identity's next roots: tunnels that will lose their trust retire gracefully.
+  // Announces the identity's next roots. Tunnels that will lose their trust retire gracefully.
   void ExpectRoots(const SpiffeId& identity, const tls::RootsPtr& roots);
   void ForgetCredentials(const SpiffeId& identity);
 
   // Refuses the peers on the list from now on, and cuts their live tunnels. Null revokes nobody.
   void SetRevocations(std::shared_ptr<const tls::RevocationList> revocations);
 
-  // The pod's uid must not be in use: remove its predecessor first. `transparent` is its
-  // listeners'.
+  // The pod's uid must not be in use: remove the earlier pod first. `transparent` is as in its
+  // inpod::Listeners.
   void AddPod(const inpod::PodPtr& pod, bool transparent);
-  // Once for each pod that was added.
+  // Call it once for each pod that was added.
   void Listen(inpod::PodPtr pod, inpod::Listeners listeners);
   // Closes the pod's listeners, resets its connections, and then calls `done`, if set.
   // An unknown uid is harmless.
   void RemovePod(const std::string& uid, Done done = nullptr);
 
-  // For a pod whose listeners another process accepts on. DNS queries in flight are still answered.
+  // Leaves the pod's listeners to another process. DNS queries in flight are still answered.
   void StopAccepting(const std::string& uid);
   // Closes every listener after emptying its queue, and then calls `done`.
   void CloseListeners(Done done);
   // Tells tunnel peers to go elsewhere: those of one pod, or of all.
   void Retire(const std::optional<std::string>& uid = std::nullopt);
-  // After the listeners have closed. Calls `done` when the last connection has ended. For a
-  // deadline, destroy this object.
+  // Call it after the listeners have closed. It calls `done` when the last connection has ended.
+  // For a deadline, destroy this object.
   void WhenIdle(Done done);
 
-  // For handovers, and safe from any thread. Loads() is how much each worker holds.
+  // Handovers use these three, from any thread. Loads() returns how many flows each worker holds.
   [[nodiscard]] std::size_t count() const;
   [[nodiscard]] std::vector<std::size_t> Loads() const;
   void Post(std::size_t index, std::move_only_function<void(Worker&)> message);

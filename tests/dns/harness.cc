@@ -76,6 +76,8 @@ class FrozenClockEngine final : public io::Engine {
   }
   void AwaitReadable(io::Descriptor& d) override { real_->AwaitReadable(d); }
   void Cancel(io::Descriptor& d) override { real_->Cancel(d); }
+  Result<io::Accepted, int> Accept(io::Descriptor& d) override { return real_->Accept(d); }
+  Result<UniqueFd> Duplicate(const io::Descriptor& d) override { return real_->Duplicate(d); }
   int SendWhatFits(io::Descriptor& d, io::ByteQueue& q) override {
     return real_->SendWhatFits(d, q);
   }

@@ -59,11 +59,11 @@ class Version1 : public ::testing::Test {
   void LandBothNodes() {
     for (const auto& [name, pod] : {std::pair("offer_a", &a_), std::pair("offer_b", &b_)}) {
       Offer offer = Open<Offer>(name);
-      for (proxy::ConnectionGroup& parcel : offer.groups) {
-        for (proxy::ExportedTunnel& tunnel : parcel.tunnels) JoinToItsPeer(tunnel);
-        for (proxy::ExportedConnection& connection : parcel.connections) Plug(parcel, connection);
+      for (proxy::ConnectionGroup& group : offer.groups) {
+        for (proxy::ExportedTunnel& tunnel : group.tunnels) JoinToItsPeer(tunnel);
+        for (proxy::ExportedConnection& connection : group.connections) Plug(group, connection);
         const Result<proxy::PendingImport*> landing =
-            proxy::PendingImport::Prepare(pod->served(), std::move(parcel));
+            proxy::PendingImport::Prepare(pod->served(), std::move(group));
         ASSERT_TRUE(landing) << landing.error().message;
         (*landing)->Activate();
       }
@@ -83,14 +83,14 @@ class Version1 : public ::testing::Test {
     far_ends_.emplace(AsText(tls.write.secret.bytes), far);
   }
 
-  void Plug(const proxy::ConnectionGroup& parcel, proxy::ExportedConnection& connection) {
+  void Plug(const proxy::ConnectionGroup& group, proxy::ExportedConnection& connection) {
     Applications& applications = applications_[connection.path.addressed.port];
     Plug(connection.client, applications.client);
     Plug(connection.server, applications.server);
     if (const auto* socket = std::get_if<io::SocketState>(&connection.server)) {
       applications.queued_for_server += socket->unsent.size();
     } else if (const auto* place = std::get_if<io::StreamReference>(&connection.server)) {
-      for (const auto& stream : parcel.tunnels.at(place->tunnel_index).state.http2.streams) {
+      for (const auto& stream : group.tunnels.at(place->tunnel_index).state.http2.streams) {
         if (stream.id == place->stream_id) applications.queued_for_server += stream.unsent.size();
       }
     }
@@ -128,7 +128,7 @@ class Version1 : public ::testing::Test {
   }
 
   // The group is one dialled tunnel with four connections.
-  proxy::ConnectionGroup BusiestParcel() { return std::move(Open<Offer>("offer_a").groups.back()); }
+  proxy::ConnectionGroup LargestGroup() { return std::move(Open<Offer>("offer_a").groups.back()); }
 
   test::World world_;
   test::SimPod a_{world_};
@@ -154,10 +154,10 @@ TEST_F(Version1, EveryMessageDecodes) {
   EXPECT_EQ(pods.connections, 8U);
   EXPECT_THAT(Open<PodsTaken>("pods_taken").shared_uids, ElementsAre(pod.info.uid));
 
-  const std::size_t parcels = Open<Offer>("offer_a").groups.size();
-  EXPECT_EQ(Open<Verdict>("verdict").objections, std::vector<std::string>(parcels));
+  const std::size_t groups = Open<Offer>("offer_a").groups.size();
+  EXPECT_EQ(Open<Verdict>("verdict").objections, std::vector<std::string>(groups));
   const auto release = Open<Release>("release");
-  EXPECT_EQ(release.released, std::vector<bool>(parcels, true));
+  EXPECT_EQ(release.released, std::vector<bool>(groups, true));
   EXPECT_GT(release.paused, Duration::zero());
   Open<Adopted>("adopted");
   EXPECT_EQ(Open<Done>("done").declined, 0U);
@@ -203,8 +203,8 @@ TEST_F(Version1, ConnectionsKeepTheirRecords) {
 
 TEST_F(Version1, ACorruptGroupIsDeclinedWithItsFaultAndLeavesNothing) {
   using proxy::ConnectionGroup;
-  static const auto kHttp2 = [](ConnectionGroup& parcel) -> auto& {
-    return parcel.tunnels[0].state.http2;
+  static const auto kHttp2 = [](ConnectionGroup& group) -> auto& {
+    return group.tunnels[0].state.http2;
   };
   const std::vector<std::pair<std::string_view, void (*)(ConnectionGroup&)>> faults = {
       {"no client's stream id", [](ConnectionGroup& p) { ++kHttp2(p).highest_stream_id; }},
@@ -221,11 +221,11 @@ TEST_F(Version1, ACorruptGroupIsDeclinedWithItsFaultAndLeavesNothing) {
        [](ConnectionGroup& p) { p.connections[0].client = io::StreamReference(); }},
       {"is unknown", [](ConnectionGroup& p) { p.connections[0].server = io::StreamReference(); }},
       {"belongs to no connection", [](ConnectionGroup& p) { p.connections.pop_back(); }}};
-  for (const auto& [fault, spoil] : faults) {
-    ConnectionGroup parcel = BusiestParcel();
-    spoil(parcel);
+  for (const auto& [fault, corrupt] : faults) {
+    ConnectionGroup group = LargestGroup();
+    corrupt(group);
     const Result<proxy::PendingImport*> landing =
-        proxy::PendingImport::Prepare(a_.served(), std::move(parcel));
+        proxy::PendingImport::Prepare(a_.served(), std::move(group));
     ASSERT_FALSE(landing) << fault;
     EXPECT_THAT(landing.error().message, ::testing::HasSubstr(std::string(fault)));
     world_.Run();
@@ -235,9 +235,9 @@ TEST_F(Version1, ACorruptGroupIsDeclinedWithItsFaultAndLeavesNothing) {
 
 TEST_F(Version1, ATunnelThatArrivesWithMoreThanTheBudgetIsShed) {
   test::SimPod small(world_, {.memory_budget = kMiB});
-  proxy::ConnectionGroup parcel = BusiestParcel();
-  std::get<io::SocketState>(parcel.tunnels[0].transport).unsent.assign(3 * kMiB / 2, 'x');
-  proxy::PendingImport::Prepare(small.served(), std::move(parcel)).value()->Activate();
+  proxy::ConnectionGroup group = LargestGroup();
+  std::get<io::SocketState>(group.tunnels[0].transport).unsent.assign(3 * kMiB / 2, 'x');
+  proxy::PendingImport::Prepare(small.served(), std::move(group)).value()->Activate();
   ASSERT_EQ(small.flows(), 5U);
 
   world_.Run();

@@ -17,7 +17,7 @@ std::pair<UniqueFd, UniqueFd> LocalPair() {
   return {UniqueFd(ends[0]), UniqueFd(ends[1])};
 }
 
-// With a handler that restarts no call, like that of SIGTERM.
+// The signal's handler restarts no call, like that of SIGTERM.
 class SignalStorm : Pinned {
  public:
   SignalStorm() {

@@ -11,7 +11,7 @@
 namespace culvert::io {
 namespace {
 
-// Ticks that the test sends by hand, to a watchdog whose own never come.
+// The test sends each tick by hand, to a watchdog whose own timer never fires.
 constexpr Duration kNever = std::chrono::hours(100);
 void Tick(int count) {
   for (int i = 0; i < count; ++i) ASSERT_EQ(::raise(SIGRTMIN), 0);

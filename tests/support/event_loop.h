@@ -17,21 +17,21 @@ class EventLoop : Pinned {
   ~EventLoop();
 
   [[nodiscard]] boost::asio::io_context& io() { return *io_; }
-  // False if a minute passes first.
+  // Returns false if a minute passes first.
   [[nodiscard]] bool RunUntil(const std::function<bool()>& done);
 
  private:
   std::unique_ptr<boost::asio::io_context> io_;
 };
 
-// Names are relative to it. Any failure aborts.
+// Names are relative to the directory. Any failure aborts.
 class ScratchDirectory : Pinned {
  public:
   ScratchDirectory();
   ~ScratchDirectory();
 
   [[nodiscard]] std::string Path(std::string_view name) const;
-  // In place, making directories as needed.
+  // Writes the file in place, and makes directories as needed.
   void Write(std::string_view name, std::string_view content) const;
   // Makes or replaces a symbolic link in one step.
   void Link(std::string_view name, std::string_view target) const;

@@ -23,7 +23,7 @@ class SimPod final : proxy::WorkerLink {
   ~SimPod() override = default;
 
   [[nodiscard]] proxy::ServedPod& served() { return served_; }
-  // Its connections and tunnels.
+  // Returns how many connections and tunnels it holds.
   [[nodiscard]] std::size_t flows() const { return flows_; }
 
  private:

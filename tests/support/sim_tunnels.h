@@ -55,7 +55,7 @@ class Tunnels final : public hbone::Pool::Observer {
   explicit Tunnels(World& in) : world(in) { pool.emplace(client_context, *this); }
   ~Tunnels() override { pool.reset(); }
 
-  // As the proxy does it: on a pooled tunnel, or else on a new one.
+  // Opens a stream as the proxy does: on a pooled tunnel, or else on a new one.
   io::Handle<hbone::Stream> Open(hbone::Request request = {.authority = "10.0.0.2:80"}) {
     if (io::Handle<hbone::Stream> stream = pool->TryOpen(key, request)) return stream;
     const auto [near, far] = world.engine.MakeConnection();
@@ -80,8 +80,9 @@ class Tunnels final : public hbone::Pool::Observer {
   hbone::Context server_context{world.loop, {}, kBudget};
   hbone::PoolKey key{.source_identity = Id("client"), .accepted_identities = {Id("server")}};
   std::function<void(io::Handle<hbone::Stream>)> on_request;
-  hbone::Account* server_account = &hbone::Account::None();               // For the next tunnel.
-  hbone::Pool::Credentials client_credentials = TunnelPki::Get().client;  // Likewise.
+  // The next tunnel gets this account and these credentials.
+  hbone::Account* server_account = &hbone::Account::None();
+  hbone::Pool::Credentials client_credentials = TunnelPki::Get().client;
   hbone::Pool::Credentials server_credentials = TunnelPki::Get().server;
   std::vector<hbone::Retirement> client_retirements;
   std::vector<hbone::Retirement> server_retirements;

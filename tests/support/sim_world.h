@@ -18,7 +18,7 @@ struct World {
   explicit World(std::uint64_t seed = 1)
       : loop(std::make_unique<SimEngine>(seed)), engine(dynamic_cast<SimEngine&>(loop.engine())) {}
 
-  // With no duration, everything that needs no time to pass.
+  // With no duration, it runs everything that needs no time to pass.
   void Run(Duration duration = {}) { engine.Run(loop, duration); }
   io::Handle<io::Socket> Adopt(int fd) { return io::Socket::Adopt(loop, UniqueFd(fd)); }
   io::Handle<io::Socket> Dial(int fd) { return io::Socket::Dial(loop, UniqueFd(fd), {}); }
@@ -69,10 +69,10 @@ class App : public io::Channel::Listener, Pinned {
   bool stalled = false;  // It asks for no more after the next data.
 };
 
-// Bytes in which any loss, repeat or reordering shows.
+// Returns bytes in which any loss, repeat or reordering shows.
 inline std::string Pattern(std::size_t size, std::uint64_t seed = 1) {
   Random random(seed);
-  std::string block(std::min<std::size_t>(size, 4093), '\0');  // A prime.
+  std::string block(std::min<std::size_t>(size, 4093), '\0');  // The size is a prime.
   for (char& byte : block) byte = static_cast<char>(random());
   std::string text;
   while (text.size() < size) text.append(std::to_string(text.size())).append(block);

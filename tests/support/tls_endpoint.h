@@ -45,7 +45,7 @@ struct TlsEndpoint {
       : session(std::move(credentials), std::move(role), now, output) {
     CULVERT_CHECK(session.Start().has_value());
   }
-  // Carries on from another's state. A refusal is left in `error`.
+  // Continues from another endpoint's state. A refusal is left in `error`.
   explicit TlsEndpoint(const tls::SessionState& state) : session(output) {
     if (const auto imported = session.Import(state); !imported) error = imported.error();
   }

@@ -1,7 +1,5 @@
 #include "proxy/pod/pod_sockets.h"
 
-#include <sys/socket.h>
-
 #include <utility>
 
 namespace culvert::proxy {
@@ -16,42 +14,38 @@ std::unexpected<Failure> CannotOpen(const Error& error) {
 
 }  // namespace
 
-PodSockets::Dialled PodSockets::Dial(const SocketAddress& destination) const {
-  Result<UniqueFd> fd = inpod::DialSocket(pod_, destination, options_);
+PodSockets::Dialled PodSockets::Connect(const inpod::DialRequest& request) const {
+  Result<UniqueFd> fd = pod_.network().OpenSocket(pod_, options_, request);
   if (!fd) return CannotOpen(fd.error());
-  return io::Socket::Dial(loop_, std::move(*fd), destination);
+  return io::Socket::Dial(loop_, std::move(*fd), request.destination);
+}
+
+PodSockets::Dialled PodSockets::Dial(const SocketAddress& destination) const {
+  return Connect({.destination = destination});
 }
 
 PodSockets::Dialled PodSockets::DialTunnel(const SocketAddress& destination) const {
-  Dialled socket = Dial(destination);
-  if (socket) inpod::ConfigureTunnel((*socket)->fd());
-  return socket;
+  return Connect({.destination = destination, .peer = inpod::PeerKind::kTunnel});
 }
 
 PodSockets::Dialled PodSockets::DialApplication(
     const SocketAddress& destination, const std::optional<SocketAddress>& original_source) const {
-  Result<UniqueFd> fd = inpod::DialSocket(pod_, destination, options_, original_source);
-  if (!fd) return CannotOpen(fd.error());
-  inpod::ConfigurePodLocal(fd->get());
-  io::Handle<io::Socket> socket = io::Socket::Dial(loop_, std::move(*fd), destination);
-  socket->MarkPodLocal();
+  Dialled socket = Connect({destination, inpod::PeerKind::kOwnApplication, original_source});
+  if (socket) (*socket)->MarkPodLocal();
   return socket;
 }
 
 Result<SocketAddress> PodSockets::OriginalDestination(const UniqueFd& accepted,
                                                       Family peer_family) const {
-  return inpod::OriginalDestination(accepted.get(), peer_family);
+  return pod_.network().OriginalDestination(accepted.get(), peer_family);
 }
 
 Result<SocketAddress> PodSockets::LocalAddress(const UniqueFd& accepted) const {
-  return inpod::LocalAddress(accepted.get());
+  return pod_.network().LocalAddress(accepted.get());
 }
 
-// The kernel binds an ordinary socket only to an address of its own namespace.
 bool PodSockets::HasAddress(const IpAddress& ip) const {
-  const Result<UniqueFd> probe = pod_.Socket(ip.family(), SOCK_STREAM);
-  const RawSocketAddress address = SocketAddress{ip, 0}.ToRaw();
-  return probe && ::bind(probe->get(), address.get(), address.length) == 0;
+  return pod_.network().HasAddress(pod_, ip);
 }
 
 }  // namespace culvert::proxy

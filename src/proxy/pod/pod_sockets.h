@@ -37,6 +37,8 @@ class PodSockets {
   [[nodiscard]] bool HasAddress(const IpAddress& ip) const;
 
  private:
+  [[nodiscard]] Dialled Connect(const inpod::DialRequest& request) const;
+
   io::Loop& loop_;
   const inpod::Pod& pod_;
   const inpod::SocketOptions& options_;

@@ -11,9 +11,9 @@ namespace culvert::proxy {
 namespace {
 
 // A burst is over when half of it has gone, and no fewer flows than this.
-constexpr std::size_t kLeastEbb = 256;
-// For the rest of the burst to end, and then for the spares to close at both ends.
-constexpr Duration kEbbTime = std::chrono::seconds(2);
+constexpr std::size_t kMinDrop = 256;
+// One delay lets the rest of the burst end, and a second lets the spare tunnels close at both ends.
+constexpr Duration kTrimDelay = std::chrono::seconds(2);
 
 // An idle thread never ages its caches, and each freed object keeps a whole slab resident.
 void FlushCaches() {
@@ -28,10 +28,10 @@ IdleTrimmer::IdleTrimmer(io::Loop& loop, std::function<void()> close_spares)
 
 void IdleTrimmer::Note(std::size_t flows) {
   high_water_ = std::max(high_water_, flows);
-  if (high_water_ - flows < std::max(flows, kLeastEbb)) return;
+  if (high_water_ - flows < std::max(flows, kMinDrop)) return;
   high_water_ = flows;
-  closing_.Start(kEbbTime);
-  flushing_.Start(2 * kEbbTime);
+  closing_.Start(kTrimDelay);
+  flushing_.Start(2 * kTrimDelay);
 }
 
 }  // namespace culvert::proxy

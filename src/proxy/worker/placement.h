@@ -12,16 +12,16 @@
 
 namespace culvert::proxy {
 
-// What other threads may see of a worker. It has a cache line to itself.
+// This is what other threads may see of a worker. It has a cache line to itself.
 struct alignas(64) Load {
-  std::atomic<std::uint32_t> flows = 0;  // Those on their way to it included.
-  std::function<Duration()> cpu_time;    // Of its thread. Fixed before any socket is placed.
+  std::atomic<std::uint32_t> flows = 0;  // It includes sockets on their way to the worker.
+  std::function<Duration()> cpu_time;    // It reads the thread's clock, and never changes.
 };
 
-// One worker's view of all. Staying is cheapest: a move costs a wake-up, and often a tunnel.
+// Each worker has one. Keeping a socket is cheapest: a move costs a wake-up, and often a tunnel.
 class Placement {
  public:
-  // How many more flows than another a worker holds before it passes a connection on.
+  // A worker passes a connection on once it holds this many more flows than another.
   static constexpr std::uint32_t kConnectionSlack = 4;
   // Tunnels arrive before the streams that make them heavy, so they are spread at once.
   static constexpr std::uint32_t kTunnelSlack = 1;
@@ -29,7 +29,8 @@ class Placement {
   Placement(std::span<const Load> loads, std::size_t own_index)
       : loads_(loads), own_index_(own_index), samples_(loads.size()) {}
 
-  // The worker with the fewest flows among those that are not busy, unless this one will do.
+  // Returns the worker with the fewest flows among those that are not busy, or this one if it is
+  // within `slack` of that.
   [[nodiscard]] std::size_t Choose(std::uint32_t slack, Instant now);
 
  private:

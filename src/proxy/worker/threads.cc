@@ -24,8 +24,9 @@ std::function<Duration()> OwnCpuClock() {
   };
 }
 
-// One at a time: rings compete for locked memory, and one that fails gives its own back first.
-Result<std::unique_ptr<io::Engine>> MakeEngineInTurn(io::EngineKind kind) {
+// Engines are made one at a time: rings compete for locked memory, and one that fails gives its own
+// back first.
+Result<std::unique_ptr<io::Engine>> MakeEngineSerially(io::EngineKind kind) {
   static std::mutex mutex;
   const std::scoped_lock lock(mutex);
   return io::MakeEngine(kind);
@@ -33,8 +34,8 @@ Result<std::unique_ptr<io::Engine>> MakeEngineInTurn(io::EngineKind kind) {
 
 }  // namespace
 
-WorkerThreads::WorkerThreads(WorkerSet& crew, std::size_t count)
-    : workers_(crew),
+WorkerThreads::WorkerThreads(WorkerSet& worker_set, std::size_t count)
+    : workers_(worker_set),
       outcomes_(count),
       started_(static_cast<std::ptrdiff_t>(count)),
       stopped_(static_cast<std::ptrdiff_t>(count)) {
@@ -43,9 +44,9 @@ WorkerThreads::WorkerThreads(WorkerSet& crew, std::size_t count)
 }
 
 Result<std::unique_ptr<WorkerThreads>> WorkerThreads::Start(io::EngineKind engine, Shared& shared,
-                                                            WorkerSet& crew) {
+                                                            WorkerSet& worker_set) {
   const std::size_t count = shared.options.worker_count;
-  std::unique_ptr<WorkerThreads> threads(new WorkerThreads(crew, count));
+  std::unique_ptr<WorkerThreads> threads(new WorkerThreads(worker_set, count));
   for (std::size_t index = 0; index < count; ++index) {
     threads->threads_.emplace_back(&WorkerThreads::Run, threads.get(), engine, std::ref(shared),
                                    index);
@@ -67,7 +68,7 @@ WorkerThreads::~WorkerThreads() {
 // An engine belongs to the thread that makes it.
 void WorkerThreads::Run(io::EngineKind engine, Shared& shared, std::size_t index) {
   pthread_setname_np(pthread_self(), fmt::format("worker-{}", index).c_str());
-  Result<std::unique_ptr<io::Engine>> made = MakeEngineInTurn(engine);
+  Result<std::unique_ptr<io::Engine>> made = MakeEngineSerially(engine);
   if (!made) {
     outcomes_[index] = std::unexpected(made.error());
     stopped_.count_down();

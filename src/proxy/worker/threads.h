@@ -15,15 +15,15 @@ namespace culvert::proxy {
 
 class WorkerThreads : Pinned {
  public:
-  // Fills in `crew`. All workers get this engine, or none starts.
+  // Fills in `worker_set`. All workers get this engine, or none starts.
   [[nodiscard]] static Result<std::unique_ptr<WorkerThreads>> Start(io::EngineKind engine,
                                                                     Shared& shared,
-                                                                    WorkerSet& crew);
+                                                                    WorkerSet& worker_set);
   // Stops the workers and joins the threads.
   ~WorkerThreads();
 
  private:
-  WorkerThreads(WorkerSet& crew, std::size_t count);
+  WorkerThreads(WorkerSet& worker_set, std::size_t count);
 
   void Run(io::EngineKind engine, Shared& shared, std::size_t index);
 

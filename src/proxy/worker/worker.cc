@@ -13,7 +13,7 @@ namespace culvert::proxy {
 namespace {
 
 Cost CostOf(const inpod::Listeners& listeners) {
-  // The namespace, and DNS's socket for connection tracking.
+  // These are the namespace, and DNS's socket for connection tracking.
   constexpr std::size_t kFixedDescriptors = 2;
   // The control thread has a second descriptor of each listener, to lend it.
   return {.descriptors =
@@ -22,8 +22,11 @@ Cost CostOf(const inpod::Listeners& listeners) {
 
 }  // namespace
 
-Worker::Worker(io::Loop& loop, Shared& shared, WorkerSet& crew, std::size_t index)
-    : workers_(crew), index_(index), placement_(crew.loads, index), context_(loop, shared, *this) {}
+Worker::Worker(io::Loop& loop, Shared& shared, WorkerSet& worker_set, std::size_t index)
+    : workers_(worker_set),
+      index_(index),
+      placement_(worker_set.loads, index),
+      context_(loop, shared, *this) {}
 
 void Worker::Post(std::move_only_function<void(Worker&)> message) {
   context_.loop.Post([this, message = std::move(message)]() mutable { message(*this); });
@@ -35,25 +38,25 @@ void Worker::SetMesh(std::shared_ptr<const mesh::Snapshot> mesh) {
   context_.dns.SetMesh(mesh);
   context_.mesh = std::move(mesh);
   if (!concerns_pods) return;
-  for (auto& [uid, tenant] : pods_) tenant.served.OnMeshChanged();
+  for (auto& [uid, entry] : pods_) entry.served.OnMeshChanged();
   Waiter::WakeAll(context_.mesh_waiters);
 }
 
 void Worker::SetCredentials(const SpiffeId& identity, const Result<CredentialsPtr>& credentials) {
-  // First, so that the connections that wait for them find every tunnel judged.
+  // The roots come first, so that every tunnel is checked before the waiting connections resume.
   if (credentials) {
-    for (auto& [uid, tenant] : pods_) tenant.served.SetRoots(identity, (*credentials)->anchors());
+    for (auto& [uid, entry] : pods_) entry.served.SetRoots(identity, (*credentials)->anchors());
   }
   context_.credentials.Set(identity, credentials, context_.loop.WallNow());
 }
 
 void Worker::ExpectRoots(const SpiffeId& identity, const tls::RootsPtr& roots) {
-  for (auto& [uid, tenant] : pods_) tenant.served.ExpectRoots(identity, roots);
+  for (auto& [uid, entry] : pods_) entry.served.ExpectRoots(identity, roots);
 }
 
 void Worker::SetRevocations(std::shared_ptr<const tls::RevocationList> revocations) {
   context_.tunnels.revocations = std::move(revocations);
-  for (auto& [uid, tenant] : pods_) tenant.served.CheckRevocations();
+  for (auto& [uid, entry] : pods_) entry.served.CheckRevocations();
 }
 
 WaitList& Worker::DemandResource(const std::string& name) {
@@ -71,8 +74,8 @@ void Worker::OnResourceAnswered(const std::string& name) {
 void Worker::AddPod(const inpod::PodPtr& pod, bool transparent,
                     const std::shared_ptr<Usage>& usage) {
   pods_.erase(pod->uid());
-  Tenant& tenant = pods_.try_emplace(pod->uid(), context_, pod, transparent, usage).first->second;
-  if (draining_) tenant.served.Drain();
+  PodEntry& entry = pods_.try_emplace(pod->uid(), context_, pod, transparent, usage).first->second;
+  if (draining_) entry.served.Drain();
 }
 
 void Worker::RemovePod(const std::string& uid, std::move_only_function<void()> done) {
@@ -87,13 +90,13 @@ void Worker::WhenClosed(std::move_only_function<void()> done) {
 }
 
 void Worker::Listen(const inpod::PodPtr& pod, inpod::Listeners listeners) {
-  Tenant* tenant = Find(pod);
-  if (tenant == nullptr) return;
-  ServedPod& served = tenant->served;
-  tenant->listening.SetCost(CostOf(listeners));
+  PodEntry* entry = Find(pod);
+  if (entry == nullptr) return;
+  ServedPod& served = entry->served;
+  entry->listening.SetCost(CostOf(listeners));
   const auto place_from = [&](UniqueFd listener, Accept accept, std::uint32_t slack) {
     if (!listener) return;
-    tenant->acceptors.emplace_back(
+    entry->acceptors.emplace_back(
         context_.loop, std::move(listener),
         [this, &served, accept, slack](UniqueFd socket, const SocketAddress& peer) {
           Place(served, accept, slack, std::move(socket), peer);
@@ -103,8 +106,8 @@ void Worker::Listen(const inpod::PodPtr& pod, inpod::Listeners listeners) {
   place_from(std::move(listeners.plaintext), AcceptPlaintext, Placement::kConnectionSlack);
   place_from(std::move(listeners.hbone), AcceptTunnel, Placement::kTunnelSlack);
   for (UniqueFd& listener : listeners.socks5) {
-    tenant->acceptors.emplace_back(context_.loop, std::move(listener),
-                                   std::bind_front(AcceptSocks5, std::ref(served)));
+    entry->acceptors.emplace_back(context_.loop, std::move(listener),
+                                  std::bind_front(AcceptSocks5, std::ref(served)));
   }
   if (!listeners.dns_udp.empty() || !listeners.dns_tcp.empty()) {
     served.dns() = context_.dns.Serve(pod, std::move(listeners.dns_udp),
@@ -112,7 +115,7 @@ void Worker::Listen(const inpod::PodPtr& pod, inpod::Listeners listeners) {
   }
 }
 
-Worker::Tenant* Worker::Find(const inpod::PodPtr& pod) {
+Worker::PodEntry* Worker::Find(const inpod::PodPtr& pod) {
   const auto found = pods_.find(pod->uid());
   return found != pods_.end() && found->second.served.pod() == pod ? &found->second : nullptr;
 }
@@ -121,12 +124,12 @@ void Worker::Place(ServedPod& pod, Accept accept, std::uint32_t slack, UniqueFd 
                    const SocketAddress& peer) {
   const std::size_t chosen = placement_.Choose(slack, context_.loop.now());
   if (chosen == index_) return accept(pod, std::move(socket), peer);
-  // Counted from now, so that a burst does not all go the same way.
+  // The socket counts at once, so that a burst does not all go to the same worker.
   workers_.loads[chosen].flows.fetch_add(1, std::memory_order_relaxed);
   workers_.workers[chosen]->Post(
       [owner = pod.pod(), accept, socket = std::move(socket), peer](Worker& worker) mutable {
-        if (Tenant* tenant = worker.Find(owner)) {
-          accept(tenant->served, std::move(socket), peer);
+        if (PodEntry* entry = worker.Find(owner)) {
+          accept(entry->served, std::move(socket), peer);
         } else {
           // The pod has gone meanwhile. Dropping a channel is a reset; closing would be a clean
           // end.
@@ -137,7 +140,7 @@ void Worker::Place(ServedPod& pod, Accept accept, std::uint32_t slack, UniqueFd 
 }
 
 void Worker::Describe(Inspection& inspection) {
-  for (auto& [uid, tenant] : pods_) tenant.served.Describe(inspection);
+  for (auto& [uid, entry] : pods_) entry.served.Describe(inspection);
   const auto& refusals = context_.metrics.latest_refusals();
   inspection.refusals.insert(inspection.refusals.end(), refusals.begin(), refusals.end());
 }
@@ -150,39 +153,39 @@ void Worker::StopAccepting(const std::string& uid) {
 }
 
 void Worker::CloseListeners(std::move_only_function<void()> done) {
-  for (auto& [uid, tenant] : pods_) {
-    for (io::Acceptor& acceptor : tenant.acceptors) acceptor.AcceptQueued();
-    tenant.acceptors.clear();
-    tenant.served.dns().reset();
+  for (auto& [uid, entry] : pods_) {
+    for (io::Acceptor& acceptor : entry.acceptors) acceptor.AcceptQueued();
+    entry.acceptors.clear();
+    entry.served.dns().reset();
   }
   WhenClosed(std::move(done));
 }
 
 void Worker::Retire(const std::optional<std::string>& uid) {
   draining_ = draining_ || !uid;
-  for (auto& [own_uid, tenant] : pods_) {
-    if (!uid || *uid == own_uid) tenant.served.Drain();
+  for (auto& [own_uid, entry] : pods_) {
+    if (!uid || *uid == own_uid) entry.served.Drain();
   }
 }
 
 void Worker::BeginPass(const std::string& fixed_uid, Census& census) {
   exporter_.BeginPass();
-  for (auto& [uid, tenant] : pods_) {
-    exporter_.Enlist(tenant.served, uid != fixed_uid, census);
-    if (uid != fixed_uid) census.unsettled += tenant.acceptors.size();
+  for (auto& [uid, entry] : pods_) {
+    exporter_.Enlist(entry.served, uid != fixed_uid, census);
+    if (uid != fixed_uid) census.unsettled += entry.acceptors.size();
   }
 }
 
 void Worker::CutUnsettled(const std::string& fixed_uid) {
-  for (auto& [uid, tenant] : pods_) {
-    if (uid != fixed_uid) tenant.served.CutUnsettled();
+  for (auto& [uid, entry] : pods_) {
+    if (uid != fixed_uid) entry.served.CutUnsettled();
   }
 }
 
-Result<> Worker::Prepare(Importer::Ticket ticket, ConnectionGroup parcel) {
-  const auto found = pods_.find(parcel.pod_uid);
-  if (found == pods_.end()) return Fail("it does not serve the pod with uid {}", parcel.pod_uid);
-  return importer_.Prepare(ticket, found->second.served, std::move(parcel));
+Result<> Worker::Prepare(Importer::Ticket ticket, ConnectionGroup group) {
+  const auto found = pods_.find(group.pod_uid);
+  if (found == pods_.end()) return Fail("it does not serve the pod with uid {}", group.pod_uid);
+  return importer_.Prepare(ticket, found->second.served, std::move(group));
 }
 
 void Worker::WhenIdle(std::move_only_function<void()> done) {
@@ -193,8 +196,8 @@ void Worker::WhenIdle(std::move_only_function<void()> done) {
 void Worker::Stop() {
   stopped_ = true;
   when_idle_ = nullptr;
-  for (auto& [uid, tenant] : pods_) {
-    tenant.served.CutAll("connection closed: the proxy is shutting down", log::Level::kError);
+  for (auto& [uid, entry] : pods_) {
+    entry.served.CutAll("connection closed: the proxy is shutting down", log::Level::kError);
   }
   pods_.clear();
 }
@@ -207,7 +210,7 @@ void Worker::OnFlowEnded() {
 }
 
 void Worker::CloseSpareTunnels() {
-  for (auto& [uid, tenant] : pods_) tenant.served.CloseSpareTunnels();
+  for (auto& [uid, entry] : pods_) entry.served.CloseSpareTunnels();
 }
 
 void Worker::RunTask() {
@@ -219,9 +222,9 @@ void Worker::RunTask() {
 // The pod that holds most goes first, even if it has stopped growing: that may spare the others.
 void Worker::OnMemoryShort() {
   std::vector<std::pair<std::int64_t, ServedPod*>> exhausted;
-  for (auto& [uid, tenant] : pods_) {
-    const std::int64_t excess = tenant.served.account().excess();
-    if (excess > 0) exhausted.emplace_back(excess, &tenant.served);
+  for (auto& [uid, entry] : pods_) {
+    const std::int64_t excess = entry.served.account().excess();
+    if (excess > 0) exhausted.emplace_back(excess, &entry.served);
   }
   std::ranges::sort(exhausted, std::greater());
   for (const auto& [excess, served] : exhausted) {
@@ -233,7 +236,7 @@ void Worker::ShedElsewhere(const inpod::PodPtr& pod) {
   for (Worker* other : workers_.workers) {
     if (other == this) continue;
     other->Post([pod](Worker& worker) {
-      if (Tenant* tenant = worker.Find(pod)) tenant->served.Shed();
+      if (PodEntry* entry = worker.Find(pod)) entry->served.Shed();
     });
   }
 }

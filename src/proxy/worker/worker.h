@@ -24,18 +24,20 @@ namespace culvert::proxy {
 
 class Worker;
 
-// How workers reach each other and the control thread. It is complete before any pod is added.
+// Through this, workers reach each other and the control thread. It is complete before any pod is
+// added.
 struct WorkerSet {
   std::vector<Worker*> workers;
   std::vector<Load> loads;
-  // Unset unless xDS is on demand. Its answer is Worker::OnResourceAnswered() on that worker.
+  // This is unset unless xDS is on demand. Its answer is Worker::OnResourceAnswered() on that
+  // worker.
   std::function<void(std::size_t worker, const std::string& name)> demand_resource;
 };
 
 // Only Post() may be called from another thread.
 class Worker final : WorkerLink, io::Task, Pinned {
  public:
-  Worker(io::Loop& loop, Shared& shared, WorkerSet& crew, std::size_t index);
+  Worker(io::Loop& loop, Shared& shared, WorkerSet& worker_set, std::size_t index);
   ~Worker() override = default;
 
   void Post(std::move_only_function<void(Worker&)> message);
@@ -53,19 +55,20 @@ class Worker final : WorkerLink, io::Task, Pinned {
   // Calls `done` when its sockets have closed.
   void RemovePod(const std::string& uid, std::move_only_function<void()> done);
   void Describe(Inspection& inspection);
+  [[nodiscard]] const hbone::Context& tunnel_context() const { return context_.tunnels; }
 
-  // See Workers for these three.
+  // Workers documents these three.
   void StopAccepting(const std::string& uid);
   void CloseListeners(std::move_only_function<void()> done);
   void Retire(const std::optional<std::string>& uid);
 
   // Begins a pass of exporter(), over every pod but the one named, and adds to `census`.
   void BeginPass(const std::string& fixed_uid, Census& census);
-  // Over the same pods: see ServedPod.
+  // Calls ServedPod::CutUnsettled() on every pod but the one named.
   void CutUnsettled(const std::string& fixed_uid);
   [[nodiscard]] Exporter& exporter() { return exporter_; }
-  // Gives the parcel to importer(), if its pod is served.
-  [[nodiscard]] Result<> Prepare(Importer::Ticket ticket, ConnectionGroup parcel);
+  // Gives the group to importer(), if its pod is served.
+  [[nodiscard]] Result<> Prepare(Importer::Ticket ticket, ConnectionGroup group);
   [[nodiscard]] Importer& importer() { return importer_; }
 
   // Calls `done` once no connection or tunnel is left.
@@ -77,10 +80,10 @@ class Worker final : WorkerLink, io::Task, Pinned {
  private:
   using Accept = void (*)(ServedPod&, UniqueFd, const SocketAddress&);
 
-  struct Tenant {
-    Tenant(WorkerContext& services, const inpod::PodPtr& pod, bool transparent,
-           std::shared_ptr<Usage> usage)
-        : served(services, pod, transparent, std::move(usage)) {}
+  struct PodEntry {
+    PodEntry(WorkerContext& context, const inpod::PodPtr& pod, bool transparent,
+             std::shared_ptr<Usage> usage)
+        : served(context, pod, transparent, std::move(usage)) {}
 
     ServedPod served;
     Charge listening{served.account(), {}};
@@ -95,7 +98,7 @@ class Worker final : WorkerLink, io::Task, Pinned {
   [[nodiscard]] WaitList& DemandResource(const std::string& name) override;
   void RunTask() override;
 
-  [[nodiscard]] Tenant* Find(const inpod::PodPtr& pod);
+  [[nodiscard]] PodEntry* Find(const inpod::PodPtr& pod);
   void Place(ServedPod& pod, Accept accept, std::uint32_t slack, UniqueFd socket,
              const SocketAddress& peer);
   void ShedElsewhere(const inpod::PodPtr& pod);
@@ -112,7 +115,7 @@ class Worker final : WorkerLink, io::Task, Pinned {
   std::move_only_function<void()> when_idle_;
   bool draining_ = false;
   bool stopped_ = false;
-  std::unordered_map<std::string, Tenant> pods_;
+  std::unordered_map<std::string, PodEntry> pods_;
   Exporter exporter_{context_.loop};
   Importer importer_;
 };
