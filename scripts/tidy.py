@@ -25,7 +25,7 @@ _INCLUDE = re.compile(r'^\s*#\s*include\s*"([^"]+)"', re.MULTILINE)
 
 
 def unit_folder(file: Path) -> Path:
-    """The folder of the file's unit, such as src/proxy for src/proxy/pod/pod.cc."""
+    """The folder of the file's unit, such as src/proxy for src/proxy/pod/flow.h."""
     return _ROOT.joinpath(*file.resolve().parent.relative_to(_ROOT).parts[:2])
 
 
