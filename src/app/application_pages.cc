@@ -46,7 +46,7 @@ admin::Response Application::DumpPage(proxy::Inspection traffic) const {
                         .version = admin::VersionJson(settings_)};
   if (!settings_.pods.dedicated) {
     dump.pods.emplace();
-    for (const auto& [uid, entry] : pods_->roster().entries()) {
+    for (const auto& [uid, entry] : pods_->pod_registry().entries()) {
       const inpod::Pod& pod = *entry.pod;
       dump.pods->push_back({{uid, pod.name(), pod.ns(), pod.service_account()}, !entry.failure});
     }

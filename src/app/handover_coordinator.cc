@@ -142,7 +142,7 @@ Result<handover::Pods> HandoverCoordinator::Lend(bool pods, bool own) {
   handover::Pods lent;
   Result<> step;
   if (own) step = DuplicateAll(OwnListeners(), lent.own_listeners);
-  for (const auto& [uid, entry] : pods_.roster().entries()) {
+  for (const auto& [uid, entry] : pods_.pod_registry().entries()) {
     if (!pods || !step) break;
     Result<UniqueFd> netns = inpod::Duplicate(entry.pod->namespace_fd());
     if (!netns) return std::unexpected(netns.error());

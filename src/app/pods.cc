@@ -11,7 +11,7 @@ Pods::Pods(ControlThread& thread, proxy::Workers& workers, identity::Source& iss
       issuer_(issuer),
       settings_(settings),
       listeners_(workers),
-      roster_(*this, settings.mark) {}
+      pod_registry_(*this, settings.mark) {}
 
 Result<> Pods::Bind(inpod::Inherited& inherited) {
   inpod::ListenerOptions options = settings_.listeners;
@@ -55,20 +55,20 @@ Result<> Pods::Serve(std::vector<handover::Pods> borrowed) {
 
 void Pods::ConnectToAgent() {
   agent_.reset();
-  agent_ = std::make_unique<inpod::ZdsClient>(thread_.io(), settings_.agent_socket, roster_);
+  agent_ = std::make_unique<inpod::ZdsClient>(thread_.io(), settings_.agent_socket, pod_registry_);
 }
 
 void Pods::Inherit(std::vector<handover::Pod> pods) {
   if (settings_.dedicated) return;
   bool any_new = false;
   for (handover::Pod& pod : pods) {
-    const auto known = roster_.entries().find(pod.info.uid);
-    if (known != roster_.entries().end() && !known->second.pod->HasNamespace(pod.netns.get()))
+    const auto known = pod_registry_.entries().find(pod.info.uid);
+    if (known != pod_registry_.entries().end() && !known->second.pod->HasNamespace(pod.netns.get()))
       continue;
     inherited_listeners_[pod.info.uid] = std::move(pod.listeners);
-    any_new = roster_.Inherit(std::move(pod.info), std::move(pod.netns)) || any_new;
+    any_new = pod_registry_.Inherit(std::move(pod.info), std::move(pod.netns)) || any_new;
   }
-  roster_.RetryPending();  // The predecessor's listeners may have blocked their ports.
+  pod_registry_.RetryPending();  // The predecessor's listeners may have blocked their ports.
   inherited_listeners_.clear();
   // A pod may have been deleted since the predecessor last heard from the agent.
   if (any_new && agent_) ConnectToAgent();
@@ -81,9 +81,9 @@ void Pods::DisconnectFromAgent() {
 
 bool Pods::awaiting_agent() const { return !settings_.dedicated && !(agent_ && agent_->synced()); }
 
-std::vector<inpod::Roster::Entry> Pods::All() const {
-  std::vector<inpod::Roster::Entry> all;
-  for (const auto& [uid, entry] : roster_.entries()) all.push_back(entry);
+std::vector<inpod::PodRegistry::Entry> Pods::All() const {
+  std::vector<inpod::PodRegistry::Entry> all;
+  for (const auto& [uid, entry] : pod_registry_.entries()) all.push_back(entry);
   if (self_pod_) all.push_back({self_pod_});
   return all;
 }
@@ -108,11 +108,11 @@ void Pods::Stop(const std::string& uid, Done done) {
 
 void Pods::AddMetrics(telemetry::Registry& registry) const {
   if (settings_.dedicated) return;
-  using Stats = inpod::Roster::Stats;
+  using Stats = inpod::PodRegistry::Stats;
   constexpr auto kGauge = telemetry::MetricType::Gauge;
   const auto add = [&](telemetry::MetricFamily family, auto Stats::* count) {
     registry.AddValue(std::move(family),
-                      [this, count] { return static_cast<double>(roster_.stats().*count); });
+                      [this, count] { return static_cast<double>(pod_registry_.stats().*count); });
   };
   add({"workload_manager_active_proxy_count", "Pods that are served.", kGauge}, &Stats::active);
   add({"workload_manager_pending_proxy_count", "Pods that await a retry.", kGauge},

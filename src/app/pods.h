@@ -14,7 +14,7 @@
 #include "handover/messages.h"
 #include "identity/source.h"
 #include "inpod/zds/client.h"
-#include "inpod/zds/roster.h"
+#include "inpod/zds/pod_registry.h"
 #include "proxy/workers.h"
 #include "telemetry/registry.h"
 
@@ -39,12 +39,12 @@ class Pods final : private inpod::PodHost {
   void AddMetrics(telemetry::Registry& registry) const;
 
   [[nodiscard]] bool awaiting_agent() const;
-  [[nodiscard]] const inpod::Roster& roster() const { return roster_; }
+  [[nodiscard]] const inpod::PodRegistry& pod_registry() const { return pod_registry_; }
   [[nodiscard]] PodListeners& listeners() { return listeners_; }
   // Returns the uid of the pod in the process's own namespace, or an empty string.
   [[nodiscard]] std::string self_pod_uid() const { return self_pod_ ? self_pod_->uid() : ""; }
   // Returns the node agent's pods, and the one in the process's own namespace.
-  [[nodiscard]] std::vector<inpod::Roster::Entry> All() const;
+  [[nodiscard]] std::vector<inpod::PodRegistry::Entry> All() const;
 
  private:
   Result<> Start(const inpod::PodPtr& pod) override;
@@ -63,7 +63,7 @@ class Pods final : private inpod::PodHost {
   bool self_pod_inherited_ = false;
   PodListeners listeners_;
   std::map<std::string, inpod::Inherited> inherited_listeners_;  // Only Inherit() fills it.
-  inpod::Roster roster_;
+  inpod::PodRegistry pod_registry_;
   std::unique_ptr<inpod::ZdsClient> agent_;
 };
 

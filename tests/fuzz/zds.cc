@@ -1,4 +1,4 @@
-// The node agent's packets, through a real socket, to the roster of pods.
+// The node agent's packets, through a real socket, to the registry of pods.
 // Each piece is a byte of options and a packet. No namespace is entered.
 #include <fcntl.h>
 #include <sys/socket.h>
@@ -13,7 +13,7 @@
 #include <vector>
 
 #include "inpod/zds/message.h"
-#include "inpod/zds/roster.h"
+#include "inpod/zds/pod_registry.h"
 #include "tests/fuzz/target.h"
 #include "zds.pb.h"
 
@@ -69,17 +69,17 @@ void CheckAck(const Result<>& outcome) {
   CULVERT_CHECK(response.has_ack() && response.ack().error().empty() == outcome.has_value());
 }
 
-void Deliver(Roster& roster, const StrictHost& host, ZdsPacket packet) {
+void Deliver(PodRegistry& registry, const StrictHost& host, ZdsPacket packet) {
   Result<ZdsRequest> request = DecodeZdsRequest(std::move(packet));
   if (!request) {
-    roster.DistrustSnapshot();
+    registry.DistrustSnapshot();
     return CheckAck(std::unexpected(request.error()));
   }
   const ZdsRequest::Kind kind = request->kind;
   const std::string uid = request->pod.uid;
   std::set<std::string> others = host.running;
   others.erase(uid);
-  const Result<> outcome = roster.Apply(std::move(*request));
+  const Result<> outcome = registry.Apply(std::move(*request));
   CheckAck(outcome);
   if (kind == ZdsRequest::Kind::kAdd && outcome) CULVERT_CHECK(host.running.contains(uid));
   if (kind == ZdsRequest::Kind::kSnapshotSent && outcome) return;
@@ -94,22 +94,22 @@ void Converse(fuzz::Input& input) {
   const UniqueFd netns(::open("/proc/self/ns/net", O_RDONLY));
   const UniqueFd other(::open("/dev/null", O_RDONLY));
   StrictHost host;
-  Roster roster(host, 0);
+  PodRegistry registry(host, 0);
   while (!input.empty()) {
     const unsigned options = input.U8();
     const int descriptor = (options & kNotANamespaceBit) != 0 ? other.get() : netns.get();
     host.failing = (options & kStartFailsBit) != 0;
-    if ((options & kReconnectBit) != 0) roster.BeginSnapshot();
-    if ((options & kRetryBit) != 0) roster.RetryPending();
+    if ((options & kReconnectBit) != 0) registry.BeginSnapshot();
+    if ((options & kRetryBit) != 0) registry.RetryPending();
     SendPacket(agent.get(), input.Piece(), std::vector(options & kDescriptorCountBits, descriptor));
-    Deliver(roster, host, ReceiveZdsPacket(proxy.get()).value());
-    CULVERT_CHECK(roster.stats().active == host.running.size());
+    Deliver(registry, host, ReceiveZdsPacket(proxy.get()).value());
+    CULVERT_CHECK(registry.stats().active == host.running.size());
   }
   bool settled = false;
-  roster.WhenSettled([&] { settled = true; });
+  registry.WhenSettled([&] { settled = true; });
   CULVERT_CHECK(settled == host.stopping.empty());
   for (PodHost::Done& done : host.stopping) done();
-  const Roster::Stats stats = roster.stats();
+  const PodRegistry::Stats stats = registry.stats();
   CULVERT_CHECK(settled && stats.started == stats.stopped + stats.active);
 }
 

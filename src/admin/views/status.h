@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "identity/manager.h"
-#include "inpod/zds/roster.h"
+#include "inpod/zds/pod_registry.h"
 #include "proxy/shared/inspection.h"
 
 namespace culvert::admin {
@@ -22,7 +22,7 @@ struct Status {
   std::vector<std::string> pending;   // The conditions that readiness waits for.
   std::optional<bool> xds_connected;  // It is unset if xDS is off.
   std::vector<std::string> missing_policies;
-  std::vector<inpod::Roster::Entry> pods;
+  std::vector<inpod::PodRegistry::Entry> pods;
   std::vector<identity::CertificateStatus> certificates;
   proxy::Inspection traffic;
 };

@@ -47,10 +47,10 @@ Result<UniqueFd> DialAgent(const std::string& path) {
 // reconnect.
 class ZdsClient::Connection : public std::enable_shared_from_this<Connection> {
  public:
-  Connection(boost::asio::io_context& io, std::string path, Roster& roster)
-      : path_(std::move(path)), roster_(roster), socket_(io), reconnect_(io), retry_(io) {}
+  Connection(boost::asio::io_context& io, std::string path, PodRegistry& registry)
+      : path_(std::move(path)), registry_(registry), socket_(io), reconnect_(io), retry_(io) {}
 
-  [[nodiscard]] bool synced() const { return socket_.is_open() && !roster_.in_snapshot(); }
+  [[nodiscard]] bool synced() const { return socket_.is_open() && !registry_.in_snapshot(); }
 
   void Connect() {
     Result<UniqueFd> fd = DialAgent(path_);
@@ -61,7 +61,7 @@ class ZdsClient::Connection : public std::enable_shared_from_this<Connection> {
     static_cast<void>(fd->Release());
     log::Info(log::kInpod, "connected to the node agent at {}", path_);
     last_failure_.clear();
-    roster_.BeginSnapshot();
+    registry_.BeginSnapshot();
     AwaitPacket();
   }
 
@@ -101,21 +101,22 @@ class ZdsClient::Connection : public std::enable_shared_from_this<Connection> {
     Result<ZdsRequest> request = DecodeZdsRequest(std::move(*packet));
     if (!request) return RefuseUnreadable(request.error().message);
 
-    const Result<> applied = roster_.Apply(std::move(*request));
+    const Result<> applied = registry_.Apply(std::move(*request));
     if (synced()) backoff_.Reset();
     if (!applied) ScheduleRetry();
     // The ack of a removal tells the agent that the pod's sockets are closed.
-    roster_.WhenSettled([weak = weak_from_this(), error = applied ? "" : applied.error().message] {
-      if (const std::shared_ptr<Connection> self = weak.lock()) self->Acknowledge(error);
-    });
+    registry_.WhenSettled(
+        [weak = weak_from_this(), error = applied ? "" : applied.error().message] {
+          if (const std::shared_ptr<Connection> self = weak.lock()) self->Acknowledge(error);
+        });
   }
 
   // A fresh snapshot recovers whatever a live request meant. Within a snapshot, starting over would
   // meet the same entry for ever.
   void RefuseUnreadable(const std::string& cause) {
     log::Warn(log::kInpod, "refusing a message from the node agent: {}", cause);
-    if (roster_.in_snapshot()) {
-      roster_.DistrustSnapshot();
+    if (registry_.in_snapshot()) {
+      registry_.DistrustSnapshot();
       return Acknowledge(cause);
     }
     static_cast<void>(SendPacket(socket_.native_handle(), EncodeZdsAck(cause)));
@@ -128,7 +129,7 @@ class ZdsClient::Connection : public std::enable_shared_from_this<Connection> {
   }
 
   void ScheduleRetry() {
-    if (retry_scheduled_ || roster_.stats().pending == 0) return;
+    if (retry_scheduled_ || registry_.stats().pending == 0) return;
     retry_scheduled_ = true;
     retry_.expires_after(kPodRetryInterval);
     retry_.async_wait(Then(&Connection::Retry));
@@ -136,12 +137,12 @@ class ZdsClient::Connection : public std::enable_shared_from_this<Connection> {
 
   void Retry() {
     retry_scheduled_ = false;
-    roster_.RetryPending();
+    registry_.RetryPending();
     ScheduleRetry();
   }
 
   std::string path_;
-  Roster& roster_;
+  PodRegistry& registry_;
   boost::asio::posix::stream_descriptor socket_;
   boost::asio::steady_timer reconnect_;
   boost::asio::steady_timer retry_;
@@ -150,8 +151,8 @@ class ZdsClient::Connection : public std::enable_shared_from_this<Connection> {
   bool retry_scheduled_ = false;
 };
 
-ZdsClient::ZdsClient(boost::asio::io_context& io, std::string socket_path, Roster& roster)
-    : connection_(std::make_shared<Connection>(io, std::move(socket_path), roster)) {
+ZdsClient::ZdsClient(boost::asio::io_context& io, std::string socket_path, PodRegistry& registry)
+    : connection_(std::make_shared<Connection>(io, std::move(socket_path), registry)) {
   connection_->Connect();
 }
 

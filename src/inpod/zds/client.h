@@ -7,7 +7,7 @@
 
 #include "base/pinned.h"
 #include "base/time.h"
-#include "inpod/zds/roster.h"
+#include "inpod/zds/pod_registry.h"
 
 namespace boost::asio {
 class io_context;
@@ -19,11 +19,11 @@ namespace culvert::inpod {
 inline constexpr Duration kMaxReconnectWait = std::chrono::seconds(1);
 inline constexpr Duration kPodRetryInterval = std::chrono::seconds(1);
 
-// Connects, feeds `pods` and reconnects, from construction to destruction, on `io`'s thread. Pods
-// outlive it.
+// Connects, feeds `registry` and reconnects, from construction to destruction, on `io`'s thread.
+// Pods outlive it.
 class ZdsClient : Pinned {
  public:
-  ZdsClient(boost::asio::io_context& io, std::string socket_path, Roster& roster);
+  ZdsClient(boost::asio::io_context& io, std::string socket_path, PodRegistry& registry);
   ~ZdsClient();
 
   // Returns whether the client is connected and has the whole snapshot. A pod that cannot start

@@ -1,4 +1,4 @@
-// The ZDS client and the roster, against an agent on a real socket.
+// The ZDS client and the registry, against an agent on a real socket.
 
 #include <fcntl.h>
 #include <gtest/gtest.h>
@@ -54,7 +54,7 @@ class Zds : public testing::Test, public PodHost {
 
   void SetUp() override {
     log::SetFilter(log::Filter(log::Level::kOff));
-    client_.emplace(io_, path_, roster_);  // The agent is not there yet.
+    client_.emplace(io_, path_, registry_);  // The agent is not there yet.
     sockaddr_un address{.sun_family = AF_UNIX};
     path_.copy(std::data(address.sun_path), sizeof(address.sun_path) - 1);
     ASSERT_EQ(::bind(listener_.get(), reinterpret_cast<sockaddr*>(&address), sizeof(address)), 0);
@@ -118,7 +118,7 @@ class Zds : public testing::Test, public PodHost {
   UniqueFd agent_;
   Uids running_;
   Uids blocked_;
-  Roster roster_{*this, 0};
+  PodRegistry registry_{*this, 0};
   std::optional<ZdsClient> client_;
 };
 
@@ -127,7 +127,7 @@ TEST_F(Zds, IsSyncedFromTheSnapshotToTheDisconnect) {
   EXPECT_FALSE(client_->synced());
   Snapshot({});
   EXPECT_TRUE(client_->synced());
-  EXPECT_EQ(roster_.entries().at("a").pod->service_account(), "sa");
+  EXPECT_EQ(registry_.entries().at("a").pod->service_account(), "sa");
   AcceptProxy();
   EXPECT_FALSE(client_->synced());
   EXPECT_EQ(running_, Uids{"a"});
@@ -138,7 +138,7 @@ TEST_F(Zds, ADeleteIsAcknowledgedOnceThePodHasStopped) {
   EXPECT_EQ(Send(DelPacket("a")), "");
   EXPECT_EQ(running_, Uids{"b"});
   EXPECT_EQ(Send(DelPacket("unknown")), "");
-  EXPECT_EQ(roster_.stats().stopped, 1);
+  EXPECT_EQ(registry_.stats().stopped, 1);
 }
 
 TEST_F(Zds, ANewSnapshotStopsOnlyWhatItLeavesOut) {
@@ -150,7 +150,7 @@ TEST_F(Zds, ANewSnapshotStopsOnlyWhatItLeavesOut) {
   EXPECT_EQ(running_.size(), 4);
   Snapshot({"added", "new"});
   EXPECT_EQ(running_, (Uids{"added", "kept", "new"}));
-  EXPECT_EQ(roster_.stats().started, 5);
+  EXPECT_EQ(registry_.stats().started, 5);
 }
 
 TEST_F(Zds, APodThatCannotStartIsRetriedAndHoldsUpNothing) {
@@ -158,10 +158,10 @@ TEST_F(Zds, APodThatCannotStartIsRetriedAndHoldsUpNothing) {
   EXPECT_TRUE(Add("a").contains("port taken"));
   Snapshot({"b"});
   EXPECT_TRUE(client_->synced());
-  EXPECT_EQ(roster_.stats().pending, 1);
+  EXPECT_EQ(registry_.stats().pending, 1);
   blocked_.clear();
   RunUntil([this] { return running_.contains("a"); });
-  EXPECT_EQ(roster_.stats().pending, 0);
+  EXPECT_EQ(registry_.stats().pending, 0);
 }
 
 TEST_F(Zds, ADeletedPendingPodIsForgotten) {
@@ -169,7 +169,7 @@ TEST_F(Zds, ADeletedPendingPodIsForgotten) {
   blocked_ = {"a"};
   EXPECT_NE(Add("a"), "");
   EXPECT_EQ(Send(DelPacket("a")), "");
-  EXPECT_TRUE(roster_.entries().empty());
+  EXPECT_TRUE(registry_.entries().empty());
 }
 
 TEST_F(Zds, ABadAddLeavesTheRunningPodAlone) {

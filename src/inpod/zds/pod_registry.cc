@@ -1,4 +1,4 @@
-#include "inpod/zds/roster.h"
+#include "inpod/zds/pod_registry.h"
 
 #include <memory>
 #include <utility>
@@ -23,12 +23,12 @@ Result<> CheckAdd(const PodInfo& info, const UniqueFd& netns) {
 
 }  // namespace
 
-void Roster::BeginSnapshot() {
+void PodRegistry::BeginSnapshot() {
   in_snapshot_ = snapshot_trusted_ = true;
   for (auto& [uid, entry] : entries_) entry.listed = false;
 }
 
-Result<> Roster::Apply(ZdsRequest request) {
+Result<> PodRegistry::Apply(ZdsRequest request) {
   using Kind = ZdsRequest::Kind;
   if (request.kind == Kind::kAdd) return Add(std::move(request.pod), std::move(request.netns));
   const std::string& uid = request.pod.uid;
@@ -57,7 +57,7 @@ Result<> Roster::Apply(ZdsRequest request) {
   return {};
 }
 
-Result<> Roster::Add(PodInfo info, UniqueFd netns) {
+Result<> PodRegistry::Add(PodInfo info, UniqueFd netns) {
   // Even a bad add says that the pod exists.
   MarkListed(info.uid);
   const Result<> valid = CheckAdd(info, netns);
@@ -73,13 +73,13 @@ Result<> Roster::Add(PodInfo info, UniqueFd netns) {
   return Start(entries_[pod->uid()] = {.pod = pod});
 }
 
-bool Roster::Inherit(PodInfo info, UniqueFd netns) {
+bool PodRegistry::Inherit(PodInfo info, UniqueFd netns) {
   if (entries_.contains(info.uid)) return false;
   static_cast<void>(Add(std::move(info), std::move(netns)));  // It logs a failure.
   return true;
 }
 
-Result<> Roster::Start(Entry& entry) {
+Result<> PodRegistry::Start(Entry& entry) {
   const Result<> started = host_.Start(entry.pod);
   if (started) {
     entry.failure.reset();
@@ -94,20 +94,20 @@ Result<> Roster::Start(Entry& entry) {
   return FailWith(Describe(*entry.pod), started.error());
 }
 
-void Roster::RetryPending() {
+void PodRegistry::RetryPending() {
   for (auto& [uid, entry] : entries_) {
     if (entry.failure) static_cast<void>(Start(entry));  // The entry records the outcome.
   }
 }
 
-void Roster::MarkListed(const std::string& uid) {
+void PodRegistry::MarkListed(const std::string& uid) {
   const auto it = entries_.find(uid);
   if (it == entries_.end()) return;
   it->second.listed = true;
   it->second.deleted = false;
 }
 
-void Roster::Remove(const std::string& uid) {
+void PodRegistry::Remove(const std::string& uid) {
   const auto node = entries_.extract(uid);
   if (!node || node.mapped().failure) return;
   log::Info(log::kInpod, "no longer serving {}", Describe(*node.mapped().pod));
@@ -118,7 +118,7 @@ void Roster::Remove(const std::string& uid) {
   });
 }
 
-void Roster::EndSnapshot() {
+void PodRegistry::EndSnapshot() {
   in_snapshot_ = false;
   std::vector<std::string> gone;
   std::size_t spared = 0;
@@ -137,12 +137,12 @@ void Roster::EndSnapshot() {
   }
 }
 
-void Roster::WhenSettled(PodHost::Done done) {
+void PodRegistry::WhenSettled(PodHost::Done done) {
   on_settled_ = std::move(done);
   if (stopping_ == 0 && on_settled_) std::exchange(on_settled_, nullptr)();
 }
 
-Roster::Stats Roster::stats() const {
+PodRegistry::Stats PodRegistry::stats() const {
   Stats stats{.started = started_, .stopped = stopped_};
   for (const auto& [uid, entry] : entries_) ++(entry.failure ? stats.pending : stats.active);
   return stats;

@@ -30,7 +30,7 @@ class PodHost : Pinned {
 
 // Only the control thread uses the registry. It must outlive every Stop() that it has called on
 // `host`.
-class Roster : Pinned {
+class PodRegistry : Pinned {
  public:
   struct Entry {
     PodPtr pod;
@@ -46,7 +46,7 @@ class Roster : Pinned {
     std::uint64_t stopped = 0;
   };
 
-  Roster(PodHost& host, std::uint32_t mark) : host_(host), mark_(mark) {}
+  PodRegistry(PodHost& host, std::uint32_t mark) : host_(host), mark_(mark) {}
 
   // Call this when a connection starts. Pods keep running until its snapshot leaves them out.
   void BeginSnapshot();

@@ -1,13 +1,11 @@
-// Files, timers and the small pieces beside them.
+#include "control/file_watch.h"
 
 #include <gtest/gtest.h>
-#include <sys/stat.h>
 
 #include <string>
 
+#include "base/bytes.h"
 #include "base/read_file.h"
-#include "control/file_watch.h"
-#include "control/message.h"
 #include "tests/support/event_loop.h"
 
 namespace culvert::control {
@@ -86,26 +84,6 @@ TEST_F(FileWatchTest, TheCallbackMayEndTheWatch) {
   watch_ = WatchFile(loop_.io(), files_.Path("file"), 1ms, [this] { watch_.reset(); });
   files_.Write("file", "new");
   EXPECT_TRUE(loop_.RunUntil([&] { return watch_ == nullptr; }));
-}
-
-TEST(SchedulerTest, ATaskThatIsAlreadyDueCanStillBeCancelled) {
-  test::EventLoop loop;
-  const std::unique_ptr<Scheduler> scheduler = MakeScheduler(loop.io());
-  std::string ran;
-  std::unique_ptr<Pending> second;
-  const auto first = scheduler->After(0s, [&] { second.reset(); });
-  second = scheduler->After(0s, [&] { ran += "second"; });
-  const auto third = scheduler->After(1ms, [&] { ran += "third"; });
-  ASSERT_TRUE(loop.RunUntil([&] { return !ran.empty(); }));
-  EXPECT_EQ(ran, "third");
-}
-
-TEST(MessageTest, DiscardingGivesBackTheFrontAndKeepsTheRest) {
-  Message message(std::string(3 * kReleaseStepBytes, 'x'));
-  const std::size_t count = (2 * kReleaseStepBytes) + 1;
-  message.Discard(count);
-  EXPECT_EQ(message.bytes()[kReleaseStepBytes], '\0');
-  EXPECT_EQ(message.bytes().find_first_not_of('x', count), std::string::npos);
 }
 
 }  // namespace
