@@ -226,6 +226,18 @@ std::vector<const Policy*> ApplicablePolicies(const Snapshot& mesh, const Worklo
   return policies;
 }
 
+// Snapshots share the records that have not changed, so comparing their addresses is enough.
+bool SamePoliciesApply(const Snapshot& one, const Snapshot& other, const Workload& local) {
+  const auto list = [&](const Snapshot& mesh) {
+    std::vector<const Policy*> policies;
+    ForEachApplicable(
+        mesh.indexes(), local, [&](const Policy& policy) { policies.push_back(&policy); },
+        [&](const Name&) { policies.push_back(nullptr); });
+    return policies;
+  };
+  return list(one) == list(other);
+}
+
 std::optional<std::size_t> MatchingRule(const Policy& policy, const ConnectionFacts& connection) {
   return ConnectionMatcher(connection).MatchingRule(policy);
 }

@@ -83,6 +83,11 @@ struct Verdict {
 [[nodiscard]] std::vector<const Policy*> ApplicablePolicies(const Snapshot& mesh,
                                                             const Workload& local);
 
+// Returns true only if Authorize() gives `local` the same verdicts in both snapshots of one Store.
+// It costs a step for each policy that applies, however long the policy is.
+[[nodiscard]] bool SamePoliciesApply(const Snapshot& one, const Snapshot& other,
+                                     const Workload& local);
+
 // Returns the index of the first of the policy's rules that the connection matches.
 [[nodiscard]] std::optional<std::size_t> MatchingRule(const Policy& policy,
                                                       const ConnectionFacts& connection);

@@ -1,5 +1,7 @@
 #include "proxy/pod/served_pod.h"
 
+#include <algorithm>
+#include <iterator>
 #include <utility>
 
 #include "proxy/shared/connection_group.h"
@@ -14,7 +16,7 @@ ServedPod::ServedPod(WorkerContext& context, inpod::PodPtr pod, bool transparent
       transparent_(transparent),
       account_(context.loop, context.budget, std::move(usage), context.metrics, *pod_, *this),
       pool_(context.tunnels, *this) {
-  OnMeshChanged();
+  OnMeshChanged(*context.mesh);
 }
 
 ServedPod::~ServedPod() { CutAll("connection closed: the pod was removed", log::Level::kInfo); }
@@ -23,26 +25,46 @@ const mesh::Workload* ServedPod::FindRecord() const {
   return context_.mesh->FindLocalWorkload(pod_->name(), pod_->ns(), pod_->service_account());
 }
 
-void ServedPod::OnMeshChanged() {
-  const std::uint64_t policies = context_.mesh->policy_revision();
-  const bool same_policies = std::exchange(policy_revision_, policies) == policies;
+void ServedPod::Remove(Flow& flow) {
+  if (&flow == next_to_reauthorize_) next_to_reauthorize_ = Before(flow);
+  flows_.erase_and_dispose(flows_.iterator_to(flow), std::default_delete<Flow>());
+}
+
+Flow* ServedPod::Before(Flow& flow) {
+  return &flow == &flows_.front() ? nullptr : &*std::prev(flows_.iterator_to(flow));
+}
+
+void ServedPod::OnMeshChanged(const mesh::Snapshot& previous) {
   const mesh::Workload* record = FindRecord();
   const bool new_record =
       record != nullptr && (!last_record_ || last_record_->revision() != record->revision());
-  if (same_policies && !new_record) return;
-  // A terminating pod turns unhealthy before its link goes. That is the last chance to tell its
-  // peers.
-  const bool became_unhealthy =
-      new_record && last_record_ && last_record_->healthy && !record->healthy;
   if (new_record) {
+    // A terminating pod turns unhealthy before its link goes: this is the last chance to tell
+    // peers.
+    const bool became_unhealthy = last_record_ && last_record_->healthy && !record->healthy;
     last_record_ = *record;
     FindRoots();
+    if (became_unhealthy) std::ranges::for_each(flows_, &Flow::Retire);
   }
-  for (auto next = flows_.begin(); next != flows_.end();) {
-    Flow& flow = *next++;
-    if (became_unhealthy) flow.Retire();
-    flow.Reauthorize();
+  if (flows_.empty() || (!new_record && !PoliciesDiffer(previous))) return;
+  pass_due_ = true;
+  context_.slicer.Add(*this);
+}
+
+// Without a record, any policy might select the pod.
+bool ServedPod::PoliciesDiffer(const mesh::Snapshot& previous) const {
+  const mesh::Snapshot& present = *context_.mesh;
+  return previous.policy_revision() != present.policy_revision() &&
+         (!last_record_ || !mesh::SamePoliciesApply(previous, present, *last_record_));
+}
+
+bool ServedPod::RunStep() {
+  if (next_to_reauthorize_ == nullptr && std::exchange(pass_due_, false) && !flows_.empty()) {
+    next_to_reauthorize_ = &flows_.back();
   }
+  if (next_to_reauthorize_ == nullptr) return false;
+  std::exchange(next_to_reauthorize_, Before(*next_to_reauthorize_))->Reauthorize();
+  return true;
 }
 
 PolicyDecision ServedPod::Reauthorize(const mesh::ConnectionFacts& facts) const {

@@ -25,7 +25,7 @@
 
 namespace culvert::proxy {
 
-class ServedPod final : hbone::Pool::Observer, PodAccount::Owner, Pinned {
+class ServedPod final : hbone::Pool::Observer, PodAccount::Owner, Slicer::Job, Pinned {
  public:
   // If it is `transparent`, inbound dials keep the client's address. All workers share `usage`.
   ServedPod(WorkerContext& context, inpod::PodPtr pod, bool transparent,
@@ -39,9 +39,7 @@ class ServedPod final : hbone::Pool::Observer, PodAccount::Owner, Pinned {
     flows_.push_back(flow);
     return flow;
   }
-  void Remove(Flow& flow) {
-    flows_.erase_and_dispose(flows_.iterator_to(flow), std::default_delete<Flow>());
-  }
+  void Remove(Flow& flow);
 
   [[nodiscard]] WorkerContext& context() const { return context_; }
   [[nodiscard]] const inpod::PodPtr& pod() const { return pod_; }
@@ -68,7 +66,8 @@ class ServedPod final : hbone::Pool::Observer, PodAccount::Owner, Pinned {
   // Retires each dialled tunnel that is idle, and has an older one to stand in for it.
   void CloseSpareTunnels();
 
-  void OnMeshChanged();
+  // If the change from `previous` concerns this pod, its flows are reauthorized in slices.
+  void OnMeshChanged(const mesh::Snapshot& previous);
   void CheckRevocations();
   // Each passes the roots to every tunnel, if `identity` is the pod's. See hbone::Tunnel.
   void SetRoots(const SpiffeId& identity, const tls::RootsPtr& roots);
@@ -89,6 +88,11 @@ class ServedPod final : hbone::Pool::Observer, PodAccount::Owner, Pinned {
 
  private:
   void Cut(Flow& flow, std::string_view cause, log::Level level);
+  // Reauthorizes one flow.
+  [[nodiscard]] bool RunStep() override;
+  [[nodiscard]] Flow* Before(Flow& flow);
+  [[nodiscard]] bool PoliciesDiffer(const mesh::Snapshot& previous) const;
+
   void OnTunnelDialled() override;
   void OnTunnelGone(const SocketAddress& peer, const std::optional<Failure>& failure) override;
   void OnTunnelExport(ConnectionGroup& group, const hbone::PoolKey& key, io::ChannelState transport,
@@ -112,7 +116,6 @@ class ServedPod final : hbone::Pool::Observer, PodAccount::Owner, Pinned {
   bool transparent_;
   bool draining_ = false;
   std::optional<mesh::Workload> last_record_;
-  std::uint64_t policy_revision_ = 0;
   tls::RootsPtr roots_;
   PodAccount account_;
   Handshakes handshakes_;
@@ -120,6 +123,11 @@ class ServedPod final : hbone::Pool::Observer, PodAccount::Owner, Pinned {
   std::unique_ptr<dns::PodServer> dns_;
   hbone::Pool pool_;
   io::List<Flow> flows_;
+  // A pass of reauthorization goes from the newest flow to the oldest, so new flows cannot prolong
+  // it. If policies change meanwhile it runs to its end and another follows: if it started again,
+  // constant changes would keep it from the oldest.
+  Flow* next_to_reauthorize_ = nullptr;
+  bool pass_due_ = false;
 };
 
 [[nodiscard]] TunnelStatus DescribeTunnel(const ServedPod& pod, Direction direction,

@@ -16,6 +16,7 @@
 #include "proxy/shared/credential_cache.h"
 #include "proxy/shared/metrics.h"
 #include "proxy/shared/options.h"
+#include "proxy/shared/slicer.h"
 #include "proxy/shared/waiter.h"
 #include "telemetry/traffic.h"
 
@@ -69,6 +70,7 @@ struct WorkerContext : Pinned {
   NodeBudget& budget;
   std::shared_ptr<const mesh::Snapshot> mesh = std::make_shared<const mesh::Snapshot>();
   WaitList mesh_waiters;  // Woken when a local workload or a policy changes.
+  Slicer slicer{loop};
   CredentialCache credentials;
   AvoidList avoided;
   hbone::Context tunnels;

@@ -36,9 +36,9 @@ void Worker::SetMesh(std::shared_ptr<const mesh::Snapshot> mesh) {
   const bool concerns_pods = mesh->local_revision() != context_.mesh->local_revision() ||
                              mesh->policy_revision() != context_.mesh->policy_revision();
   context_.dns.SetMesh(mesh);
-  context_.mesh = std::move(mesh);
+  const auto previous = std::exchange(context_.mesh, std::move(mesh));
   if (!concerns_pods) return;
-  for (auto& [uid, entry] : pods_) entry.served.OnMeshChanged();
+  for (auto& [uid, entry] : pods_) entry.served.OnMeshChanged(*previous);
   Waiter::WakeAll(context_.mesh_waiters);
 }
 
