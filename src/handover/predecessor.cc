@@ -145,7 +145,7 @@ class Predecessor : Pinned {
     const auto release = [&](const proxy::Exporter::Release& plan) {
       released = plan.connections;
       sent = Send(transport_,
-                  Release{plan.parcels, plan.paused, remaining_ - std::min(remaining_, released)});
+                  Release{plan.groups, plan.paused, remaining_ - std::min(remaining_, released)});
       return sent.has_value();
     };
     runtime_.RunOnWorker(index, [&](proxy::Worker& worker) {

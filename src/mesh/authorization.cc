@@ -205,8 +205,8 @@ Verdict Authorize(const Snapshot& mesh, const Workload& local, const ConnectionF
   return verdict;
 }
 
-Workload LenientStandIn(const Snapshot& mesh, std::string_view ns,
-                        const ConnectionFacts& connection) {
+Workload PermissivePlaceholder(const Snapshot& mesh, std::string_view ns,
+                               const ConnectionFacts& connection) {
   std::vector<Name> admitting;
   mesh.ForEachPolicy([&](const Policy& policy) {
     if (policy.scope == Policy::Scope::kWorkloadSelector &&

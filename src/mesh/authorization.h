@@ -75,8 +75,8 @@ struct Verdict {
 // Returns a placeholder for a pod whose record has not arrived. It has only the namespace, and
 // names the ALLOW policies that might select the pod and allow the connection, so Authorize()
 // denies only what it would deny for every possible record.
-[[nodiscard]] Workload LenientStandIn(const Snapshot& mesh, std::string_view ns,
-                                      const ConnectionFacts& connection);
+[[nodiscard]] Workload PermissivePlaceholder(const Snapshot& mesh, std::string_view ns,
+                                             const ConnectionFacts& connection);
 
 // Returns the policies that Authorize() considers, dry runs included, sorted by key. They help to
 // explain a denial.

@@ -52,7 +52,7 @@ TEST_F(AuthorizationTest, StandInIsRefusedOnlyWhatEveryRecordWouldBe) {
     store_.Upsert(std::move(policy));
     const Snapshot& mesh = *store_.Publish();
     const ConnectionFacts facts{Ip("10.0.0.1"), &client_, At("10.0.0.2:80")};
-    return Authorize(mesh, LenientStandIn(mesh, "ns", facts), facts).allowed();
+    return Authorize(mesh, PermissivePlaceholder(mesh, "ns", facts), facts).allowed();
   };
   EXPECT_TRUE(admits(Deny("might-not-select", hit_), Policy::Scope::kWorkloadSelector));
   EXPECT_TRUE(admits(Allow("nor-this", miss_), Policy::Scope::kWorkloadSelector));

@@ -5,6 +5,7 @@
 #include <chrono>
 #include <utility>
 
+#include "base/backoff.h"
 #include "io/socket.h"
 
 namespace culvert::proxy {
@@ -29,7 +30,7 @@ struct Relay::DrainAfterFailure {
 
   LegFailure failure;
   io::Timer timer;
-  Duration poll = kFirstPoll;
+  Backoff poll{kFirstPoll, kLongestPoll};
   Instant last_progress;
   std::size_t undelivered = 0;
   bool discarded_data = false;
@@ -159,8 +160,7 @@ void Relay::AwaitDelivery() {
       drain.discarded_data && loop_.now() - drain.last_progress >= kStalledWriterTimeout;
   if (delivered || stalled) return Conclude(drain.failure);
   if (drain.timer.running()) return;
-  drain.timer.Start(drain.poll);
-  drain.poll = std::min(drain.poll * 2, kLongestPoll);
+  drain.timer.Start(drain.poll.Next());
 }
 
 void Relay::Conclude(const LegFailure& failure) {

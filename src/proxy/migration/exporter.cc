@@ -103,10 +103,10 @@ void Exporter::Conclude(const std::vector<std::string>& objections,
   std::vector<PendingExports::iterator> released;
   for (auto next = batch_.begin(); next != batch_.end();) {
     const auto pending = next++;
-    const bool wanted = objections.at(plan.parcels.size()).empty();
-    plan.parcels.push_back(wanted && pending->Unchanged());
+    const bool wanted = objections.at(plan.groups.size()).empty();
+    plan.groups.push_back(wanted && pending->Unchanged());
     if (!wanted) Decline(pending);
-    if (!plan.parcels.back()) continue;
+    if (!plan.groups.back()) continue;
     plan.connections += pending->CountConnections();
     released.push_back(pending);
   }

@@ -29,7 +29,7 @@ class Exporter : Pinned {
  public:
   using Collected = std::move_only_function<void(std::vector<ConnectionGroup>)>;
   struct Release {
-    std::vector<bool> parcels;
+    std::vector<bool> groups;
     std::size_t connections = 0;
     Duration paused{};
   };

@@ -72,7 +72,7 @@ PolicyDecision ServedPod::Reauthorize(const mesh::ConnectionFacts& facts) const 
     return ApplyPolicies(context_.options, *context_.mesh, local, facts, /*first_time=*/false);
   };
   return last_record_ ? apply(*last_record_)
-                      : apply(mesh::LenientStandIn(*context_.mesh, pod_->ns(), facts));
+                      : apply(mesh::PermissivePlaceholder(*context_.mesh, pod_->ns(), facts));
 }
 
 void ServedPod::CheckRevocations() {
