@@ -60,7 +60,7 @@ class Process final : public handover::Host {
   proxy::WorkerSet workers_;
   std::vector<std::unique_ptr<PodNetwork>> networks_;
   std::vector<std::unique_ptr<WorkerThread>> threads_;
-  handover::Statistics statistics_;
+  handover::Statistics statistics_{registry_};
   handover::Context context_;
   bool draining_ = false;
 };
