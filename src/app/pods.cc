@@ -110,8 +110,8 @@ void Pods::AddMetrics(telemetry::Registry& registry) const {
   if (settings_.dedicated) return;
   using Stats = inpod::PodRegistry::Stats;
   constexpr auto kGauge = telemetry::MetricType::Gauge;
-  const auto add = [&](telemetry::MetricFamily family, auto Stats::* count) {
-    registry.AddValue(std::move(family),
+  const auto add = [&](const telemetry::MetricFamily& family, auto Stats::* count) {
+    registry.AddValue(family,
                       [this, count] { return static_cast<double>(pod_registry_.stats().*count); });
   };
   add({"workload_manager_active_proxy_count", "Pods that are served.", kGauge}, &Stats::active);

@@ -51,7 +51,7 @@ Sample MakeSample(Labels labels, std::uint64_t value) {
   return sample;
 }
 
-void Registry::AddValue(MetricFamily family, std::function<double()> read,
+void Registry::AddValue(const MetricFamily& family, std::function<double()> read,
                         prometheus::Labels labels) {
   const auto fill = [read = std::move(read), labels = std::move(labels)](auto& collected) {
     collected.Add(labels).Increment(read());

@@ -81,7 +81,8 @@ class Registry : Pinned {
     });
   }
   // Adds a collector for a counter or a gauge that has one series.
-  void AddValue(MetricFamily family, std::function<double()> read, prometheus::Labels labels = {});
+  void AddValue(const MetricFamily& family, std::function<double()> read,
+                prometheus::Labels labels = {});
 
   // The data path counts without a lock: add a table, expose its columns as families, and give each
   // worker a Shard of it.
