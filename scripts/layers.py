@@ -38,7 +38,7 @@ _MAY_USE = {
     "proxy": "io tls/handshake mesh inpod proxy/shared proxy/worker",
     "handover": "inpod telemetry proxy/shared proxy/worker proxy",
     "config": "tls/handshake control xds identity inpod telemetry proxy/shared",
-    "machine": "inpod",
+    "machine": "io hbone inpod config",
     "admin/http": "",
     "admin": "telemetry admin/http",
     "admin/views": "tls/handshake mesh identity inpod inpod/zds proxy/shared config",
@@ -48,9 +48,7 @@ _MAY_USE = {
         "hbone mesh control control/grpc xds xds/local identity inpod inpod/zds telemetry proxy "
         "handover config admin/http admin admin/views admin/profiles"
     ),
-    "cli": (
-        "io hbone xds/local identity inpod config machine admin/http admin/views app/process app"
-    ),
+    "cli": "xds/local identity config machine admin/http admin/views app/process app",
 }
 
 _INCLUDE = re.compile(r'\s*#\s*include\s*"([^"]+)/[^"/]+"')

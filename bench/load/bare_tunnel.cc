@@ -115,7 +115,7 @@ class BareTunnel final : io::Channel::Listener, io::Task, tls::Output {
     }
   }
 
-  // Full records are sealed from `data` itself. The rest waits for the end of the turn.
+  // Full records are encrypted from `data` itself. The rest waits for the end of the turn.
   void SendFrames(std::uint32_t id, Bytes data) {
     for (bool more = true; more; more = !data.empty()) {
       if (buffered_.size() + kFrameHeaderBytes >= tls::kMaxPlaintextBytes) Encrypt({});

@@ -128,7 +128,7 @@ inpod::ListenerOptions ReadListeners(Environment& env, const ProxyConfig& config
     listeners.outbound_port = listeners.plaintext_port = listeners.hbone_port = std::nullopt;
     if (!listeners.dns) env.Reject("ENABLE_PROXY", "DNS is off too, which leaves nothing to run");
   } else if (proxy.mesh.socks5_enabled) {
-    listeners.socks5_port = inpod::kSocks5Port;
+    listeners.socks5_port = kSocks5Port;
   }
   return listeners;
 }

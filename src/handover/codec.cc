@@ -65,7 +65,7 @@ struct Writer {
   void operator()(Offer offer) const {
     wire::Offer& to = *out->mutable_offer();
     for (proxy::ConnectionGroup& group : offer.groups) {
-      WriteParcel(std::move(group), *attached, *to.add_parcels());
+      WriteGroup(std::move(group), *attached, *to.add_parcels());
     }
   }
 
@@ -113,7 +113,7 @@ Pods ReadPods(const wire::Pods& in, AttachedFds& attached) {
 Offer ReadOffer(wire::Offer& in, AttachedFds& attached) {
   Offer offer;
   for (wire::Parcel& from : *in.mutable_parcels()) {
-    if (!attached.fault()) offer.groups.push_back(ReadParcel(from, attached));
+    if (!attached.fault()) offer.groups.push_back(ReadGroup(from, attached));
   }
   return offer;
 }

@@ -27,27 +27,27 @@ void WriteAddress(const SocketAddress& address, wire::Address& out) {
   out.set_port(address.port);
 }
 
-IpAddress ReadIp(const std::string& in, AttachedFds& enclosures) {
+IpAddress ReadIp(const std::string& in, AttachedFds& fds) {
   const std::optional<IpAddress> ip = IpAddress::FromBytes(AsBytes(in));
-  if (!ip) enclosures.NoteFault("an IP address has the wrong length");
+  if (!ip) fds.NoteFault("an IP address has the wrong length");
   return ip.value_or(IpAddress());
 }
 
-SocketAddress ReadAddress(const wire::Address& in, AttachedFds& enclosures) {
-  if (!std::in_range<std::uint16_t>(in.port())) enclosures.NoteFault("a port is out of range");
-  return {ReadIp(in.ip(), enclosures), static_cast<std::uint16_t>(in.port())};
+SocketAddress ReadAddress(const wire::Address& in, AttachedFds& fds) {
+  if (!std::in_range<std::uint16_t>(in.port())) fds.NoteFault("a port is out of range");
+  return {ReadIp(in.ip(), fds), static_cast<std::uint16_t>(in.port())};
 }
 
-std::optional<SpiffeId> ReadIdentity(const std::string& in, AttachedFds& enclosures) {
+std::optional<SpiffeId> ReadIdentity(const std::string& in, AttachedFds& fds) {
   std::optional<SpiffeId> identity = SpiffeId::Restore(in);
-  if (!identity) enclosures.NoteFault("an identity is malformed");
+  if (!identity) fds.NoteFault("an identity is malformed");
   return identity;
 }
 
-void WriteChannel(io::ChannelState state, AttachedFds& enclosures, wire::Channel& out) {
+void WriteChannel(io::ChannelState state, AttachedFds& fds, wire::Channel& out) {
   if (auto* socket = std::get_if<io::SocketState>(&state)) {
     wire::Socket& to = *out.mutable_socket();
-    to.set_descriptor_index(enclosures.Put(std::move(socket->fd)));
+    to.set_descriptor_index(fds.Put(std::move(socket->fd)));
     to.set_unsent(std::move(socket->unsent));
     to.set_reading_over(socket->reading_over);
     to.set_finish_asked(socket->finish_asked);
@@ -63,7 +63,7 @@ void WriteChannel(io::ChannelState state, AttachedFds& enclosures, wire::Channel
   }
 }
 
-io::ChannelState ReadChannel(wire::Channel& in, AttachedFds& enclosures) {
+io::ChannelState ReadChannel(wire::Channel& in, AttachedFds& fds) {
   if (in.has_stream()) {
     return io::StreamReference{in.stream().tunnel_index(), in.stream().stream_id()};
   }
@@ -71,7 +71,7 @@ io::ChannelState ReadChannel(wire::Channel& in, AttachedFds& enclosures) {
   if (!in.has_socket()) return {};
   wire::Socket& from = *in.mutable_socket();
   return io::SocketState{
-      .fd = enclosures.Take(from.descriptor_index()),
+      .fd = fds.Take(from.descriptor_index()),
       .unsent = std::move(*from.mutable_unsent()),
       .reading_over = from.reading_over(),
       .finish_asked = from.finish_asked(),
@@ -89,13 +89,12 @@ void WriteDirection(const tls::SessionState::Direction& direction, wire::Tls::Di
   out.set_closed(direction.closed);
 }
 
-tls::SessionState::Direction ReadDirection(const wire::Tls::Direction& in,
-                                           AttachedFds& enclosures) {
+tls::SessionState::Direction ReadDirection(const wire::Tls::Direction& in, AttachedFds& fds) {
   tls::SessionState::Direction direction{.sequence = in.sequence(), .closed = in.closed()};
   if (in.secret().size() == direction.secret.bytes.size()) {
     std::ranges::copy(AsBytes(in.secret()), direction.secret.bytes.begin());
   } else {
-    enclosures.NoteFault("a secret has the wrong length");
+    fds.NoteFault("a secret has the wrong length");
   }
   return direction;
 }
@@ -117,12 +116,11 @@ void WriteTls(const tls::SessionState& state, wire::Tls& out) {
   out.set_own_expiry_nanoseconds(state.own_expiry.time_since_epoch().count());
 }
 
-tls::SessionState ReadTls(const wire::Tls& in, AttachedFds& enclosures) {
-  if (!std::in_range<std::uint16_t>(in.cipher_suite()))
-    enclosures.NoteFault("no such cipher suite");
+tls::SessionState ReadTls(const wire::Tls& in, AttachedFds& fds) {
+  if (!std::in_range<std::uint16_t>(in.cipher_suite())) fds.NoteFault("no such cipher suite");
   tls::SessionState state{.cipher_suite = static_cast<std::uint16_t>(in.cipher_suite()),
-                          .read = ReadDirection(in.read(), enclosures),
-                          .write = ReadDirection(in.write(), enclosures),
+                          .read = ReadDirection(in.read(), fds),
+                          .write = ReadDirection(in.write(), fds),
                           .partial_record = Octets(in.unopened()),
                           .message_header = Octets(in.message_header()),
                           .message_bytes_left = in.message_bytes_left(),
@@ -186,49 +184,47 @@ hbone::SessionState ReadHttp2(wire::Http2& in) {
   return state;
 }
 
-void WriteTunnel(proxy::ExportedTunnel moved, AttachedFds& enclosures, wire::Tunnel& out) {
-  if (const auto* key = std::get_if<hbone::PoolKey>(&moved.origin)) {
+void WriteTunnel(proxy::ExportedTunnel exported, AttachedFds& fds, wire::Tunnel& out) {
+  if (const auto* key = std::get_if<hbone::PoolKey>(&exported.origin)) {
     wire::Dialled& to = *out.mutable_dialled();
     WriteAddress(key->next_hop, *to.mutable_next_hop());
     to.set_next_hop_instance(key->next_hop_instance);
     to.set_source_ip(Text(key->source_ip.bytes()));
     to.set_source_identity(key->source_identity.uri());
     for (const SpiffeId& id : key->accepted_identities) to.add_accepted_identities(id.uri());
-    to.set_idle_nanoseconds(ToNanoseconds(moved.state.idle));
+    to.set_idle_nanoseconds(ToNanoseconds(exported.state.idle));
   } else {
-    const auto& ends = std::get<proxy::Ends>(moved.origin);
+    const auto& ends = std::get<proxy::Ends>(exported.origin);
     WriteAddress(ends.source, *out.mutable_accepted()->mutable_peer());
     WriteAddress(ends.destination, *out.mutable_accepted()->mutable_local());
   }
-  WriteChannel(std::move(moved.transport), enclosures, *out.mutable_transport());
-  WriteTls(moved.state.tls, *out.mutable_tls());
-  WriteHttp2(std::move(moved.state.http2), *out.mutable_http2());
+  WriteChannel(std::move(exported.transport), fds, *out.mutable_transport());
+  WriteTls(exported.state.tls, *out.mutable_tls());
+  WriteHttp2(std::move(exported.state.http2), *out.mutable_http2());
 }
 
-std::variant<proxy::Ends, hbone::PoolKey> ReadOrigin(const wire::Tunnel& in,
-                                                     AttachedFds& enclosures) {
+std::variant<proxy::Ends, hbone::PoolKey> ReadOrigin(const wire::Tunnel& in, AttachedFds& fds) {
   if (!in.has_dialled()) {
-    return proxy::Ends{telemetry::Direction::kInbound,
-                       ReadAddress(in.accepted().peer(), enclosures),
-                       ReadAddress(in.accepted().local(), enclosures)};
+    return proxy::Ends{telemetry::Direction::kInbound, ReadAddress(in.accepted().peer(), fds),
+                       ReadAddress(in.accepted().local(), fds)};
   }
   const wire::Dialled& from = in.dialled();
-  std::optional<SpiffeId> source = ReadIdentity(from.source_identity(), enclosures);
+  std::optional<SpiffeId> source = ReadIdentity(from.source_identity(), fds);
   if (!source) return {};
-  hbone::PoolKey key{.next_hop = ReadAddress(from.next_hop(), enclosures),
+  hbone::PoolKey key{.next_hop = ReadAddress(from.next_hop(), fds),
                      .next_hop_instance = from.next_hop_instance(),
-                     .source_ip = ReadIp(from.source_ip(), enclosures),
+                     .source_ip = ReadIp(from.source_ip(), fds),
                      .source_identity = std::move(*source)};
   for (const std::string& uri : from.accepted_identities()) {
-    if (auto id = ReadIdentity(uri, enclosures)) key.accepted_identities.push_back(std::move(*id));
+    if (auto id = ReadIdentity(uri, fds)) key.accepted_identities.push_back(std::move(*id));
   }
   return key;
 }
 
-proxy::ExportedTunnel ReadTunnel(wire::Tunnel& in, AttachedFds& enclosures) {
-  return {.origin = ReadOrigin(in, enclosures),
-          .transport = ReadChannel(*in.mutable_transport(), enclosures),
-          .state = {.tls = ReadTls(in.tls(), enclosures),
+proxy::ExportedTunnel ReadTunnel(wire::Tunnel& in, AttachedFds& fds) {
+  return {.origin = ReadOrigin(in, fds),
+          .transport = ReadChannel(*in.mutable_transport(), fds),
+          .state = {.tls = ReadTls(in.tls(), fds),
                     .http2 = ReadHttp2(*in.mutable_http2()),
                     .idle = FromNanoseconds(in.dialled().idle_nanoseconds())}};
 }
@@ -272,12 +268,12 @@ void WriteRecord(telemetry::RecordState record, wire::Connection& out) {
   out.set_age_nanoseconds(ToNanoseconds(record.age));
 }
 
-telemetry::RecordState ReadRecord(const wire::Connection& in, AttachedFds& enclosures) {
+telemetry::RecordState ReadRecord(const wire::Connection& in, AttachedFds& fds) {
   telemetry::RecordState record{
       .direction = in.inbound() ? telemetry::Direction::kInbound : telemetry::Direction::kOutbound,
       .mutual_tls = in.mutual_tls(),
-      .source = ReadAddress(in.source(), enclosures),
-      .destination = ReadAddress(in.destination(), enclosures),
+      .source = ReadAddress(in.source(), fds),
+      .destination = ReadAddress(in.destination(), fds),
       .source_pod = in.source_pod(),
       .destination_pod = in.destination_pod(),
       .hbone_authority = in.hbone_authority(),
@@ -300,17 +296,17 @@ void WritePath(const proxy::ConnectionPath& path, wire::Connection& out) {
 }
 
 // Connections of one tunnel share their client's identity, as they did before they moved.
-proxy::ConnectionPath ReadPath(const wire::Connection& in, AttachedFds& enclosures,
+proxy::ConnectionPath ReadPath(const wire::Connection& in, AttachedFds& fds,
                                std::shared_ptr<const SpiffeId>& last_identity) {
-  proxy::ConnectionPath path{.addressed = ReadAddress(in.addressed(), enclosures),
-                             .actual = ReadAddress(in.dialled(), enclosures)};
+  proxy::ConnectionPath path{.addressed = ReadAddress(in.addressed(), fds),
+                             .actual = ReadAddress(in.dialled(), fds)};
   path.forwarded_service = in.forwarded_service();
   if (in.protocol() == wire::Connection::HBONE) path.protocol = proxy::Protocol::kHbone;
   if (in.protocol() == wire::Connection::DOUBLE_HBONE)
     path.protocol = proxy::Protocol::kDoubleHbone;
   if (in.client_identity().empty()) return path;
   if (!last_identity || last_identity->uri() != in.client_identity()) {
-    std::optional<SpiffeId> identity = ReadIdentity(in.client_identity(), enclosures);
+    std::optional<SpiffeId> identity = ReadIdentity(in.client_identity(), fds);
     if (identity) last_identity = std::make_shared<const SpiffeId>(std::move(*identity));
   }
   path.client_identity = last_identity;
@@ -328,39 +324,38 @@ Duration FromNanoseconds(std::uint64_t count) {
   return std::chrono::nanoseconds(std::min(count, ToNanoseconds(std::chrono::years(30))));
 }
 
-void WriteParcel(proxy::ConnectionGroup parcel, AttachedFds& enclosures, wire::Parcel& out) {
-  out.set_pod_uid(std::move(parcel.pod_uid));
-  for (proxy::ExportedTunnel& moved : parcel.tunnels) {
-    WriteTunnel(std::move(moved), enclosures, *out.add_tunnels());
+void WriteGroup(proxy::ConnectionGroup group, AttachedFds& fds, wire::Parcel& out) {
+  out.set_pod_uid(std::move(group.pod_uid));
+  for (proxy::ExportedTunnel& exported : group.tunnels) {
+    WriteTunnel(std::move(exported), fds, *out.add_tunnels());
   }
-  for (proxy::ExportedConnection& moved : parcel.connections) {
+  for (proxy::ExportedConnection& exported : group.connections) {
     wire::Connection& to = *out.add_connections();
-    WriteChannel(std::move(moved.client), enclosures, *to.mutable_client()->mutable_channel());
-    WriteChannel(std::move(moved.server), enclosures, *to.mutable_server()->mutable_channel());
-    WriteRelay(moved.relay, to);
-    WriteRecord(std::move(moved.record), to);
-    WritePath(moved.path, to);
+    WriteChannel(std::move(exported.client), fds, *to.mutable_client()->mutable_channel());
+    WriteChannel(std::move(exported.server), fds, *to.mutable_server()->mutable_channel());
+    WriteRelay(exported.relay, to);
+    WriteRecord(std::move(exported.record), to);
+    WritePath(exported.path, to);
   }
 }
 
-proxy::ConnectionGroup ReadParcel(wire::Parcel& in, AttachedFds& enclosures) {
-  proxy::ConnectionGroup parcel{.pod_uid = in.pod_uid()};
-  for (wire::Tunnel& from : *in.mutable_tunnels())
-    parcel.tunnels.push_back(ReadTunnel(from, enclosures));
+proxy::ConnectionGroup ReadGroup(wire::Parcel& in, AttachedFds& fds) {
+  proxy::ConnectionGroup group{.pod_uid = in.pod_uid()};
+  for (wire::Tunnel& from : *in.mutable_tunnels()) group.tunnels.push_back(ReadTunnel(from, fds));
   std::shared_ptr<const SpiffeId> last_identity;
   for (wire::Connection& from : *in.mutable_connections()) {
-    parcel.connections.push_back(
-        {.client = ReadChannel(*from.mutable_client()->mutable_channel(), enclosures),
-         .server = ReadChannel(*from.mutable_server()->mutable_channel(), enclosures),
+    group.connections.push_back(
+        {.client = ReadChannel(*from.mutable_client()->mutable_channel(), fds),
+         .server = ReadChannel(*from.mutable_server()->mutable_channel(), fds),
          .relay = ReadRelay(from),
-         .record = ReadRecord(from, enclosures),
-         .path = ReadPath(from, enclosures, last_identity)});
+         .record = ReadRecord(from, fds),
+         .path = ReadPath(from, fds, last_identity)});
   }
-  return parcel;
+  return group;
 }
 
-void WipeSecrets(wire::Parcel& parcel) {
-  for (wire::Tunnel& tunnel : *parcel.mutable_tunnels()) {
+void WipeSecrets(wire::Parcel& group) {
+  for (wire::Tunnel& tunnel : *group.mutable_tunnels()) {
     wire::Tls& tls = *tunnel.mutable_tls();
     for (wire::Tls::Direction* direction : {tls.mutable_read(), tls.mutable_write()}) {
       std::string& secret = *direction->mutable_secret();

@@ -1,4 +1,4 @@
-// Parcels to and from their protobuf form. For this folder's own use.
+// Converts connection groups to and from their protobuf form, Parcel. Only this folder uses it.
 #pragma once
 
 #include <cstdint>
@@ -43,12 +43,12 @@ class AttachedFds {
 };
 
 [[nodiscard]] std::uint64_t ToNanoseconds(Duration duration);
-// No longer than a few decades, so that sums cannot overflow.
+// Clamps the duration to a few decades, so that sums cannot overflow.
 [[nodiscard]] Duration FromNanoseconds(std::uint64_t count);
 
-void WriteParcel(proxy::ConnectionGroup parcel, AttachedFds& enclosures, wire::Parcel& out);
-// It empties the larger fields of `in`. The result is of use only if `enclosures` has no fault.
-[[nodiscard]] proxy::ConnectionGroup ReadParcel(wire::Parcel& in, AttachedFds& enclosures);
-void WipeSecrets(wire::Parcel& parcel);
+void WriteGroup(proxy::ConnectionGroup group, AttachedFds& fds, wire::Parcel& out);
+// It empties the larger fields of `in`. The result is of use only if `fds` has no fault.
+[[nodiscard]] proxy::ConnectionGroup ReadGroup(wire::Parcel& in, AttachedFds& fds);
+void WipeSecrets(wire::Parcel& group);
 
 }  // namespace culvert::handover

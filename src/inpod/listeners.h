@@ -7,17 +7,12 @@
 
 #include "base/address.h"
 #include "base/error.h"
+#include "base/ports.h"
 #include "base/unique_fd.h"
 #include "inpod/pod.h"
 #include "inpod/sockets.h"
 
 namespace culvert::inpod {
-
-inline constexpr std::uint16_t kOutboundPort = 15001;
-inline constexpr std::uint16_t kPlaintextPort = 15006;
-inline constexpr std::uint16_t kHbonePort = 15008;
-inline constexpr std::uint16_t kDnsPort = 15053;
-inline constexpr std::uint16_t kSocks5Port = 15080;
 
 // This decides whether inbound connections reach the application from the client's own address.
 enum class OriginalSource : std::uint8_t { kOff, kTry, kRequired };

@@ -5,13 +5,9 @@
 #include <string>
 #include <string_view>
 
-namespace culvert::mesh {
+#include "base/ports.h"
 
-// Istio's redirection rules fix these ports.
-inline constexpr std::uint16_t kOutboundPort = 15001;
-inline constexpr std::uint16_t kInboundPlaintextPort = 15006;
-inline constexpr std::uint16_t kHbonePort = 15008;
-inline constexpr std::uint16_t kSocks5Port = 15080;
+namespace culvert::mesh {
 
 inline constexpr std::string_view kRecursiveCall = "attempted recursive call to ourselves";
 
@@ -23,7 +19,7 @@ struct Settings {
 
   // Returns whether dialling this port in a pod would reach the proxy itself.
   [[nodiscard]] bool IsProxyPort(std::uint16_t port) const {
-    return port == kOutboundPort || port == kInboundPlaintextPort || port == kHbonePort ||
+    return port == kOutboundPort || port == kPlaintextPort || port == kHbonePort ||
            (socks5_enabled && port == kSocks5Port);
   }
 };

@@ -13,14 +13,14 @@
 namespace culvert::handover {
 namespace {
 
-constexpr std::size_t kEnclosedSockets = 12;
+constexpr std::size_t kAttachedSockets = 12;
 
-void Land(Offer offer, test::World& world, std::deque<test::App>& far_ends, fuzz::Input& input) {
+void Import(Offer offer, test::World& world, std::deque<test::App>& far_ends, fuzz::Input& input) {
   test::SimPod pod(world);
-  for (proxy::ConnectionGroup& parcel : offer.groups) {
-    const Result<proxy::PendingImport*> landing =
-        proxy::PendingImport::Prepare(pod.served(), std::move(parcel));
-    if (landing) (*landing)->Activate();
+  for (proxy::ConnectionGroup& group : offer.groups) {
+    const Result<proxy::PendingImport*> pending =
+        proxy::PendingImport::Prepare(pod.served(), std::move(group));
+    if (pending) (*pending)->Activate();
   }
   world.Run();
   for (test::App& app : far_ends) {
@@ -37,7 +37,7 @@ void FuzzHandover(fuzz::Input& input) {
   EncodedMessage envelope;
   const std::string bytes = input.Piece();
   envelope.bytes.assign(bytes.begin(), bytes.end());
-  for (std::size_t i = 0; i < kEnclosedSockets; ++i) {
+  for (std::size_t i = 0; i < kAttachedSockets; ++i) {
     const auto [near, far] = world.engine.MakeConnection();
     envelope.descriptors.emplace_back(near);
     far_ends.emplace_back(world.Adopt(far));
@@ -49,7 +49,8 @@ void FuzzHandover(fuzz::Input& input) {
     const std::size_t kind = message->index();
     Result<Message> again = Decode(Encode(std::move(*message)));
     CULVERT_CHECK(again && again->index() == kind);
-    if (auto* offer = std::get_if<Offer>(&*again)) Land(std::move(*offer), world, far_ends, input);
+    if (auto* offer = std::get_if<Offer>(&*again))
+      Import(std::move(*offer), world, far_ends, input);
   }
   far_ends.clear();
   world.Run(std::chrono::minutes(1));

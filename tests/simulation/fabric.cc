@@ -9,7 +9,7 @@ Fabric::Fabric(Environment& environment) : environment_(environment) {
       [this](const test::SimSocket& from, const SocketAddress& to) { return Route(from, to); });
   for (const NodeSpec& node : Cluster::Get().nodes) {
     for (const PodSpec& pod : node.pods) {
-      for (const auto port : {inpod::kOutboundPort, inpod::kPlaintextPort, inpod::kHbonePort}) {
+      for (const auto port : {kOutboundPort, kPlaintextPort, kHbonePort}) {
         environment.network.SocketOf(Listen({pod.ip, port})).reset_on_close = true;
       }
     }
@@ -27,27 +27,26 @@ inpod::Listeners Fabric::ListenersOf(const IpAddress& pod, test::ProcessId proce
   const auto duplicate = [&](std::uint16_t port) {
     return UniqueFd(environment_.network.Duplicate(listeners_.at({pod, port}).get(), process));
   };
-  return {.outbound = duplicate(inpod::kOutboundPort),
-          .plaintext = duplicate(inpod::kPlaintextPort),
-          .hbone = duplicate(inpod::kHbonePort),
+  return {.outbound = duplicate(kOutboundPort),
+          .plaintext = duplicate(kPlaintextPort),
+          .hbone = duplicate(kHbonePort),
           .transparent = true};
 }
 
 bool Fabric::IsTunnel(const test::SimSocket& socket) {
-  return socket.destination.port == inpod::kHbonePort || socket.destination.port == kGatewayPort;
+  return socket.destination.port == kHbonePort || socket.destination.port == kGatewayPort;
 }
 
 test::SimNetwork::Route Fabric::Route(const test::SimSocket& from,
                                       const SocketAddress& destination) {
   const Cluster& cluster = Cluster::Get();
   const bool from_application = from.owner == test::kNoProcess;
-  if (from_application && IsPod(from.host)) return To({from.host, inpod::kOutboundPort});
+  if (from_application && IsPod(from.host)) return To({from.host, kOutboundPort});
   if (destination == SocketAddress{cluster.gateway, kGatewayPort}) {
-    return To({cluster.nodes[1].pods.front().ip, inpod::kHbonePort});
+    return To({cluster.nodes[1].pods.front().ip, kHbonePort});
   }
-  if (IsPod(destination.ip) && from.host != destination.ip &&
-      destination.port != inpod::kHbonePort) {
-    return To({destination.ip, inpod::kPlaintextPort});
+  if (IsPod(destination.ip) && from.host != destination.ip && destination.port != kHbonePort) {
+    return To({destination.ip, kPlaintextPort});
   }
   if (destination.ip == cluster.refusing_endpoint) environment_.Count("an endpoint refuses");
   return To(destination);
@@ -59,8 +58,6 @@ test::SimNetwork::Route Fabric::To(const SocketAddress& listener) {
   return {&environment_.network.SocketOf(found->second.get()), listener};
 }
 
-bool Fabric::IsPod(const IpAddress& ip) const {
-  return listeners_.contains({ip, inpod::kOutboundPort});
-}
+bool Fabric::IsPod(const IpAddress& ip) const { return listeners_.contains({ip, kOutboundPort}); }
 
 }  // namespace culvert::simulation

@@ -58,12 +58,12 @@ void AddListeners(SortedMembers& config, const config::Settings& settings) {
   config["readinessAddr"] = {{"SocketAddr", wildcard(config::kReadinessPort)}};
   config["dnsProxyAddr"] =
       dns.ip ? Json{{"SocketAddr", SocketAddress{*dns.ip, dns.port}.ToString()}} : local(dns.port);
-  config["inboundAddr"] = wildcard(inpod::kHbonePort);
-  config["inboundPlaintextAddr"] = wildcard(inpod::kPlaintextPort);
-  config["outboundAddr"] = wildcard(inpod::kOutboundPort);
+  config["inboundAddr"] = wildcard(kHbonePort);
+  config["inboundPlaintextAddr"] = wildcard(kPlaintextPort);
+  config["outboundAddr"] = wildcard(kOutboundPort);
   config["socks5Addr"] =
       OrNull(listeners.socks5_port ? fmt::format("127.0.0.1:{}", *listeners.socks5_port) : "");
-  config["illegalPorts"] = {inpod::kOutboundPort, inpod::kPlaintextPort, inpod::kHbonePort};
+  config["illegalPorts"] = {kOutboundPort, kPlaintextPort, kHbonePort};
   if (listeners.socks5_port) config["illegalPorts"].push_back(*listeners.socks5_port);
   config["proxy"] = listeners.hbone_port.has_value();
   config["dnsProxy"] = listeners.dns.has_value();
