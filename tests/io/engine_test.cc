@@ -231,7 +231,7 @@ TEST_P(EngineTest, AResetIsNoticedAfterAHalfClose) {
   ASSERT_TRUE(RunUntil([&] { return ends.second.ended; }));
   ends.first.Abort();
   ASSERT_TRUE(RunUntil([&] { return ends.second.failure.has_value(); }));
-  EXPECT_TRUE(IsReset(*ends.second.failure));
+  EXPECT_EQ(ends.second.failure->reason, Reason::kReset);
 }
 
 TEST_P(EngineTest, ReadsNoMoreThanWasAskedFor) {

@@ -1,6 +1,7 @@
 // What all parts of one run share.
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <map>
@@ -32,6 +33,7 @@ struct Environment : Pinned {
   // Buffers, windows and payloads are in proportion to this, so each run takes similarly many
   // steps.
   std::size_t scale = std::size_t{512} << random.Below(7);
+  Duration pool_idle_timeout = std::chrono::milliseconds(200 << random.Below(5));
   test::SimNetwork network;
   Scheduler scheduler{network, random()};
   Coverage coverage;

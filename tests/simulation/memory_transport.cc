@@ -44,7 +44,7 @@ Result<handover::EncodedMessage> MemoryTransport::Receive(std::optional<Duration
     return FailErrno("receive", ETIMEDOUT);
   }
   // A slow receiver lets timers fire on connections that are frozen.
-  if (environment_.OneIn(16)) {
+  if (environment_.OneIn(10)) {
     scheduler.Sleep(std::chrono::milliseconds(environment_.random.Below(200)));
   }
   if (inbox_.empty()) return FailErrno("receive", ECONNRESET);

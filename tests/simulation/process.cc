@@ -17,14 +17,16 @@ constexpr Duration kExitTimeout = std::chrono::minutes(6);
 
 proxy::Options ChooseOptions(Environment& env) {
   proxy::Options options;
-  options.worker_count = env.OneIn(4) ? 2 : 1;
+  options.worker_count = env.OneIn(6) ? 2 : 1;
   hbone::Settings& hbone = options.hbone;
   hbone.max_stream_window = static_cast<std::uint32_t>(env.Size(8));
   hbone.connection_window = 1U << (16 + env.random.Below(8));
   // With a small budget no window grows, and each widened one slows its tunnel.
   if (env.OneIn(3)) hbone.window_budget = env.random.Below(64 * kKiB);
-  if (env.OneIn(6)) hbone.max_pooled_streams = 2 + static_cast<std::uint32_t>(env.random.Below(3));
-  hbone.pool_idle_timeout = std::chrono::milliseconds(100 << env.random.Below(7));
+  if (env.OneIn(10)) hbone.max_pooled_streams = 2 + static_cast<std::uint32_t>(env.random.Below(3));
+  hbone.pool_idle_timeout = env.pool_idle_timeout;
+  // A ping that falls due while a tunnel is on offer makes the exported state stale.
+  if (env.OneIn(3)) hbone.ping_interval = env.pool_idle_timeout / 8;
   return options;
 }
 

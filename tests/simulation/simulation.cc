@@ -40,7 +40,7 @@ class Script : Pinned {
     const std::uint64_t first_upgrade = env_.random.Below(kActions);
     for (std::uint64_t action = 0; action < kActions; ++action) {
       traffic_.ActAtRandom();
-      if (action == first_upgrade || (action > first_upgrade && env_.OneIn(40))) {
+      if (action == first_upgrade || (action > first_upgrade && env_.OneIn(60))) {
         Node& node = nodes_.at(env_.random.Below(nodes_.size()));
         if (!node.upgrading()) {
           if (Upgrading()) env_.Count("both nodes upgrade at once");

@@ -49,7 +49,7 @@ void Traffic::ActAtRandom() {
 
 Traffic::Path Traffic::ChoosePath() {
   // Each double HBONE connection costs a handshake, so they are few.
-  if (environment_.OneIn(30)) return Path::kDoubleHbone;
+  if (environment_.OneIn(40)) return Path::kDoubleHbone;
   constexpr std::array kOthers = {Path::kHbone,   Path::kHbone,       Path::kHbone,    Path::kHbone,
                                   Path::kService, Path::kPassthrough, Path::kPlaintext};
   return kOthers.at(environment_.random.Below(kOthers.size()));
@@ -69,7 +69,7 @@ void Traffic::Open() {
   Connection& connection = connections_.emplace_back(environment_);
   const Path path = connection.path = ChoosePath();
   const bool to_service = path == Path::kService || path == Path::kDoubleHbone;
-  connection.client_node = !to_service && environment_.OneIn(path == Path::kHbone ? 8 : 2) ? 1 : 0;
+  connection.client_node = !to_service && environment_.OneIn(path == Path::kHbone ? 16 : 2) ? 1 : 0;
   connection.denied = !to_service && path != Path::kPassthrough && environment_.OneIn(12);
   connection.excused = connection.tunnelled() && tunnels_suspect_;
   const std::string name =

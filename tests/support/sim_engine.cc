@@ -113,7 +113,8 @@ bool SimEngine::Ready(const io::Descriptor& socket, Op op) const {
 
 bool SimEngine::HasCompletions() const {
   for (const io::Descriptor* socket : descriptors_) {
-    if (socket->cancelled() && socket->AnyInFlight()) return true;
+    if (!socket->AnyInFlight()) continue;
+    if (socket->cancelled()) return true;
     for (const Op op : io::kAllOps) {
       if (Ready(*socket, op)) return true;
     }
