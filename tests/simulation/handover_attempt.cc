@@ -18,6 +18,15 @@ constexpr std::uint64_t kFirstOffer = 5;
 constexpr std::uint64_t kMessagesOfTwoBatches = 8;
 constexpr std::uint64_t kLongestFaultDelay = 8;
 
+void CountCases(const hbone::TunnelState& offered, Environment& environment) {
+  if (!offered.tls.partial_record.empty()) environment.Count("half a record is offered");
+  if (offered.http2.retiring) environment.Count("a retiring tunnel is offered");
+  for (const hbone::StreamState& stream : offered.http2.streams) {
+    if (!stream.unsent.empty()) environment.Count("a stream is offered with unsent bytes");
+    if (stream.widened) environment.Count("a widened stream is offered");
+  }
+}
+
 }  // namespace
 
 HandoverAttempt::HandoverAttempt(Environment& environment, Observers observers, std::size_t node,
@@ -124,12 +133,7 @@ void HandoverAttempt::ObserveOffer(const handover::Offer& offer) {
     if (group.tunnels.size() > 1) environment_.Count("a nested tunnel is offered");
     for (const proxy::ExportedTunnel& tunnel : group.tunnels) {
       note(tunnel.transport);
-      if (!tunnel.state.tls.partial_record.empty()) environment_.Count("half a record is offered");
-      if (tunnel.state.http2.retiring) environment_.Count("a retiring tunnel is offered");
-      for (const hbone::StreamState& stream : tunnel.state.http2.streams) {
-        if (!stream.unsent.empty()) environment_.Count("a stream is offered with unsent bytes");
-        if (stream.widened) environment_.Count("a widened stream is offered");
-      }
+      CountCases(tunnel.state, environment_);
     }
   }
 }

@@ -104,6 +104,7 @@ class Process::WorkerRuntime final : public handover::Runtime {
   [[nodiscard]] std::size_t WorkerCount() const override { return workers_.workers.size(); }
   [[nodiscard]] std::vector<std::size_t> WorkerLoads() const override {
     std::vector<std::size_t> loads;
+    loads.reserve(workers_.loads.size());
     for (const proxy::Load& load : workers_.loads) loads.push_back(load.flows);
     return loads;
   }
