@@ -45,7 +45,7 @@ class Predecessor : Pinned {
       if (moved_ > 0) log::Info(log::kApp, "{} connections had moved by then", moved_);
       return step;
     }
-    context_.statistics.Count(Statistics::Way::kOut, {.declined = remaining_});
+    context_.statistics.Count(Statistics::Direction::kOut, {.declined = remaining_});
     std::ignore = Send(transport_, Done{remaining_});
     log::Info(log::kApp, "handed over {} connections in {} ms; declined: {}", moved_,
               std::chrono::ceil<std::chrono::milliseconds>(last_moved_ - began_).count(),
@@ -156,8 +156,8 @@ class Predecessor : Pinned {
 
     const Result<Adopted> adopted = Expect<Adopted>(transport_);
     const bool died = !adopted && adopted.error().code == ECONNRESET;
-    context_.statistics.Count(Statistics::Way::kOut,
-                              died ? Tally{.lost = released} : Tally{.moved = released});
+    context_.statistics.Count(Statistics::Direction::kOut,
+                              died ? Counts{.lost = released} : Counts{.moved = released});
     if (!adopted) return std::unexpected(adopted.error());
     moved_ += released;
     last_moved_ = runtime_.Now();

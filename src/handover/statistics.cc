@@ -19,12 +19,13 @@ Statistics::Statistics(telemetry::Registry& registry)
                                                        "The longest of those pauses.")
                          .Add({})) {
   // Every series is there from the start, so that a rate sees its first step.
-  for (const Way way : {Way::kIn, Way::kOut}) Count(way, {});
+  for (const Direction direction : {Direction::kIn, Direction::kOut}) Count(direction, {});
 }
 
-void Statistics::Count(Way way, const Tally& change) {
+void Statistics::Count(Direction direction, const Counts& change) {
   const auto add = [&](const char* outcome, std::size_t count) {
-    connections_.Add({{"direction", way == Way::kIn ? "in" : "out"}, {"outcome", outcome}})
+    connections_
+        .Add({{"direction", direction == Direction::kIn ? "in" : "out"}, {"outcome", outcome}})
         .Increment(static_cast<double>(count));
   };
   add("moved", change.moved);

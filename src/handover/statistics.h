@@ -11,12 +11,12 @@
 
 namespace culvert::handover {
 
-struct Tally {
+struct Counts {
   std::size_t moved = 0;
   std::size_t declined = 0;  // They stayed with the predecessor.
   std::size_t lost = 0;      // They were with a process that died.
 
-  Tally& operator+=(const Tally& more) {
+  Counts& operator+=(const Counts& more) {
     moved += more.moved;
     declined += more.declined;
     lost += more.lost;
@@ -27,11 +27,11 @@ struct Tally {
 // Any thread may update it. The registry must outlive it.
 class Statistics : Pinned {
  public:
-  enum class Way : std::uint8_t { kIn, kOut };
+  enum class Direction : std::uint8_t { kIn, kOut };
 
   explicit Statistics(telemetry::Registry& registry);
 
-  void Count(Way way, const Tally& change);
+  void Count(Direction direction, const Counts& change);
   // Records that each of `connections` was paused for `pause` on its way to this process.
   void NotePause(Duration pause, std::size_t connections);
 

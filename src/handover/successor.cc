@@ -33,8 +33,8 @@ class Successor : Pinned {
       const bool died = step.error().code == ECONNRESET || step.error().code == EPIPE;
       if (died && !stop_.stop_requested()) Count({.lost = remaining_});
     }
-    log::Info(log::kApp, "took over {} connections; declined: {}; lost: {}", tally_.moved,
-              tally_.declined, tally_.lost);
+    log::Info(log::kApp, "took over {} connections; declined: {}; lost: {}", counts_.moved,
+              counts_.declined, counts_.lost);
     return step;
   }
 
@@ -124,15 +124,15 @@ class Successor : Pinned {
     }
   }
 
-  void Count(const Tally& change) {
-    context_.statistics.Count(Statistics::Way::kIn, change);
-    tally_ += change;
+  void Count(const Counts& change) {
+    context_.statistics.Count(Statistics::Direction::kIn, change);
+    counts_ += change;
   }
 
   const Context& context_;
   const Transport& transport_;
   std::stop_token stop_;
-  Tally tally_;
+  Counts counts_;
   std::size_t remaining_ = 0;  // The connections that the predecessor still has.
   bool done_ = false;
 };

@@ -15,7 +15,7 @@ namespace culvert::io {
 namespace {
 
 // The watchdog counts ticks and reads no clock, so a stop or a freeze of the process counts as one.
-constexpr int kTicksOfPatience = 10;
+constexpr int kTicksPerTimeout = 10;
 
 // NOLINTNEXTLINE(*-avoid-non-const-global-variables): a signal handler has nothing else.
 [[gnu::tls_model("initial-exec")]] constinit thread_local Watchdog* own_watchdog = nullptr;
@@ -36,7 +36,7 @@ Watchdog::Turn::~Turn() {
   if (own_watchdog != nullptr) own_watchdog->in_turn_.store(false, std::memory_order_release);
 }
 
-Watchdog::Watchdog(Duration patience) : tick_(patience / kTicksOfPatience) {
+Watchdog::Watchdog(Duration timeout) : tick_(timeout / kTicksPerTimeout) {
   struct sigaction action{};
   action.sa_handler = OnSignal;
   action.sa_flags = SA_RESTART;
@@ -69,7 +69,7 @@ void Watchdog::OnTick() {
   armed_ = false;
   if (!in_turn_) return;
   // The first tick may come at the very start of the turn.
-  if (++ticks_in_turn_ <= kTicksOfPatience) return Arm();
+  if (++ticks_in_turn_ <= kTicksPerTimeout) return Arm();
   constexpr std::string_view kVerdict = "culvert: a worker is stuck; ending the process\n";
   std::ignore = ::write(STDERR_FILENO, kVerdict.data(), kVerdict.size());
   std::abort();

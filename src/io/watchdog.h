@@ -26,7 +26,7 @@ class Watchdog : Pinned {
   };
 
   // Logs a warning, and watches nothing, if the kernel refuses it a timer.
-  explicit Watchdog(Duration patience = kLongestTurn);
+  explicit Watchdog(Duration timeout = kLongestTurn);
   ~Watchdog();
 
  private:
