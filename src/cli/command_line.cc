@@ -60,6 +60,8 @@ CLI::Option* AddList(CLI::App& command, const std::string& name, const std::stri
   return AddArgument(command, name, help, read)->take_all();
 }
 
+bool IsHelpOption(std::string_view argument) { return argument == "--help" || argument == "-h"; }
+
 // Each subcommand parses into a member, and its callback makes that member the result.
 class CommandParser : Pinned {
  public:
@@ -81,8 +83,15 @@ class CommandParser : Pinned {
 
   Result<Command> Parse(std::vector<std::string> arguments) {
     const std::string name = arguments.front();
-    if (name != "--help" && name != "-h") {
+    if (!IsHelpOption(name)) {
       if (const Result<CLI::App*> known = Find(name); !known) return std::unexpected(known.error());
+    }
+    // A request for help wins over any mistake beside it. The proxy ignores all else, since Istio's
+    // chart passes "proxy ztunnel" and other launchers add words of their own.
+    if (std::ranges::any_of(arguments, IsHelpOption)) {
+      arguments = {name, "--help"};
+    } else if (name == "proxy") {
+      return proxy_;
     }
     std::ranges::reverse(arguments);  // CLI11 takes them from the back.
     try {
@@ -99,13 +108,12 @@ class CommandParser : Pinned {
     } catch (const std::invalid_argument& error) {
       return Fail("{}", error.what());
     }
-    // Istio's chart passes "proxy ztunnel", and other launchers add words of their own.
-    if (name == "proxy" || app_.remaining_size(/*recurse=*/true) == 0) return result_;
-    std::vector<std::string> extra = app_.remaining(/*recurse=*/true);
-    std::erase(extra, "--");
+    if (app_.remaining_size(/*recurse=*/true) == 0) return result_;
+    const std::vector<std::string> extra = app_.remaining(/*recurse=*/true);
+    const auto word = std::ranges::find_if(extra, [](const std::string& it) { return it != "--"; });
+    if (word == extra.end()) return Fail("unexpected argument \"--\"; see --help");
     return Fail("{} \"{}\"; see --help",
-                extra.front().starts_with('-') ? "unknown option" : "unexpected argument",
-                extra.front());
+                word->starts_with('-') ? "unknown option" : "unexpected argument", *word);
   }
 
  private:
@@ -118,7 +126,7 @@ class CommandParser : Pinned {
   }
 
   static void AddJsonFlag(CLI::App& command, bool& json) {
-    command.add_flag("--json", json, "Print the result as JSON.");
+    command.add_flag("--json", json, "Print the result as JSON.")->disable_flag_override();
   }
 
   void AddProxy() {
@@ -156,14 +164,15 @@ class CommandParser : Pinned {
     CLI::App& command = Add(
         "redirect", "Send this machine's TCP traffic through a dedicated proxy, or stop doing so.",
         "Runs nft and ip. To install, give it the same environment as the proxy.\n", redirect_);
-    command.add_option("ACTION", action_, "Either install or remove.")->type_name("");
+    command.add_option("ACTION", action_, "Either install or remove.")->type_name("")->required();
     AddList(command, "--exclude-inbound-ports", "Ports reached directly, with no policy.",
             ParsePort, "a port", redirect_.exclusions.inbound_ports)
         ->type_name("PORT,...");
     AddList(command, "--exclude-outbound", "Addresses dialled directly, such as istiod's.",
             Cidr::Parse, "an IP address or a prefix", redirect_.exclusions.destinations)
         ->type_name("PREFIX,...");
-    command.add_flag("--dry-run", redirect_.dry_run, "Print the commands, and run none.");
+    command.add_flag("--dry-run", redirect_.dry_run, "Print the commands, and run none.")
+        ->disable_flag_override();
     AddJsonFlag(command, redirect_.json);
     command.parse_complete_callback([this] {
       redirect_.install = action_ == "install";
@@ -264,7 +273,8 @@ Result<Command> ParseCommandLine(std::vector<std::string> arguments) {
   if (arguments.front() == "--version") arguments.front() = "version";
   // A script's unset variable gives an empty list, after which CLI11 would take the next argument.
   for (std::string& argument : arguments) {
-    if (argument.starts_with("--exclude-") && argument.ends_with('=')) argument += ',';
+    if (argument == "--exclude-inbound-ports=" || argument == "--exclude-outbound=")
+      argument += ',';
   }
   return CommandParser().Parse(std::move(arguments));
 }

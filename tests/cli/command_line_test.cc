@@ -21,6 +21,31 @@ TEST(CommandLine, TheProxyIsTheDefaultAndIgnoresALaunchersWords) {
   }
 }
 
+TEST(CommandLine, TheProxyIgnoresWordsThatOnlyResembleHelp) {
+  for (const std::string word : {"-host", "-hostname", "--help=x"}) {
+    EXPECT_TRUE(std::holds_alternative<ProxyCommand>(ParseCommandLine({"proxy", word}).value()));
+  }
+}
+
+TEST(CommandLine, HelpWinsOverAMistakeBesideIt) {
+  const std::string text = Parse<HelpCommand>({"status", "--help"}).text;
+  EXPECT_EQ(Parse<HelpCommand>({"status", "--admin-port", "--help"}).text, text);
+  EXPECT_EQ(Parse<HelpCommand>({"status", "--admin-port=x", "-h"}).text, text);
+}
+
+TEST(CommandLine, StraySeparatorsAreRefused) {
+  for (const Words& words : {Words{"version", "--", "--", "--"}, Words{"version", "++", "--", "--"},
+                             Words{"check", "a", "--", "--", "--"}}) {
+    EXPECT_FALSE(ParseCommandLine(words));
+  }
+}
+
+TEST(CommandLine, AValueCannotTurnADryRunIntoARealOne) {
+  for (const std::string flag : {"--dry-run=no", "--dry-run=0", "--json=false"}) {
+    EXPECT_FALSE(ParseCommandLine({"redirect", "remove", "--dry-run", flag})) << flag;
+  }
+}
+
 TEST(CommandLine, OptionsMayComeAnywhereInEitherForm) {
   const auto explain =
       Parse<QueryCommand>({"explain", "--admin-port", "9", "a/b", "--json", "[::1]:80"});
