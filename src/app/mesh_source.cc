@@ -10,22 +10,23 @@
 namespace culvert::app {
 namespace {
 
-// A review runs this long after an update. A workload and its policy come in separate responses, so
-// a short gap is routine. By then the workers have also released the previous snapshot.
-constexpr Duration kReviewDelay = std::chrono::seconds(1);
+// Missing policies are reported this long after an update. A workload and its policy come in
+// separate responses, so a short gap is routine. By then the workers have also released the
+// previous snapshot.
+constexpr Duration kChecksDelay = std::chrono::seconds(1);
 
 }  // namespace
 
 MeshSource::MeshSource(ControlThread& thread, const config::MeshSourceSettings& settings)
     : thread_(thread), settings_(settings), store_(settings.node.node_name) {
-  store_.Subscribe([this](const mesh::Update& /*update*/) { ScheduleReview(); });
+  store_.Subscribe([this](const mesh::Update& /*update*/) { ScheduleChecks(); });
 }
 
 Result<> MeshSource::Start(std::function<void()> on_sync) {
   if (Result<> loaded = LoadLocal(); !loaded) return loaded;
   auto sync = [this, on_sync = std::move(on_sync)] {
     synced_ = true;
-    ScheduleReview();
+    ScheduleChecks();
     on_sync();
   };
   if (!settings_.xds) {
@@ -52,12 +53,12 @@ Result<> MeshSource::LoadLocal() {
   return {};
 }
 
-void MeshSource::ScheduleReview() {
-  if (!synced_ || review_timer_) return;
-  review_timer_ = thread_.scheduler().After(kReviewDelay, [this] {
+void MeshSource::ScheduleChecks() {
+  if (!synced_ || checks_timer_) return;
+  checks_timer_ = thread_.scheduler().After(kChecksDelay, [this] {
     ReportMissingPolicies();
     store_.FreeRetired();  // In a quiet mesh no further update would.
-    review_timer_.reset();
+    checks_timer_.reset();
   });
 }
 

@@ -37,7 +37,7 @@ class MeshSource : Pinned {
 
  private:
   [[nodiscard]] Result<> LoadLocal();
-  void ScheduleReview();
+  void ScheduleChecks();
   void ReportMissingPolicies();
 
   ControlThread& thread_;
@@ -48,7 +48,7 @@ class MeshSource : Pinned {
   std::unique_ptr<xds::Client> client_;
   bool synced_ = false;
   std::set<std::string> missing_policies_;  // A warning has been logged for these.
-  std::unique_ptr<control::Pending> review_timer_;
+  std::unique_ptr<control::Pending> checks_timer_;
 };
 
 }  // namespace culvert::app

@@ -36,7 +36,7 @@ void AddXdsMetrics(telemetry::Registry& registry, const xds::Stats& stats,
       });
 
   constexpr auto kGauge = telemetry::MetricType::Gauge;
-  registry.AddValue({"culvert_xds_connected", "Whether an xDS stream is up and in step.", kGauge},
+  registry.AddValue({"culvert_xds_connected", "Whether an xDS stream is up and in sync.", kGauge},
                     [&stats] { return stats.connected ? 1 : 0; });
   registry.AddValue(
       {"culvert_config_age_seconds", "How long the configuration has gone without xDS.", kGauge},

@@ -44,8 +44,8 @@ struct Context {
   std::unique_ptr<Runtime> runtime;
   Statistics& statistics;
   Hello identity;
-  std::string fixed_pod_uid;  // Its sockets are in a namespace that goes with this process.
-  Duration deadline{};        // The time from SIGTERM until all that is left is cut.
+  std::string unmovable_pod_uid;  // Its sockets are in a namespace that goes with this process.
+  Duration deadline{};            // The time from SIGTERM until all that is left is cut.
 };
 
 // Runs `task` on the control thread, and waits for its Result. That thread runs nothing once the

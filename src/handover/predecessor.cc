@@ -60,7 +60,7 @@ class Predecessor : Pinned {
       return host.Lend(/*pods=*/true, same_namespace);
     });
     if (!pods) return std::unexpected(pods.error());
-    pods->connections = TakeCensus().connections;
+    pods->connections = BeginPass().connections;
     Result<PodsTaken> reply = Request<PodsTaken>(transport_, std::move(*pods));
     if (!reply) return std::unexpected(reply.error());
     return OnControlThread(context_, stop_, [&host, taken = std::move(*reply)] {
@@ -71,11 +71,11 @@ class Predecessor : Pinned {
 
   Result<> SendConnections() {
     bool retired = false;
-    // One empty census proves nothing: a socket may have been on its way between two workers.
+    // One empty count proves nothing: a socket may have been on its way between two workers.
     for (int empty_in_a_row = 0; empty_in_a_row < 2;) {
-      const proxy::Census census = TakeCensus();
+      const proxy::PassCounts counts = BeginPass();
       if (stop_.stop_requested()) break;
-      empty_in_a_row = census.candidates + census.unsettled == 0 ? empty_in_a_row + 1 : 0;
+      empty_in_a_row = counts.candidates + counts.in_setup == 0 ? empty_in_a_row + 1 : 0;
       if (empty_in_a_row > 0) continue;
       const Duration elapsed = runtime_.Now() - began_;
       // A batch that always fails must not always come before the same workers.
@@ -91,7 +91,7 @@ class Predecessor : Pinned {
       }
       if (elapsed > allowed * kShareBeforeCutting) {
         OnEachWorker(
-            [this](proxy::Worker& worker) { worker.CutUnsettled(context_.fixed_pod_uid); });
+            [this](proxy::Worker& worker) { worker.CutSetups(context_.unmovable_pod_uid); });
       }
       runtime_.Sleep(stop_, std::min(elapsed / kElapsedPerSleep, kLongestSleep));
     }
@@ -99,11 +99,12 @@ class Predecessor : Pinned {
   }
 
   // This also begins a pass on every worker.
-  proxy::Census TakeCensus() {
-    proxy::Census census;
-    OnEachWorker([&](proxy::Worker& worker) { worker.BeginPass(context_.fixed_pod_uid, census); });
-    remaining_ = census.connections;
-    return census;
+  proxy::PassCounts BeginPass() {
+    proxy::PassCounts counts;
+    OnEachWorker(
+        [&](proxy::Worker& worker) { worker.BeginPass(context_.unmovable_pod_uid, counts); });
+    remaining_ = counts.connections;
+    return counts;
   }
 
   Result<> SendAllOf(std::size_t worker) {

@@ -12,7 +12,7 @@ Statistics::Statistics(telemetry::Registry& registry)
       pauses_(registry
                   .AddFamily<prometheus::Histogram>(
                       "culvert_handover_pause_seconds",
-                      "How long each connection stood still on its way here.")
+                      "How long each connection was paused on its way here.")
                   .Add({}, std::vector{0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0})),
       longest_pause_(registry
                          .AddFamily<prometheus::Gauge>("culvert_handover_longest_pause_seconds",

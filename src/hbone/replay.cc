@@ -106,8 +106,8 @@ class Replayer {
     return static_cast<std::int32_t>(stream.id);
   }
 
-  // These settings have no limit on streams yet, and a window from which every stream can pay its
-  // debt.
+  // These settings have no limit on streams yet, and a window that covers the bytes that each
+  // stream has already sent.
   void Begin(std::uint32_t connection_window) {
     SessionState::SettingValues ours = state_.our_settings;
     ours.erase(NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS);

@@ -84,7 +84,7 @@ class Workers : Pinned {
   // Tells tunnel peers to go elsewhere: those of one pod, or of all.
   void Retire(const std::optional<std::string>& uid = std::nullopt);
   // Call it after the listeners have closed. It calls `done` when the last connection has ended.
-  // For a deadline, destroy this object.
+  // To stop waiting, destroy this object.
   void WhenIdle(Done done);
 
   // Handovers use these three, from any thread. Loads() returns how many flows each worker holds.

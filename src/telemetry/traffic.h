@@ -28,7 +28,6 @@ enum class Flag : std::uint8_t {
   kDeny,                // Inbound policy, at the start or later.
   kNetworkPolicy,       // TCP timeout while dialling a tunnel.
   kIdentityError,       // No certificate.
-  kTlsFailure,          // Local TLS set-up.
   kH2HandshakeFailure,  // HTTP/2 error before the stream was up.
   kCertRevoked,
   kConnect,  // Every other failure.

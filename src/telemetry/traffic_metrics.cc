@@ -12,14 +12,9 @@ namespace culvert::telemetry {
 namespace {
 
 // The names are in the order of Flag.
-constexpr std::array<std::string_view, 8> kFlagNames = {"-",
-                                                        "DENY",
-                                                        "NETWORK_POLICY",
-                                                        "IDENTITY_ERROR",
-                                                        "TLS_FAILURE",
-                                                        "H2_HANDSHAKE_FAILURE",
-                                                        "CERT_REVOKED",
-                                                        "CONNECT"};
+constexpr std::array<std::string_view, 7> kFlagNames = {
+    "-",      "DENY", "NETWORK_POLICY", "IDENTITY_ERROR", "H2_HANDSHAKE_FAILURE", "CERT_REVOKED",
+    "CONNECT"};
 static_assert(kFlagNames.size() == static_cast<std::size_t>(Flag::kConnect) + 1);
 
 Sample Flagged(Labels labels, std::string_view flag, std::uint64_t value) {

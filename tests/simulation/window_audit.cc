@@ -45,8 +45,8 @@ void WindowAudit::Inspect(const Process& process) {
   handover::Runtime& runtime = *process.context().runtime;
   for (std::size_t index = 0; index < runtime.WorkerCount(); ++index) {
     runtime.RunOnWorker(index, [](proxy::Worker& worker) {
-      proxy::Census census;
-      worker.BeginPass({}, census);
+      proxy::PassCounts counts;
+      worker.BeginPass({}, counts);
     });
     // Connections this few fit in one batch.
     runtime.AwaitWorker(index, [this](proxy::Worker& worker, handover::Runtime::Done done) {

@@ -24,24 +24,24 @@ constexpr unsigned kFewestPolls = 8;
 
 }  // namespace
 
-void Exporter::Enlist(ServedPod& pod, bool may_move, Census& census) {
-  const auto enlist = [&](io::Movable& movable) {
+void Exporter::AddPod(ServedPod& pod, bool may_move, PassCounts& counts) {
+  const auto queue = [&](io::Movable& movable) {
     if (!may_move || !movable.IsRoot() || movable.tracked()) return;
-    ++census.candidates;
+    ++counts.candidates;
     PendingExports one;
     const std::size_t weight = one.emplace_back(pod.pod()->uid(), movable).Weight();
     if (weight <= kHeaviestGroup) queued_[weight].splice(queued_[weight].end(), one);
   };
   for (Flow& flow : pod.flows()) {
     if (io::Movable* movable = flow.movable()) {
-      census.connections += movable->MeasureLoad().connections;
-      enlist(*movable);
+      counts.connections += movable->MeasureLoad().connections;
+      queue(*movable);
     } else if (may_move) {
-      ++census.unsettled;
+      ++counts.in_setup;
     }
   }
   pod.pool().ForEachTunnel(
-      [&](const hbone::PoolKey& /*key*/, hbone::Tunnel& tunnel) { enlist(tunnel); });
+      [&](const hbone::PoolKey& /*key*/, hbone::Tunnel& tunnel) { queue(tunnel); });
 }
 
 void Exporter::Collect(Collected done) {

@@ -17,13 +17,13 @@
 
 namespace culvert::proxy {
 
-struct Census {
+struct PassCounts {
   std::size_t connections = 0;  // All, whether or not they can move.
   std::size_t candidates = 0;   // Roots that this pass will try.
-  std::size_t unsettled = 0;    // Listeners, and whatever is still being set up.
+  std::size_t in_setup = 0;     // Listeners, and whatever is still being set up.
 };
 
-// A pass is BeginPass(), Enlist() for each pod, then Collect() and Conclude() until nothing is
+// A pass is BeginPass(), AddPod() for each pod, then Collect() and Conclude() until nothing is
 // left. A group that did not quiesce in time is left for another pass.
 class Exporter : Pinned {
  public:
@@ -38,11 +38,12 @@ class Exporter : Pinned {
 
   void BeginPass() { queued_.clear(); }
   // Counts what the pod holds, and queues it if it `may_move`.
-  void Enlist(ServedPod& pod, bool may_move, Census& census);
+  void AddPod(ServedPod& pod, bool may_move, PassCounts& counts);
   // Freezes the next batch. The lightest go first, so that one that cannot move holds up few.
   void Collect(Collected done);
-  // `objections` has an entry for each group. Those with none that are unchanged are given up, if
-  // `release` succeeds: it must tell the successor all or nothing. The rest carry on here.
+  // Releases each group that the successor accepted and that has not changed since its export, if
+  // `release` succeeds. That must tell the successor all or nothing. The other groups carry on
+  // here. `objections` has an entry for each group, which is empty if the successor accepted it.
   void Conclude(const std::vector<std::string>& objections,
                 const std::function<bool(const Release&)>& release);
   // Lets everything carry on, and forgets what was declined.
@@ -60,7 +61,7 @@ class Exporter : Pinned {
   io::Timer poll_;
   std::map<std::size_t, PendingExports> queued_;  // By weight.
   PendingExports batch_;
-  // These are kept so that their roots stay tracked, and so are not enlisted again.
+  // These are kept so that their roots stay tracked, and so are not queued again.
   PendingExports declined_;
   Collected done_;
   Instant paused_at_;

@@ -92,7 +92,7 @@ void ServedPod::Describe(Inspection& inspection) {
   });
 }
 
-void ServedPod::CutUnsettled() {
+void ServedPod::CutSetups() {
   constexpr std::string_view kCause = "connection closed: it was not set up in time for an upgrade";
   for (auto next = flows_.begin(); next != flows_.end();) {
     Flow& flow = *next++;

@@ -82,7 +82,7 @@ class ServedPod final : hbone::Pool::Observer, PodAccount::Owner, Slicer::Job, P
   [[nodiscard]] bool draining() const { return draining_; }
   void Describe(Inspection& inspection);
   // Resets and logs what is still being set up, and inner tunnels that are opening or closing.
-  void CutUnsettled();
+  void CutSetups();
   // Resets and logs everything.
   void CutAll(std::string_view cause, log::Level level);
 

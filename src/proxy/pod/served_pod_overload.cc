@@ -11,7 +11,7 @@ namespace culvert::proxy {
 namespace {
 
 constexpr std::size_t kMaxHandshakes = 512;
-// So few handshakes are no flood, and are not evicted when the budget is short.
+// Up to this many handshakes are never evicted, even when the budget is short.
 constexpr std::size_t kOrdinaryHandshakes = 16;
 
 constexpr std::string_view kShedCause = "connection closed: the pod is over its memory budget";

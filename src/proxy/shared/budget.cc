@@ -34,7 +34,7 @@ Pressure PressureOn(std::int64_t held, std::int64_t free) {
   return held > free ? Pressure::kSlowed : Pressure::kNone;
 }
 
-// What the pod gives back also becomes free.
+// Each byte that the pod frees lowers `held` and raises `free`, so it counts on both sides.
 std::int64_t Excess(std::int64_t held, std::int64_t free) {
   const std::int64_t over = std::max<std::int64_t>(held - (kExhaustedMultiple * free), 0);
   return (over + kExhaustedMultiple) / (kExhaustedMultiple + 1);

@@ -168,17 +168,17 @@ void Worker::Retire(const std::optional<std::string>& uid) {
   }
 }
 
-void Worker::BeginPass(const std::string& fixed_uid, Census& census) {
+void Worker::BeginPass(const std::string& unmovable_pod_uid, PassCounts& counts) {
   exporter_.BeginPass();
   for (auto& [uid, entry] : pods_) {
-    exporter_.Enlist(entry.served, uid != fixed_uid, census);
-    if (uid != fixed_uid) census.unsettled += entry.acceptors.size();
+    exporter_.AddPod(entry.served, uid != unmovable_pod_uid, counts);
+    if (uid != unmovable_pod_uid) counts.in_setup += entry.acceptors.size();
   }
 }
 
-void Worker::CutUnsettled(const std::string& fixed_uid) {
+void Worker::CutSetups(const std::string& unmovable_pod_uid) {
   for (auto& [uid, entry] : pods_) {
-    if (uid != fixed_uid) entry.served.CutUnsettled();
+    if (uid != unmovable_pod_uid) entry.served.CutSetups();
   }
 }
 

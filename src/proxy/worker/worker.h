@@ -62,10 +62,10 @@ class Worker final : WorkerLink, io::Task, Pinned {
   void CloseListeners(std::move_only_function<void()> done);
   void Retire(const std::optional<std::string>& uid);
 
-  // Begins a pass of exporter(), over every pod but the one named, and adds to `census`.
-  void BeginPass(const std::string& fixed_uid, Census& census);
-  // Calls ServedPod::CutUnsettled() on every pod but the one named.
-  void CutUnsettled(const std::string& fixed_uid);
+  // Begins a pass of exporter(), over every pod but the one named, and adds to `counts`.
+  void BeginPass(const std::string& unmovable_pod_uid, PassCounts& counts);
+  // Calls ServedPod::CutSetups() on every pod but the one named.
+  void CutSetups(const std::string& unmovable_pod_uid);
   [[nodiscard]] Exporter& exporter() { return exporter_; }
   // Gives the group to importer(), if its pod is served.
   [[nodiscard]] Result<> Prepare(Importer::Ticket ticket, ConnectionGroup group);
