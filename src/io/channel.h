@@ -43,6 +43,9 @@ class Channel {
     // The peer has closed and takes no more, but not all that it sent has been read. This comes
     // at most once.
     virtual void OnWritesRefused() {}
+    // The peer has reset the connection, and not all that arrived before has been read. This may
+    // come many times. If it returns true, reading goes on and OnFailed() follows the last byte.
+    [[nodiscard]] virtual bool OnReset() { return false; }
     // This is the last event. If OnEnd() came first, the bytes before it are still complete.
     virtual void OnFailed(const Failure& failure) = 0;
     // Returns what moves with the channel in a handover. While it is null, the handover waits.

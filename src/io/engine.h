@@ -148,6 +148,8 @@ class Engine : Pinned {
   // This is a hint, which an engine without a kernel may ignore.
   virtual void SetReceiveBuffer(Descriptor& /*socket*/, std::size_t /*bytes*/) {}
   [[nodiscard]] virtual SendProgress Progress(const Descriptor& socket) = 0;
+  // Returns the bytes that have arrived and have not been read. They outlive a reset.
+  [[nodiscard]] virtual std::size_t Unread(const Descriptor& socket) = 0;
   // Nothing may be in flight. `reset` decides whether a socket ends its connection with a reset,
   // unless it is shared().
   virtual void Close(Descriptor& descriptor, bool reset) = 0;

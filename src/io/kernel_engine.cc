@@ -109,6 +109,12 @@ SendProgress KernelEngine::Progress(const Descriptor& socket) {
           .silence = std::chrono::milliseconds(info.tcpi_last_ack_recv)};
 }
 
+std::size_t KernelEngine::Unread(const Descriptor& socket) {
+  int unread = 0;
+  ioctl(socket.fd(), SIOCINQ, &unread);
+  return static_cast<std::size_t>(unread);
+}
+
 void KernelEngine::Close(Descriptor& descriptor, bool reset) {
   CULVERT_CHECK(!descriptor.AnyInFlight());
   // A proxied socket is set to reset from its creation, so a clean end has to be asked for.

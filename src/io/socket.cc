@@ -66,7 +66,8 @@ Result<ChannelState> Socket::Export(const StreamReferences& /*streams*/) {
 
 void Socket::Freeze() {
   frozen_ = true;
-  if (AnyInFlight() && !Failing() && !cancelled()) engine().Cancel(*this);
+  if (Failing()) return loop().Defer(*this);
+  if (AnyInFlight() && !cancelled()) engine().Cancel(*this);
 }
 
 void Socket::Thaw() {
@@ -239,6 +240,15 @@ bool Socket::FailureIsDue() const {
   return reading_over_ || (error_ != EPIPE && !Receiving());
 }
 
+// A handover does not wait for a slow reader, so a frozen socket asks only once.
+bool Socket::ListenerTakesTheRest() {
+  if (error_ != ECONNRESET || reading_over_ || reset_reported_frozen_) return false;
+  if (engine().Unread(*this) == 0) return false;
+  reset_reported_frozen_ = frozen_;
+  if (frozen_) loop().Defer(*this);
+  return listener()->OnReset();
+}
+
 void Socket::Advance() {
   if (failure_reported_ || InFlight(Op::kConnect)) return;
   const bool had_finished = end_sent_;
@@ -248,6 +258,7 @@ void Socket::Advance() {
     AdvanceReceiving();
   }
   if (FailureIsDue() && (may_start || reading_over_)) {
+    if (ListenerTakesTheRest()) return;
     failure_reported_ = true;
     listener()->OnFailed(Failure::OfSocket(error_));
   } else if (error_ == EPIPE && !refusal_reported_) {

@@ -82,6 +82,7 @@ class Socket final : public Channel,
   void AdvanceSending();
   void AdvanceReceiving();
   [[nodiscard]] bool FailureIsDue() const;
+  [[nodiscard]] bool ListenerTakesTheRest();
 
   StallMonitor* monitor_ = nullptr;
   Socket* partner_ = nullptr;
@@ -96,6 +97,7 @@ class Socket final : public Channel,
   bool finish_asked_ : 1 = false;
   bool end_sent_ : 1 = false;
   bool refusal_reported_ : 1 = false;
+  bool reset_reported_frozen_ : 1 = false;
   bool failure_reported_ : 1 = false;
   bool reset_on_release_ : 1 = false;
   bool frozen_ : 1 = false;

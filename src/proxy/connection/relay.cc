@@ -16,12 +16,19 @@ constexpr Duration kFirstPoll = std::chrono::milliseconds(2);
 constexpr Duration kLongestPoll = std::chrono::seconds(1);
 // An application gets this long if it writes to a leg that has gone, and reads nothing meanwhile.
 constexpr Duration kStalledWriterTimeout = std::chrono::seconds(60);
+// A reset waits for the bytes that came before it while they move, but no longer than the second
+// of these. A reader that has stopped must learn of it too.
+constexpr Duration kStalledResetTimeout = std::chrono::seconds(1);
+constexpr Duration kLongestResetDelay = std::chrono::seconds(10);
+constexpr Duration kLongestResetPoll = std::chrono::milliseconds(50);
+// This much of what preceded a reset is queued even on a congested tunnel. It is usually the reason.
+constexpr std::size_t kLastAnswerBytes = 64 * kKiB;
 // A slowed relay reads this much at a time, and passes it on before it reads again.
 constexpr std::size_t kSlowedReadBytes = 16 * kKiB;
 
 }  // namespace
 
-// One leg has failed, and what it had finished sending is still owed to the other.
+// One leg has failed, and what it had sent is still owed to the other.
 struct Relay::DrainAfterFailure {
   DrainAfterFailure(Relay& relay, LegFailure cause)
       : failure(std::move(cause)),
@@ -32,6 +39,7 @@ struct Relay::DrainAfterFailure {
   io::Timer timer;
   Backoff poll{kFirstPoll, kLongestPoll};
   Instant last_progress;
+  std::optional<Instant> reset_at;  // It is set if the leg was reset before it had finished.
   std::size_t undelivered = 0;
   bool discarded_data = false;
 };
@@ -53,6 +61,9 @@ void Relay::Leg::Pace() {
   if (sink == nullptr) return channel_->Pace(io::Channel::kAnyAmount, 0);
   std::size_t room = sink->Room();
   if (slowed) room = sink->Backlog() > 0 ? 0 : std::min(room, kSlowedReadBytes);
+  if (relay_.drain_ && relay_.drain_->reset_at && sink->Backlog() < kLastAnswerBytes) {
+    room = std::max(room, kLastAnswerBytes);
+  }
   channel_->Pace(room, sink->Backlog());
 }
 
@@ -83,7 +94,15 @@ void Relay::Leg::OnWritable() {
 }
 
 void Relay::Leg::OnWritesRefused() {
-  relay_.BeginDrainAfterFailure(*this, Failure::OfSocket(EPIPE));
+  relay_.BeginDrainAfterFailure(*this, Failure::OfSocket(EPIPE), /*unfinished=*/false);
+}
+
+bool Relay::Leg::OnReset() {
+  if (Sink() == nullptr) return false;
+  if (!relay_.drain_ || (relay_.propagate_resets_ && !relay_.drain_->reset_at)) {
+    relay_.BeginDrainAfterFailure(*this, Failure::OfSocket(ECONNRESET), relay_.propagate_resets_);
+  }
+  return true;
 }
 
 void Relay::Leg::OnFailed(const Failure& cause) { relay_.OnLegFailed(*this, cause); }
@@ -102,6 +121,8 @@ Relay::Relay(io::Loop& loop, Owner& owner, io::Handle<io::Channel> client,
   if (state.failure) {
     drain_ = std::make_unique<DrainAfterFailure>(*this, *state.failure);
     drain_->discarded_data = state.discarded_data;
+    const Leg& failed = state.failure->end == RelayEnd::kClient ? client_ : server_;
+    if (!failed.channel_ && !failed.ended_ && propagate_resets) drain_->reset_at = loop.now();
     drain_->timer.Start(kFirstPoll);
   }
   if (client_.channel_ && server_.channel_)
@@ -114,7 +135,8 @@ RelayState Relay::Export() const {
   RelayState state{.client_ended = client_.ended_, .server_ended = server_.ended_};
   if (drain_) {
     state.failure = drain_->failure;
-    state.discarded_data = drain_->discarded_data;
+    // This bounds the wait in a release that does not hold resets back.
+    state.discarded_data = drain_->discarded_data || drain_->reset_at;
   }
   return state;
 }
@@ -135,32 +157,44 @@ void Relay::CheckOver() {
 
 void Relay::OnLegFailed(Leg& leg, const Failure& cause) {
   leg.channel_.reset();
-  if (!leg.ended_ && propagate_resets_) return Conclude({leg.end_, cause});
-  if (!leg.ended_ && leg.other().channel_) leg.other().channel_->Finish();
-  BeginDrainAfterFailure(leg, cause);
+  const bool unfinished = !leg.ended_ && propagate_resets_;
+  if (unfinished) {
+    const io::Channel* sink = leg.Sink();
+    const bool owed = cause.reason == Reason::kReset && sink != nullptr && sink->Undelivered() > 0;
+    if (!owed) return Conclude({leg.end_, cause});
+  } else if (!leg.ended_ && leg.other().channel_) {
+    leg.other().channel_->Finish();
+  }
+  BeginDrainAfterFailure(leg, cause, unfinished);
 }
 
-// A reset now would destroy bytes that were written before a clean close.
-void Relay::BeginDrainAfterFailure(Leg& leg, const Failure& cause) {
+// A reset now would destroy bytes that a direct connection would have delivered.
+void Relay::BeginDrainAfterFailure(Leg& leg, const Failure& cause, bool unfinished) {
   if (!drain_) drain_ = std::make_unique<DrainAfterFailure>(*this, LegFailure{leg.end_, cause});
   if (drain_->failure.end != leg.end_) return Conclude(drain_->failure);
+  if (unfinished && !drain_->reset_at) {
+    drain_->reset_at = drain_->last_progress = loop_.now();
+    leg.Pace();
+  }
   leg.other().Pace();
   AwaitDelivery();
 }
 
 void Relay::AwaitDelivery() {
   DrainAfterFailure& drain = *drain_;
-  const Leg& remaining = drain.failure.end == RelayEnd::kClient ? server_ : client_;
-  const std::size_t undelivered = remaining.channel_->Undelivered();
-  if (undelivered != std::exchange(drain.undelivered, undelivered)) {
-    drain.last_progress = loop_.now();
-  }
-  const bool delivered = undelivered == 0 && remaining.channel_->Finished();
-  const bool stalled =
-      drain.discarded_data && loop_.now() - drain.last_progress >= kStalledWriterTimeout;
-  if (delivered || stalled) return Conclude(drain.failure);
+  const Leg& failed = drain.failure.end == RelayEnd::kClient ? client_ : server_;
+  const io::Channel& remaining = *failed.other().channel_;
+  const Instant now = loop_.now();
+  const std::size_t undelivered = remaining.Undelivered();
+  if (undelivered != std::exchange(drain.undelivered, undelivered)) drain.last_progress = now;
+  const Duration stall = now - drain.last_progress;
+  const bool all_read = drain.reset_at ? !failed.channel_ : remaining.Finished();
+  const bool late = drain.reset_at
+                        ? stall >= kStalledResetTimeout || now - *drain.reset_at >= kLongestResetDelay
+                        : drain.discarded_data && stall >= kStalledWriterTimeout;
+  if ((all_read && undelivered == 0) || late) return Conclude(drain.failure);
   if (drain.timer.running()) return;
-  drain.timer.Start(drain.poll.Next());
+  drain.timer.Start(std::min(drain.poll.Next(), drain.reset_at ? kLongestResetPoll : kLongestPoll));
 }
 
 void Relay::Conclude(const LegFailure& failure) {

@@ -15,8 +15,8 @@
 
 namespace culvert::proxy {
 
-// Each direction ends by itself, a reader paces its writer, and a failure arrives as a reset.
-// Destroying a relay that is not over resets both legs.
+// Each direction ends by itself, a reader paces its writer, and a failure arrives as a reset,
+// behind the bytes that came before it. Destroying a relay that is not over resets both legs.
 class Relay : Pinned {
  public:
   class Owner {
@@ -59,6 +59,7 @@ class Relay : Pinned {
     void OnEnd() override;
     void OnWritable() override;
     void OnWritesRefused() override;
+    [[nodiscard]] bool OnReset() override;
     void OnFailed(const Failure& cause) override;
     [[nodiscard]] io::Movable* movable() override { return relay_.owner_.movable(); }
 
@@ -82,7 +83,8 @@ class Relay : Pinned {
 
   void CheckOver();
   void OnLegFailed(Leg& leg, const Failure& cause);
-  void BeginDrainAfterFailure(Leg& leg, const Failure& cause);
+  // If the leg is `unfinished`, the other gets a reset and no end of stream.
+  void BeginDrainAfterFailure(Leg& leg, const Failure& cause, bool unfinished);
   void AwaitDelivery();
   void Conclude(const LegFailure& failure);
 

@@ -1,6 +1,7 @@
 #include "proxy/connection/setup.h"
 
 #include <array>
+#include <chrono>
 #include <utility>
 
 #include "proxy/connection/connection.h"
@@ -8,6 +9,9 @@
 
 namespace culvert::proxy {
 namespace {
+
+// Watching a socket for a reset costs a request to the kernel, and most set-ups are over by then.
+constexpr Duration kClientWatchDelay = std::chrono::milliseconds(20);
 
 constexpr auto kStateNames = std::to_array<std::string_view>(
     {"new", "awaiting the pod's record", "awaiting a resource", "awaiting the pod's certificate",
@@ -36,9 +40,11 @@ Setup::Setup(ServedPod& pod, const Ends& ends, io::Handle<io::Channel> client, b
       ends_(ends),
       started_(context().loop.now()),
       timer_(context().loop, [this] { Enter(OnTimeout()); }),
+      client_watch_timer_(context().loop, [this] { client_->Pace(/*room=*/0, /*backlog=*/0); }),
       waiter_(context().loop, [this] { Enter(Route()); }),
       client_(std::move(client)) {
   client_->Listen(client_watcher_);
+  if (holds_socket) client_watch_timer_.Start(kClientWatchDelay);
 }
 
 void Setup::Enter(State next) {

@@ -91,6 +91,8 @@ class Setup : public Flow {
     void OnData(MutableBytes /*data*/) override {}
     void OnEnd() override {}
     void OnWritable() override {}
+    // What a client sent before its reset is still owed to the server.
+    [[nodiscard]] bool OnReset() override { return !of_server_; }
     void OnFailed(const Failure& failure) override {
       setup_.Enter(of_server_ ? setup_.OnServerFailed(failure) : setup_.Abandon(failure));
     }
@@ -107,6 +109,7 @@ class Setup : public Flow {
   State state_ = State::kNew;
   Instant started_;
   io::Timer timer_;
+  io::Timer client_watch_timer_;
   Waiter waiter_;
   Watcher client_watcher_{*this, false};
   Watcher server_watcher_{*this, true};

@@ -19,7 +19,7 @@ struct LegFailure {
 struct RelayState {
   bool client_ended = false;
   bool server_ended = false;
-  // One leg has failed, and what it had finished sending is still owed to the other.
+  // One leg has failed, and what it had sent is still owed to the other.
   std::optional<LegFailure> failure;
   bool discarded_data = false;
 };

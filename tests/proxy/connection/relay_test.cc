@@ -91,6 +91,45 @@ TEST_F(RelayTest, PassesOnAReset) {
   EXPECT_TRUE(owner_.failure && owner_.failure->end == RelayEnd::kServer);
 }
 
+TEST_F(RelayTest, DeliversWhatArrivedBeforeAResetToAReaderThatIsBehind) {
+  Start();
+  // The relay stops reading before the last of it, which stays in its socket.
+  const std::string reply = test::Pattern(250 * kKiB);
+  server_.Write(reply);
+  world_.Run();
+  ASSERT_EQ(server_.channel->Backlog(), 0U);
+  server_.Abort();
+  world_.Run(500ms);
+  client_.Read();
+  world_.Run(100ms);
+  EXPECT_TRUE(client_.received == reply) << client_.received.size();
+  EXPECT_EQ(client_.error_code(), ECONNRESET);
+  EXPECT_FALSE(client_.ended || owner_.relay);
+}
+
+TEST_F(RelayTest, AResetDoesNotWaitLongForAReaderThatHasStopped) {
+  Start();
+  server_.Write(test::Pattern(kMiB));
+  world_.Run();
+  server_.Abort();
+  world_.Run(1100ms);
+  EXPECT_FALSE(owner_.relay);
+}
+
+TEST_F(RelayTest, AResetWaitsNoMoreThanTenSecondsForASlowReader) {
+  Start();
+  server_.Write(test::Pattern(kMiB));
+  world_.Run();
+  server_.Abort();
+  client_.stalled = true;
+  for (int step = 0; step < 21; ++step) {
+    EXPECT_TRUE(owner_.relay) << step;
+    client_.Read();
+    world_.Run(490ms);
+  }
+  EXPECT_FALSE(owner_.relay);
+}
+
 TEST_F(RelayTest, TurnsAResetIntoAnEndWhenAskedTo) {
   Start(/*propagate_resets=*/false);
   client_.Read();
