@@ -58,6 +58,8 @@ Result<SocketAddress> Decode(const RawSocketAddress& raw) {
 Result<> ConfigureTcp(int fd, const SocketOptions& options) {
   Result<> set =
       SetOptions(fd, {{"TCP_NODELAY", IPPROTO_TCP, TCP_NODELAY},
+                      // Otherwise a receive would skip each urgent byte.
+                      {"SO_OOBINLINE", SOL_SOCKET, SO_OOBINLINE},
                       {"TCP_NOTSENT_LOWAT", IPPROTO_TCP, TCP_NOTSENT_LOWAT, kUnsentLimitBytes}});
   if (set && options.keepalive) {
     set = SetOptions(
