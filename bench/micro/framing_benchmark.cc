@@ -65,7 +65,7 @@ class FramingPeer final : public Session::Host, public io::Channel::Listener {
 
 void FrameAndParse(benchmark::State& state) {
   io::Loop loop(io::MakeEngine(io::EngineKind::kEpoll).value());
-  Context context{loop, {}, 64 * kMiB};
+  Context context{loop, {}};
   FramingPeer client(context, /*server=*/false);
   FramingPeer server(context, /*server=*/true);
   client.FlushTo(server);

@@ -31,10 +31,9 @@ class Account {
   virtual void OnLimit(Limit /*limit*/) {}
   // Reports a change in the bytes that one tunnel's queues hold.
   virtual void OnQueued(std::size_t /*before*/, std::size_t /*after*/) {}
-  // Reports a change in what its streams' windows have taken from the worker's budget for growth.
-  virtual void OnWindowGrowth(std::size_t /*before*/, std::size_t /*after*/) {}
-  [[nodiscard]] virtual std::size_t window_growth() const { return 0; }
-  // Tells whether windows should stop growing.
+  // Returns the memory that is still free. No window is more than a share of it.
+  [[nodiscard]] virtual std::size_t free_bytes() const { return SIZE_MAX; }
+  // Tells whether memory is so short that windows should shrink.
   [[nodiscard]] virtual bool slowed() const { return false; }
 
  protected:

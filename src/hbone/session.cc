@@ -14,7 +14,6 @@
 namespace culvert::hbone {
 namespace {
 
-constexpr std::size_t kRenewalBytes = 512 * kKiB;
 // Other servers end a tunnel, with all its streams, at about 1,000 resets. A client moves on well
 // before that, which leaves room for the streams that are still open to be reset too.
 constexpr std::uint32_t kResetsBeforeRetiring = 500;
@@ -118,6 +117,7 @@ void Session::SubmitSettings() {
 
 void Session::Start() {
   started_ = true;
+  started_at_ = context_.loop.now();
   if (!first_frame_.empty()) host_.Send(AsBytes(std::exchange(first_frame_, {})), {});
   // One request goes with the preface. The rest wait to learn how many the peer takes.
   if (!unsubmitted_.empty()) SubmitRequest(io::PopFront(unsubmitted_));
@@ -187,6 +187,7 @@ void Session::SendFrames() {
 io::Handle<Stream> Session::Open(Request request) {
   Stream& stream = AddStream(/*from_peer=*/false);
   stream.opening_->request = std::move(request);
+  GiveHeadStart(stream);
   unsubmitted_.push_back(stream);
   host_.Schedule();
   return io::Handle<Stream>(&stream);
@@ -256,37 +257,6 @@ std::size_t Session::SendWindow(Stream& stream) {
   const std::int32_t window =
       nghttp2_session_get_stream_remote_window_size(session_.get(), stream.id_);
   return static_cast<std::size_t>(std::max(window, 0));
-}
-
-std::uint32_t Session::AdvertisedWindow() const {
-  return nghttp2_session_get_local_settings(session_.get(), NGHTTP2_SETTINGS_INITIAL_WINDOW_SIZE);
-}
-
-// nghttp2 gathers credit into one update for each half of a window. On a long path that can leave
-// half of it unused, so a large window is renewed in smaller steps.
-void Session::Credit(Stream& stream, std::size_t bytes) {
-  Check(nghttp2_session_consume_stream(session_.get(), stream.id_, bytes));
-  if (stream.window_.size() > kRenewalBytes * 2) {
-    const std::int64_t due = std::int64_t{nghttp2_session_get_stream_effective_recv_data_length(
-                                 session_.get(), stream.id_)} -
-                             stream.window_.uncredited();
-    if (std::cmp_greater_equal(due, kRenewalBytes)) {
-      Check(nghttp2_submit_window_update(session_.get(), NGHTTP2_FLAG_NONE, stream.id_,
-                                         static_cast<std::int32_t>(due)));
-    }
-  }
-  if (nghttp2_session_get_outbound_queue_size(session_.get()) > 0) host_.Schedule();
-}
-
-// Its callers see to it that Advance() follows.
-void Session::CreditConnection(std::size_t bytes) {
-  if (bytes > 0) Check(nghttp2_session_consume_connection(session_.get(), bytes));
-}
-
-void Session::ResizeWindow(Stream& stream, std::uint32_t size) {
-  Check(nghttp2_session_set_local_window_size(session_.get(), NGHTTP2_FLAG_NONE, stream.id_,
-                                              static_cast<std::int32_t>(size)));
-  host_.Schedule();
 }
 
 void Session::Abandon(Stream& stream, std::uint32_t http2_error) {
@@ -376,7 +346,6 @@ void Session::Detach(Stream& stream) {
   // It fails, harmlessly, for a stream that nghttp2 has already forgotten.
   if (stream.id_ != 0) nghttp2_session_set_stream_user_data(session_.get(), stream.id_, nullptr);
   CreditConnection(stream.window_.TakeWithheld(kMaxWindowBytes));
-  stream.window_.ReturnGrowth(context_, account_);
   stream.io::ListHook<Stream>::unlink();
   stream.io::ListHook<AwaitsRoom>::unlink();
   stream.session_ = nullptr;

@@ -15,6 +15,7 @@
 #include "hbone/account.h"
 #include "hbone/context.h"
 #include "hbone/frame_gate.h"
+#include "hbone/path.h"
 #include "hbone/rate_limit.h"
 #include "hbone/state.h"
 #include "hbone/stream.h"
@@ -41,6 +42,7 @@ class Session : Pinned {
     [[nodiscard]] virtual std::size_t TransportFootprint() const { return TransportBacklog(); }
     // Tells whether streams should wait. The host calls Advance() when that may have changed.
     [[nodiscard]] virtual bool TransportCongested() const = 0;
+    [[nodiscard]] virtual io::PathDelay MeasureDelay() const { return {}; }
     // Asks for Advance() before the turn ends.
     virtual void Schedule() = 0;
     virtual void OnRequest(io::Handle<Stream> stream) = 0;
@@ -118,9 +120,13 @@ class Session : Pinned {
   // Returns 0 if the stream must wait, and later tells the stream when that may have changed.
   [[nodiscard]] std::size_t SendWindow(Stream& stream);
   [[nodiscard]] std::uint32_t AdvertisedWindow() const;
-  void Credit(Stream& stream, std::size_t bytes);
+  // The stream's reader has taken `credit` bytes.
+  void Renew(Stream& stream, std::uint32_t credit);
   void CreditConnection(std::size_t bytes);
-  void ResizeWindow(Stream& stream, std::uint32_t size);
+  // Gives a new stream the window that the path needs. Returns whether that is more than it had.
+  bool GiveHeadStart(Stream& stream);
+  // Tells nghttp2 of the window's present size.
+  void ResizeWindow(Stream& stream);
   void Abandon(Stream& stream, std::uint32_t http2_error);
   // Sends what can be sent. Does nothing from inside nghttp2.
   void Pump();
@@ -130,6 +136,7 @@ class Session : Pinned {
   // Never call it from inside nghttp2, which would go on parsing a session that it has ended.
   void Terminate(std::uint32_t http2_error);
   void SendFrames();
+  void Credit(Stream& stream, std::size_t bytes);
   void SubmitSettings();
   void SubmitRequests();
   void SubmitRequest(Stream& stream);
@@ -165,6 +172,8 @@ class Session : Pinned {
   std::uint32_t resets_ = 0;
   std::uint32_t refusal_ = 0;  // The HTTP/2 error with which the session is to end, if not 0.
   FrameGate gate_;
+  Path path_;
+  Instant started_at_;
   std::string first_frame_;  // What an imported session owes its peer.
   std::optional<Failure> failure_;
   bool server_;

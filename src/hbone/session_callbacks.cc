@@ -229,6 +229,8 @@ void Session::Callbacks::OnSessionFrame(Session& session, const nghttp2_frame& f
     for (Stream& stream : session.streams_) stream.NoteWritable();
   } else if (frame.hd.type == NGHTTP2_SETTINGS) {
     session.settings_acknowledged_ = true;
+    session.path_.SetDelay(session.host_.MeasureDelay().least,
+                           session.context_.loop.now() - session.started_at_);
   } else if (frame.hd.type == NGHTTP2_PING && is_ack) {
     if (session.retiring_ && std::ranges::equal(frame.ping.opaque_data, kRetirementPing)) {
       session.StopListening();

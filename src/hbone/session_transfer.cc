@@ -77,6 +77,7 @@ Result<std::vector<io::Handle<Stream>>> Session::Import(const SessionState& stat
   first_frame_ = std::move(*owed);
   if (server_) gate_.NoteStream(state.highest_stream_id);
   peer_settings_seen_ = settings_acknowledged_ = true;
+  path_.SetDelay(host_.MeasureDelay().least, Path::kAssumedAnswerTime);
   retiring_ = state.retiring;
   goaway_submitted_ = state.goaway_sent;
 
@@ -90,7 +91,7 @@ Result<std::vector<io::Handle<Stream>>> Session::Import(const SessionState& stat
     Check(nghttp2_session_set_stream_user_data(session_.get(), stream.id_, &stream));
     stream.MarkOpen();
     stream.send_debt_ = static_cast<std::int32_t>(initial_window - from.send_window);
-    stream.window_.Import(context_, account_, from);
+    stream.window_.Import(context_.settings, from);
     stream.finish_asked_ = from.finish_asked;
     stream.end_sent_ = from.end_sent;
     if (from.peer_ended) stream.MarkEndReported();

@@ -42,8 +42,6 @@ struct Settings {
   std::uint32_t max_stream_window = 4 * kMiB;
   std::uint32_t connection_window = 16 * kMiB;  // Positive.
   std::uint32_t max_frame = 1 * kMiB;           // The largest frame that the peer may send.
-  // All streams of the process together may grow their windows by this much.
-  std::size_t window_budget = 256 * kMiB;
 
   std::uint32_t max_pooled_streams = 100;  // The most on one tunnel that we dial. Positive.
   // A pooled tunnel takes no more streams once it has had no new one for this long.

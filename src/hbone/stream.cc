@@ -40,6 +40,10 @@ Failure Stream::DescribeTimeout() const {
   return failure_ ? *failure_ : Failure::Beyond(Reason::kTimeout, "connection timed out");
 }
 
+io::PathDelay Stream::MeasureDelay() const {
+  return session_ != nullptr ? session_->host().MeasureDelay() : io::PathDelay();
+}
+
 Result<io::ChannelState> Stream::Export(const io::StreamReferences& streams) {
   if (session_ == nullptr) return io::ClosedStream{end_sent_};
   const auto reference = streams.find(this);
@@ -49,7 +53,9 @@ Result<io::ChannelState> Stream::Export(const io::StreamReferences& streams) {
 
 void Stream::Accept(std::string_view baggage) {
   opening_.reset();
-  if (session_ != nullptr) session_->Respond(*this, 200, "baggage", baggage);
+  if (session_ == nullptr) return;
+  session_->Respond(*this, 200, "baggage", baggage);
+  if (!peer_ended_ && session_->GiveHeadStart(*this)) session_->ResizeWindow(*this);
 }
 
 void Stream::Refuse(std::uint16_t status, std::string_view proxy_status) {
@@ -64,11 +70,8 @@ void Stream::Pace(std::size_t /*room*/, std::size_t backlog) {
     if (!early_.empty() || peer_ended_) context_.loop.Defer(*this);
   }
   if (session_ == nullptr || peer_ended_) return;
-  const std::uint32_t credit = window_.TakeCredit(context_, backlog + early_.size() - in_hand_);
-  if (credit == 0) return;
-  session_->CreditConnection(window_.TakeWithheld(credit));
-  session_->Credit(*this, credit);
-  if (window_.Grow(context_, session_->account())) session_->ResizeWindow(*this, window_.size());
+  const std::uint32_t credit = window_.TakeCredit(backlog + early_.size() - in_hand_);
+  if (credit > 0) session_->Renew(*this, credit);
 }
 
 std::size_t Stream::Room() {
@@ -117,8 +120,6 @@ void Stream::SubmitData() {
 
 void Stream::Release() {
   ForgetListener();
-  if (session_ != nullptr) window_.ReturnGrowth(context_, session_->account());
-  window_.ReturnWidened(context_);
   released_ = true;
   context_.loop.Defer(*this);
 }
@@ -210,7 +211,7 @@ void Stream::OnPayload(MutableBytes payload) {
   }
   const bool unwanted = released_ || failure_;
   // As a rule the connection's credit goes back at once, so a stalled stream holds up no other.
-  if (unwanted || window_.NoteReceived(context_, payload.size())) {
+  if (unwanted || window_.NoteReceived(session_->account(), payload.size())) {
     session_->CreditConnection(payload.size());
   }
   if (unwanted) return;

@@ -67,6 +67,7 @@ class Stream final : public io::Channel,
   [[nodiscard]] bool Finished() const override { return end_sent_; }
   void ResetOnRelease() override { reset_on_release_ = true; }
   [[nodiscard]] Failure DescribeTimeout() const override;
+  [[nodiscard]] io::PathDelay MeasureDelay() const override;
   [[nodiscard]] Carrier carrier() const override {
     return session_ != nullptr ? Carrier::kTunnel : Carrier::kNone;
   }

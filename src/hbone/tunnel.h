@@ -153,6 +153,7 @@ class Tunnel final : public io::Channel::Listener,
   [[nodiscard]] std::size_t TransportFootprint() const override { return transport_->Footprint(); }
   // Asking for room like any other writer is what keeps nested tunnels fair to each other.
   [[nodiscard]] bool TransportCongested() const override { return transport_->Room() == 0; }
+  [[nodiscard]] io::PathDelay MeasureDelay() const override { return transport_->MeasureDelay(); }
   void Schedule() override { context_.loop.Defer(*this); }
   void OnRequest(io::Handle<Stream> stream) override;
   [[nodiscard]] Failure DescribeTimeout() const override;

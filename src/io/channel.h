@@ -103,6 +103,8 @@ class Channel {
 
   // Returns the failure to report if the channel is given up before it has opened.
   [[nodiscard]] virtual Failure DescribeTimeout() const = 0;
+  // Returns the delay of the TCP connection that carries it.
+  [[nodiscard]] virtual PathDelay MeasureDelay() const = 0;
   [[nodiscard]] virtual Carrier carrier() const = 0;
   // Returns the socket that bytes may be spliced from and to, or null if they must be copied.
   [[nodiscard]] virtual Socket* SpliceEnd() = 0;

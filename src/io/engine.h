@@ -98,6 +98,12 @@ struct SendProgress {
   Duration silence{};     // The time since the peer last acknowledged anything.
 };
 
+// The round-trip times that the kernel has measured on a connection. Each is zero if it has none.
+struct PathDelay {
+  Duration least{};
+  Duration recent{};
+};
+
 // The outcome of Engine::Forward(): a byte count, 0 or a negated errno, as for a receive; and an
 // errno or 0 for the send.
 struct Forwarded {
@@ -148,6 +154,7 @@ class Engine : Pinned {
   // This is a hint, which an engine without a kernel may ignore.
   virtual void SetReceiveBuffer(Descriptor& /*socket*/, std::size_t /*bytes*/) {}
   [[nodiscard]] virtual SendProgress Progress(const Descriptor& socket) = 0;
+  [[nodiscard]] virtual PathDelay MeasureDelay(const Descriptor& socket) = 0;
   // Returns the bytes that have arrived and have not been read. They outlive a reset.
   [[nodiscard]] virtual std::size_t Unread(const Descriptor& socket) = 0;
   // Nothing may be in flight. `reset` decides whether a socket ends its connection with a reset,

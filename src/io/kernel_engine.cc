@@ -2,8 +2,8 @@
 
 #include <fcntl.h>
 #include <linux/sockios.h>
+#include <linux/tcp.h>
 #include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <sys/eventfd.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
@@ -26,6 +26,17 @@ int CountOrErrno(ssize_t count) { return count < 0 ? -errno : static_cast<int>(c
 constexpr int kLargeUnsentBytes = 2 * kMiB;
 // This is enough to overflow a full socket. Sending that is how we wait for room.
 constexpr int kProbeBytes = 16 * kKiB;
+
+// This is TCP_CLOSE. The C library's header has that name, but its tcp_info lacks the newer fields.
+constexpr std::uint8_t kClosedState = 7;
+
+// Returns that of a closed connection if the kernel refuses.
+tcp_info InfoOf(const Descriptor& socket) {
+  tcp_info info{.tcpi_state = kClosedState};
+  socklen_t length = sizeof(info);
+  getsockopt(socket.fd(), IPPROTO_TCP, TCP_INFO, &info, &length);
+  return info;
+}
 
 // What a splice overfills must be copied out and in again, which costs more than asking first.
 std::size_t RoomIn(const Descriptor& socket) {
@@ -96,17 +107,20 @@ void KernelEngine::SetReceiveBuffer(Descriptor& socket, std::size_t bytes) {
 }
 
 SendProgress KernelEngine::Progress(const Descriptor& socket) {
-  tcp_info info{};
-  socklen_t length = sizeof(info);
+  const tcp_info info = InfoOf(socket);
   int queued = 0;
-  if (getsockopt(socket.fd(), IPPROTO_TCP, TCP_INFO, &info, &length) != 0 ||
-      info.tcpi_state == TCP_CLOSE || ioctl(socket.fd(), SIOCOUTQ, &queued) != 0) {
-    return {};
-  }
+  if (info.tcpi_state == kClosedState || ioctl(socket.fd(), SIOCOUTQ, &queued) != 0) return {};
   // One unanswered window probe is normal: it may just have been sent.
   return {.unacknowledged_bytes = static_cast<std::size_t>(queued),
           .retrying = info.tcpi_retransmits > 0 || info.tcpi_probes > 1,
           .silence = std::chrono::milliseconds(info.tcpi_last_ack_recv)};
+}
+
+// Until there is a sample, the least is the largest number and the mean is zero.
+PathDelay KernelEngine::MeasureDelay(const Descriptor& socket) {
+  const tcp_info info = InfoOf(socket);
+  return {.least = std::chrono::microseconds(std::min(info.tcpi_min_rtt, info.tcpi_rtt)),
+          .recent = std::chrono::microseconds(info.tcpi_rtt)};
 }
 
 std::size_t KernelEngine::Unread(const Descriptor& socket) {

@@ -34,6 +34,7 @@ class KernelEngine : public Engine {
   void ShutdownWrite(Descriptor& socket) final;
   void SetReceiveBuffer(Descriptor& socket, std::size_t bytes) final;
   SendProgress Progress(const Descriptor& socket) final;
+  PathDelay MeasureDelay(const Descriptor& socket) final;
   std::size_t Unread(const Descriptor& socket) final;
   void Close(Descriptor& descriptor, bool reset) override;
   void Wake() final;

@@ -44,6 +44,7 @@ class Socket final : public Channel,
   [[nodiscard]] bool Finished() const override { return end_sent_; }
   void ResetOnRelease() override { reset_on_release_ = true; }
   [[nodiscard]] Failure DescribeTimeout() const override;
+  [[nodiscard]] PathDelay MeasureDelay() const override { return engine().MeasureDelay(*this); }
   [[nodiscard]] Carrier carrier() const override { return Carrier::kKernel; }
   [[nodiscard]] Socket* SpliceEnd() override { return this; }
   void Freeze() override;

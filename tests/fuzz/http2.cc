@@ -29,7 +29,6 @@ constexpr std::uint8_t kEndStreamFlag = 0x1;
 constexpr std::uint8_t kEndHeadersFlag = 0x4;
 constexpr std::uint8_t kPaddedFlag = 0x8;
 constexpr std::string_view kClientPreface = "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
-constexpr std::size_t kWindowBudget = 16 * kMiB;
 constexpr std::size_t kMaxBytesPerFlow = 256 * kKiB;
 constexpr std::size_t kMaxApplications = 255;
 constexpr std::size_t kMaxReadBytes = 256 * kKiB;
@@ -138,14 +137,11 @@ struct StrictAccount final : Account {
     CULVERT_CHECK(std::exchange(queued, after) == before && after < 1024 * kMiB);
   }
 
-  void OnWindowGrowth(std::size_t before, std::size_t after) override {
-    CULVERT_CHECK(before <= growth);
-    growth = growth - before + after;
-  }
+  [[nodiscard]] bool slowed() const override { return short_of_memory; }
 
   PeerConduct& peer;
   std::size_t queued = 0;
-  std::size_t growth = 0;
+  bool short_of_memory = false;
 };
 
 // Plays the tunnel for the session.
@@ -157,8 +153,7 @@ class SessionRig final : Session::Host, io::Task {
         context_{world_.loop,
                  {.max_stream_window = 1U << (10 + (3 * ((options >> 1U) & 3U))),
                   .connection_window = (options & 8U) != 0 ? 1U << 24U : 1U << 16U,
-                  .limits = (options & 16U) != 0 ? PeerLimits() : kSmallLimits},
-                 kWindowBudget},
+                  .limits = (options & 16U) != 0 ? PeerLimits() : kSmallLimits}},
         session_(std::in_place, context_, static_cast<Session::Host&>(*this), server_, account_) {
     if (!server_) Open(false);
     session_->Start();
@@ -179,6 +174,9 @@ class SessionRig final : Session::Host, io::Task {
         return Data(input);
       case 'B':
         for (unsigned n = input.U8(); n > 0; --n) Request(next_id_ += 2, 0, "");
+        return;
+      case 'M':
+        account_.short_of_memory = !account_.short_of_memory;
         return;
       case 'X':
         conduct_.sent_raw_bytes = true;
@@ -201,9 +199,7 @@ class SessionRig final : Session::Host, io::Task {
       application.stream.reset();
     }
     world_.Run();
-    CULVERT_CHECK(account_.queued == 0 && account_.growth == 0);
-    CULVERT_CHECK(context_.spare_window_bytes == kWindowBudget);
-    CULVERT_CHECK(std::cmp_equal(context_.spare_widened_bytes, kWindowBudget));
+    CULVERT_CHECK(account_.queued == 0);
   }
 
  private:

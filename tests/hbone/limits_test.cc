@@ -42,7 +42,7 @@ class SessionLimits : public testing::TestWithParam<bool>, Session::Host, Accoun
   }
 
   test::World world_;
-  Context context_{world_.loop, {}, kMiB};
+  Context context_{world_.loop, {}};
   std::size_t unread_ = 0;
   std::size_t charged_ = 0;
   std::vector<Limit> limits_;

@@ -88,7 +88,7 @@ class Peer final : Session::Host, Account {
 
   // The session has exchanged its settings. `server` is its role.
   explicit Peer(bool server, const PeerLimits& allowed = {})
-      : server_(server), context_{world_.loop, {.limits = allowed}, kMiB} {
+      : server_(server), context_{world_.loop, {.limits = allowed}} {
     session.emplace(context_, host(), server, account());
     session->Start();
     Write(std::string(server ? kPreface : "") + Frame(kSettings, 0, 0));

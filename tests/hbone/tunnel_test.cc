@@ -12,20 +12,18 @@ namespace {
 using namespace std::chrono_literals;
 using test::App;
 
-struct GrowthAccount final : Account {
-  void OnWindowGrowth(std::size_t before, std::size_t after) override {
-    growth = growth - before + after;
-  }
-  [[nodiscard]] std::size_t window_growth() const override { return growth; }
+struct MemoryAccount final : Account {
+  [[nodiscard]] std::size_t free_bytes() const override { return free; }
   [[nodiscard]] bool slowed() const override { return short_of_memory; }
 
-  std::size_t growth = 0;
+  std::size_t free = SIZE_MAX;
   bool short_of_memory = false;
 };
 
 class TunnelTest : public testing::Test {
  protected:
   TunnelTest() {
+    tunnels_.client_account = tunnels_.server_account = &account_;
     tunnels_.on_request = [this](io::Handle<Stream> stream) {
       last_opening_ = stream->opening();
       stream->Accept("from=server");
@@ -44,8 +42,38 @@ class TunnelTest : public testing::Test {
 
   Tunnel& ServerTunnel() { return *tunnels_.servers.back().tunnel; }
 
-  GrowthAccount greedy_;
-  GrowthAccount neighbour_;
+  // Returns how much `sender` gets out once `reader` stops, and then lets the reader catch up.
+  std::size_t CreditOf(App& sender, App& reader) {
+    std::size_t stalled_bytes = 0;
+    struct Stalled final : io::Channel::Listener {
+      Stalled(io::Channel& of, std::size_t& count) : channel(of), held(count) {}
+      void OnData(MutableBytes data) override { channel.Pace(0, held += data.size()); }
+      void OnEnd() override {}
+      void OnWritable() override {}
+      void OnFailed(const Failure& failure) override { ADD_FAILURE() << failure.message; }
+      io::Channel& channel;
+      std::size_t& held;
+    } stalled(*reader.channel, stalled_bytes);
+    reader.channel->Listen(stalled);
+    reader.channel->Pace(0, 0);
+    sender.Write(std::string((4 * kMiB) + 1, 'x'));
+    world_.Run();
+    const std::size_t credit = stalled_bytes;
+    reader.channel->Listen(reader);
+    reader.Read();
+    world_.Run();
+    return credit;
+  }
+
+  // Sends `size` bytes at a time, with a pause after each.
+  void Feed(App& sender, std::size_t size, int times, Duration pause) {
+    for (int i = 0; i < times; ++i) {
+      sender.Write(std::string(size, 'x'));
+      world_.Run(pause);
+    }
+  }
+
+  MemoryAccount account_;
   test::World world_;
   test::Tunnels tunnels_{world_};
   Stream::Opening last_opening_;
@@ -149,74 +177,80 @@ TEST_F(TunnelTest, StalledStreamsHoldOnlyTheirFirstWindowAndBlockNoNeighbour) {
   EXPECT_EQ(server.received, "small");
 }
 
-TEST_F(TunnelTest, AWindowGrowsWithinTheBudgetAndReturnsToIt) {
-  std::size_t& spare = tunnels_.server_context.spare_window_bytes;
-  spare = 8 * kMiB;
-  const auto [client, server] = Connect();
-  server.Read();
-  client.Write(test::Pattern(4 * kMiB));
-  world_.Run();
-  EXPECT_EQ(server.received.size(), 4 * kMiB);
-  EXPECT_EQ(spare, (8 * kMiB) - (384 * kKiB));
-  server.Abort();
-  EXPECT_EQ(spare, 8 * kMiB);
+TEST_F(TunnelTest, AWindowGrowsBesideAnyNumberOfIdleStreamsThatWereBusy) {
+  for (int i = 0; i < 70; ++i) {
+    const auto [client, server] = Connect();
+    server.Read();
+    Feed(client, 4 * kMiB, 1, 0s);
+    server.received = {};
+    if (i == 69) {
+      EXPECT_GT(CreditOf(client, server), 3 * kMiB);
+    }
+  }
 }
 
 TEST_F(TunnelTest, WhatTheKernelWouldTakeForAnyReaderEarnsNoGrowth) {
-  tunnels_.server_account = &greedy_;
   const auto [client, server] = Connect();
   server.Read();
-  client.Write(test::Pattern((256 * kKiB) - 1));
-  world_.Run();
-  EXPECT_EQ(greedy_.growth, 0U);
-  client.Write("x");
-  world_.Run();
-  EXPECT_EQ(greedy_.growth, 128 * kKiB);
+  Feed(client, (256 * kKiB) - 1, 1, 0s);
+  EXPECT_LE(CreditOf(client, server), 128 * kKiB);
 }
 
-TEST_F(TunnelTest, ASlowedAccountsWindowsStayAsTheyAre) {
-  tunnels_.server_account = &greedy_;
-  greedy_.short_of_memory = true;
+TEST_F(TunnelTest, AWindowShrinksWhileMemoryIsShortAndGrowsBack) {
   const auto [client, server] = Connect();
   server.Read();
-  client.Write(test::Pattern(kMiB));
-  world_.Run();
-  EXPECT_EQ(server.received.size(), kMiB);
-  EXPECT_EQ(greedy_.growth, 0U);
-
-  greedy_.short_of_memory = false;
-  client.Write(test::Pattern(kMiB));
-  world_.Run();
-  EXPECT_GT(greedy_.growth, 0U);
+  for (int i = 0; i < 2; ++i) {
+    Feed(client, 8 * kMiB, 1, 0s);
+    EXPECT_GT(CreditOf(client, server), 3 * kMiB);
+    account_.short_of_memory = true;
+    Feed(client, 5 * kMiB, 1, 0s);
+    EXPECT_LE(CreditOf(client, server), 128 * kKiB);
+    EXPECT_EQ(client.channel->Backlog(), 0U);
+    account_.short_of_memory = false;
+  }
 }
 
-TEST_F(TunnelTest, OneAccountLeavesAQuarterOfTheGrowthToItsNeighbours) {
-  constexpr std::size_t kBudget = test::Tunnels::kBudget;
-  constexpr std::size_t kStep = 128 * kKiB;
-  tunnels_.server_context.settings.max_stream_window = 2 * kStep;
-  tunnels_.client_context.settings.max_pooled_streams = 200;
-  const std::string bytes = test::Pattern(2 * kStep);
-  const auto use_a_window = [&] {
-    const auto [client, server] = Connect();
-    server.Read();
-    client.Write(bytes);
-    world_.Run();
-  };
-  tunnels_.server_account = &greedy_;
-  for (std::size_t i = 0; i < kBudget / kStep; ++i) use_a_window();
-  EXPECT_EQ(greedy_.growth, kBudget / 4 * 3);
+TEST_F(TunnelTest, NoWindowGrowsPastAnEighthOfTheFreeMemory) {
+  account_.free = 4 * kMiB;
+  const auto [client, server] = Connect();
+  server.Read();
+  Feed(client, 4 * kMiB, 1, 0s);
+  const std::size_t credit = CreditOf(client, server);
+  EXPECT_GE(credit, 256 * kKiB);
+  EXPECT_LE(credit, 512 * kKiB);
+}
 
-  tunnels_.server_account = &neighbour_;
-  ServerTunnel().Retire();
-  world_.Run();
-  use_a_window();
-  EXPECT_EQ(neighbour_.growth, kStep);
+TEST_F(TunnelTest, OneWindowForEachRoundTripGrowsItHoweverLongThePath) {
+  tunnels_.round_trip = 600ms;
+  account_.free = 32 * kMiB;  // This is too little for a head start.
+  const auto [client, server] = Connect();
+  server.Read();
+  Feed(client, 128 * kKiB, 4, 600ms);
+  EXPECT_GT(CreditOf(client, server), 128 * kKiB);
+}
 
-  servers_.front().Abort();
-  EXPECT_EQ(greedy_.growth, (kBudget / 4 * 3) - kStep);
-  tunnels_.servers.front().tunnel.reset();
-  EXPECT_EQ(greedy_.growth, 0U);
-  EXPECT_EQ(tunnels_.server_context.spare_window_bytes, kBudget - kStep);
+TEST_F(TunnelTest, ANewStreamOnALongPathStartsWithWhatThePathNeeds) {
+  tunnels_.round_trip = 100ms;
+  Connect();
+  const auto [client, server] = Connect();
+  EXPECT_EQ(CreditOf(server, client), 1600 * kKiB);
+  EXPECT_EQ(CreditOf(client, server), 1600 * kKiB);
+
+  // Those two transfers have shown that it carries more.
+  const auto [next_client, next_server] = Connect();
+  EXPECT_GE(CreditOf(next_server, next_client), 3200 * kKiB);
+  account_.free = 64 * kMiB;
+  const auto [last_client, last_server] = Connect();
+  EXPECT_EQ(CreditOf(last_server, last_client), 256 * kKiB);
+}
+
+TEST_F(TunnelTest, ANewStreamOnAShortPathStartsSmallWhateverItsNeighboursDid) {
+  tunnels_.round_trip = 1ms;
+  const auto [client, server] = Connect();
+  server.Read();
+  Feed(client, 4 * kMiB, 1, 0s);
+  const auto [next_client, next_server] = Connect();
+  EXPECT_EQ(CreditOf(next_client, next_server), 128 * kKiB);
 }
 
 // As after a handover to a process with a smaller HTTP2_STREAM_WINDOW_SIZE.
@@ -242,14 +276,11 @@ TEST_F(TunnelTest, AWidenedWindowTakesItsLargestSizeBeforeAnythingIsRead) {
   servers_.back().Write(test::Pattern(5 * kMiB));
   world_.Run();
   EXPECT_EQ(servers_.back().channel->Backlog(), kMiB);
-  client.Abort();
-  EXPECT_EQ(tunnels_.client_context.spare_window_bytes, test::Tunnels::kBudget);
 }
 
-TEST_F(TunnelTest, WidenedWindowsOverTheirBudgetSlowTheTunnelAndLoseNothing) {
-  Context& context = tunnels_.client_context;
-  context.settings.connection_window = 256 * kKiB;
-  context.spare_widened_bytes = kMiB;
+TEST_F(TunnelTest, WidenedWindowsSlowTheTunnelWhileMemoryIsShortAndLoseNothing) {
+  tunnels_.client_context.settings.connection_window = 256 * kKiB;
+  account_.short_of_memory = true;
   const std::string reply = test::Pattern(kMiB);
   for (int i = 0; i < 3; ++i) {
     io::Handle<Stream> stream = tunnels_.Open();
@@ -259,11 +290,10 @@ TEST_F(TunnelTest, WidenedWindowsOverTheirBudgetSlowTheTunnelAndLoseNothing) {
     servers_.back().Write(reply);
   }
   world_.Run(1h);
-  EXPECT_GE(context.spare_widened_bytes, -static_cast<std::int64_t>(256 * kKiB));
+  for (const App& server : servers_) EXPECT_GE(server.channel->Backlog(), 768 * kKiB);
   for (App& client : clients_) client.Read();
   world_.Run();
   for (const App& client : clients_) EXPECT_TRUE(client.received == reply);
-  EXPECT_EQ(context.spare_widened_bytes, kMiB);
 }
 
 TEST_F(TunnelTest, ATrickleDoesNotGrowItsWindow) {
@@ -274,7 +304,7 @@ TEST_F(TunnelTest, ATrickleDoesNotGrowItsWindow) {
     world_.Run(1s);
   }
   EXPECT_EQ(server.received.size(), 512 * kKiB);
-  EXPECT_EQ(tunnels_.server_context.spare_window_bytes, test::Tunnels::kBudget);
+  EXPECT_LE(CreditOf(client, server), 128 * kKiB);
 }
 
 TEST_F(TunnelTest, TheWrongIdentityFailsEveryWaitingStream) {

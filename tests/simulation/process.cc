@@ -21,8 +21,6 @@ proxy::Options ChooseOptions(Environment& env) {
   hbone::Settings& hbone = options.hbone;
   hbone.max_stream_window = static_cast<std::uint32_t>(env.Size(8));
   hbone.connection_window = 1U << (16 + env.random.Below(8));
-  // With a small budget no window grows, and each widened one slows its tunnel.
-  if (env.OneIn(3)) hbone.window_budget = env.random.Below(64 * kKiB);
   if (env.OneIn(10)) hbone.max_pooled_streams = 2 + static_cast<std::uint32_t>(env.random.Below(3));
   hbone.pool_idle_timeout = env.pool_idle_timeout;
   // A ping that falls due while a tunnel is on offer makes the exported state stale.
@@ -45,6 +43,7 @@ class Process::PodNetwork final : public inpod::Network {
     test::SimSocket& socket = environment_.network.SocketOf(fd.get());
     socket.reset_on_close = true;
     socket.capacity = environment_.Size(6);
+    if (environment_.OneIn(3)) socket.round_trip = std::chrono::milliseconds(20);
     if (request.original_source) socket.local.ip = request.original_source->ip;
     return fd;
   }
@@ -72,28 +71,26 @@ class Process::WorkerThread final : public Actor {
  public:
   WorkerThread(Process& process, std::size_t index, std::unique_ptr<test::SimEngine> engine)
       : Actor(process.environment_.scheduler),
+        process_(process),
         engine_(*engine),
         loop_(std::move(engine)),
-        worker_(loop_, process.shared_, process.workers_, index),
-        window_budget_(worker_.tunnel_context().spare_window_bytes) {}
+        worker_(loop_, process.shared_, process.workers_, index) {}
 
   [[nodiscard]] bool Runnable() const override { return engine_.HasWork(); }
-  void RunStep() override { loop_.RunOnce(); }
+  void RunStep() override {
+    if (process_.environment_.OneIn(200)) process_.SetShortOfMemory(!process_.short_of_memory_);
+    loop_.RunOnce();
+  }
   [[nodiscard]] Instant Deadline() const override { return engine_.deadline(); }
 
   [[nodiscard]] proxy::Worker& worker() { return worker_; }
-  void VerifyNothingHeld() const {
-    const hbone::Context& tunnels = worker_.tunnel_context();
-    EXPECT_EQ(tunnels.spare_window_bytes, window_budget_);
-    EXPECT_EQ(tunnels.spare_widened_bytes, static_cast<std::int64_t>(window_budget_));
-    EXPECT_EQ(loop_.open_descriptors(), 0U);
-  }
+  void VerifyNothingHeld() const { EXPECT_EQ(loop_.open_descriptors(), 0U); }
 
  private:
+  Process& process_;
   test::SimEngine& engine_;
   io::Loop loop_;
   proxy::Worker worker_;
-  std::size_t window_budget_;
 };
 
 class Process::WorkerRuntime final : public handover::Runtime {
@@ -156,7 +153,7 @@ void Process::AddPod(const PodSpec& spec) {
   networks_.push_back(std::make_unique<PodNetwork>(environment_, id_, spec.ip));
   const auto pod = std::make_shared<const inpod::Pod>(
       inpod::PodInfo{spec.name, spec.name, "ns", spec.name}, UniqueFd(), 0, *networks_.back());
-  Broadcast([pod, usage = std::make_shared<proxy::Usage>()](proxy::Worker& worker) {
+  Broadcast([pod, usage = usages_.emplace_back(std::make_shared<proxy::Usage>())](proxy::Worker& worker) {
     worker.AddPod(pod, /*transparent=*/true, usage);
   });
   // Otherwise the first connection that needs the certificate waits for it.
@@ -165,6 +162,15 @@ void Process::AddPod(const PodSpec& spec) {
       [pod, listeners = fabric_.ListenersOf(spec.ip, id_)](proxy::Worker& worker) mutable {
         worker.Listen(pod, std::move(listeners));
       });
+}
+
+// Each pod then seems to hold five eighths of the budget. That slows it, and refuses nothing.
+void Process::SetShortOfMemory(bool short_of_memory) {
+  if (std::exchange(short_of_memory_, short_of_memory) == short_of_memory) return;
+  const std::int64_t ballast = shared_.budget.capacity().bytes / 8 * 5;
+  const proxy::Amount change{.bytes = short_of_memory ? ballast : -ballast};
+  shared_.budget.used().Add(change);
+  for (const std::shared_ptr<proxy::Usage>& usage : usages_) usage->Add(change);
 }
 
 void Process::SendCredentials(const SpiffeId& identity) {
@@ -203,6 +209,7 @@ void Process::Exit() {
   Broadcast([](proxy::Worker& worker) { worker.Stop(); });
   AwaitQuietWorkers();
   for (const auto& thread : threads_) thread->VerifyNothingHeld();
+  SetShortOfMemory(false);
   const proxy::Amount charged = shared_.budget.used().Read();
   EXPECT_EQ(charged.bytes, 0);
   EXPECT_EQ(charged.descriptors, 0);

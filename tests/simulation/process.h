@@ -45,6 +45,7 @@ class Process final : public handover::Host {
   class WorkerRuntime;
 
   void AddPod(const PodSpec& spec);
+  void SetShortOfMemory(bool short_of_memory);
   void SendCredentials(const SpiffeId& identity);
   void Broadcast(const std::function<void(proxy::Worker&)>& message);
   [[nodiscard]] bool Idle() const;
@@ -59,10 +60,12 @@ class Process final : public handover::Host {
   proxy::Shared shared_;
   proxy::WorkerSet workers_;
   std::vector<std::unique_ptr<PodNetwork>> networks_;
+  std::vector<std::shared_ptr<proxy::Usage>> usages_;
   std::vector<std::unique_ptr<WorkerThread>> threads_;
   handover::Statistics statistics_{registry_};
   handover::Context context_;
   bool draining_ = false;
+  bool short_of_memory_ = false;
 };
 
 }  // namespace culvert::simulation

@@ -57,6 +57,9 @@ class SimEngine final : public io::Engine {
                                       io::ByteQueue& overflow) override;
   void ShutdownWrite(io::Descriptor& socket) override { network_.ShutdownWrite(socket.fd()); }
   [[nodiscard]] io::SendProgress Progress(const io::Descriptor& socket) override;
+  [[nodiscard]] io::PathDelay MeasureDelay(const io::Descriptor& socket) override {
+    return {EndOf(socket.fd()).round_trip, EndOf(socket.fd()).round_trip};
+  }
   [[nodiscard]] std::size_t Unread(const io::Descriptor& socket) override {
     return EndOf(socket.fd()).inbox.size();
   }

@@ -27,6 +27,7 @@ inline constexpr ProcessId kNoProcess = 0;
 struct SimSocket {
   std::string inbox;  // The bytes that have been acknowledged and not read.
   std::size_t capacity = 64 * kKiB;
+  Duration round_trip{};  // This is only reported. Nothing is delayed.
   int connect_error = 0;
   int error = 0;        // It is reported once.
   bool silent = false;  // Nothing gets through in either direction.

@@ -50,8 +50,6 @@ class Tunnels final : public hbone::Pool::Observer {
     std::optional<Failure> failure;
   };
 
-  static constexpr std::size_t kBudget = 16 * kMiB;
-
   explicit Tunnels(World& in) : world(in) { pool.emplace(client_context, *this); }
   ~Tunnels() override { pool.reset(); }
 
@@ -59,11 +57,13 @@ class Tunnels final : public hbone::Pool::Observer {
   io::Handle<hbone::Stream> Open(hbone::Request request = {.authority = "10.0.0.2:80"}) {
     if (io::Handle<hbone::Stream> stream = pool->TryOpen(key, request)) return stream;
     const auto [near, far] = world.engine.MakeConnection();
+    world.engine.EndOf(near).round_trip = world.engine.EndOf(far).round_trip = round_trip;
     wires.push_back(near);
     servers.emplace_back(*this, world.Adopt(far));
     return pool->Dial(key, std::move(request), world.Dial(near), client_credentials);
   }
 
+  hbone::Account& account() override { return *client_account; }
   void OnTunnelDialled() override { ++open_tunnels; }
   void OnTunnelRetiring(const SocketAddress& /*peer*/, const hbone::Tunnel& /*tunnel*/,
                         hbone::Retirement cause) override {
@@ -76,11 +76,13 @@ class Tunnels final : public hbone::Pool::Observer {
   }
 
   World& world;
-  hbone::Context client_context{world.loop, {}, kBudget};
-  hbone::Context server_context{world.loop, {}, kBudget};
+  hbone::Context client_context{world.loop, {}};
+  hbone::Context server_context{world.loop, {}};
   hbone::PoolKey key{.source_identity = Id("client"), .accepted_identities = {Id("server")}};
   std::function<void(io::Handle<hbone::Stream>)> on_request;
-  // The next tunnel gets this account and these credentials.
+  // The next tunnel gets these accounts and credentials, and reports this delay.
+  Duration round_trip{};
+  hbone::Account* client_account = &hbone::Account::None();
   hbone::Account* server_account = &hbone::Account::None();
   hbone::Pool::Credentials client_credentials = TunnelPki::Get().client;
   hbone::Pool::Credentials server_credentials = TunnelPki::Get().server;

@@ -79,6 +79,10 @@ void PodAccount::OnQueued(std::size_t before, std::size_t after) {
   if (bytes_ > published_bytes_) Publish(bytes_ + kHeadroomBytes + (bytes_ / 16), 0);
 }
 
+std::size_t PodAccount::free_bytes() const {
+  return static_cast<std::size_t>(std::max<std::int64_t>(budget_.Free().bytes, 0));
+}
+
 void PodAccount::OnLimit(hbone::Limit limit) {
   Reached(kTunnelLimitNames.at(static_cast<std::size_t>(limit)));
 }

@@ -65,10 +65,7 @@ class PodAccount final : public hbone::Account, public dns::Account, io::Task, P
   [[nodiscard]] bool HoldsLittle(std::size_t workers) const;
 
   void OnQueued(std::size_t before, std::size_t after) override;
-  void OnWindowGrowth(std::size_t before, std::size_t after) override {
-    window_growth_ = window_growth_ - before + after;
-  }
-  [[nodiscard]] std::size_t window_growth() const override { return window_growth_; }
+  [[nodiscard]] std::size_t free_bytes() const override;
   [[nodiscard]] bool slowed() const override { return pressure_ != Pressure::kNone; }
 
  private:
@@ -94,7 +91,6 @@ class PodAccount final : public hbone::Account, public dns::Account, io::Task, P
   Owner& owner_;
   io::Timer period_;  // Runs only while queues change.
   Instant quiet_until_;
-  std::size_t window_growth_ = 0;
   std::int64_t bytes_ = 0;
   std::int64_t queued_bytes_ = 0;  // The part of bytes_ that is in queues.
   std::int64_t published_queued_bytes_ = 0;

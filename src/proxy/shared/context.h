@@ -58,7 +58,7 @@ struct WorkerContext : Pinned {
         link(own_worker),
         budget(shared.budget),
         credentials(shared.demand_credentials),
-        tunnels{own_loop, options.hbone, options.hbone.window_budget / options.worker_count},
+        tunnels{own_loop, options.hbone},
         stall_monitor(own_loop, options.dead_peer_timeout),
         recorder(shared.traffic_metrics),
         metrics(shared.metrics),

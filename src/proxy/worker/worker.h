@@ -55,7 +55,6 @@ class Worker final : WorkerLink, io::Task, Pinned {
   // Calls `done` when its sockets have closed.
   void RemovePod(const std::string& uid, std::move_only_function<void()> done);
   void Describe(Inspection& inspection);
-  [[nodiscard]] const hbone::Context& tunnel_context() const { return context_.tunnels; }
 
   // Workers documents these three.
   void StopAccepting(const std::string& uid);
