@@ -72,6 +72,7 @@ CgroupLimits ReadCgroupLimits(const Path& root) {
       for (const Path& directory : Ancestry(mount / "memory", group)) {
         LowerTo(limits.memory_bytes, ParseLimit(ReadControl(directory / "memory.limit_in_bytes")));
       }
+      limits.memory_excludes_sockets = limits.memory_bytes.has_value();
     }
     if (std::ranges::count(controllers, "cpu") > 0) {
       for (const Path& directory : Ancestry(mount / "cpu", group)) {

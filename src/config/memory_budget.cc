@@ -17,7 +17,7 @@ constexpr std::uint64_t kMaxBudgetBytes = std::uint64_t{1} << 50;
 
 // A cgroup's limit must also cover what is not charged to the budget. The fixed part is for the
 // idle process and a small mesh. The share is for what grows with the load: the allocator's slack,
-// the kernel's memory for sockets, the metrics and a larger mesh. With 800 stalled connections in
+// socket buffers that have filled since they were measured, the metrics and a larger mesh. With 800 stalled connections in
 // a cgroup of 64 MiB, a budget of 40 MiB peaked at 59 MiB, and one of 48 MiB was killed.
 constexpr std::uint64_t kFixedReserveBytes = 8 * kMiB;
 constexpr std::uint64_t kLimitPerReservedByte = 4;
@@ -56,6 +56,12 @@ std::uint64_t ReadMemoryBudget(Environment& env, std::uint64_t machine_bytes,
   }
   return env.Parse("CULVERT_MEMORY_BUDGET", ParseBudget)
       .value_or(std::max(budget, kMinBudgetBytes));
+}
+
+std::uint64_t SocketBytesPerChargedByte(std::uint64_t budget_bytes, std::uint64_t machine_bytes,
+                                        const CgroupLimits& cgroup) {
+  if (!cgroup.memory_excludes_sockets) return 1;
+  return std::max<std::uint64_t>(machine_bytes / 2 / budget_bytes, 1);
 }
 
 }  // namespace culvert::config

@@ -181,6 +181,8 @@ void ReadDataPlaneSettings(Environment& env, const ProxyConfig& config, Settings
   const CgroupLimits cgroup = ReadCgroupLimits();
   proxy.worker_count = ReadWorkerCount(env, config.concurrency, UsableCpus(cgroup.cpus));
   proxy.memory_budget = ReadMemoryBudget(env, MachineMemory(), cgroup.memory_bytes);
+  proxy.socket_bytes_per_charged_byte =
+      SocketBytesPerChargedByte(proxy.memory_budget, MachineMemory(), cgroup);
   proxy.socket = ReadSocketOptions(env);
   ReadTunnels(env, proxy.hbone);
   ReadConnections(env, proxy);

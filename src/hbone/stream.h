@@ -61,6 +61,7 @@ class Stream final : public io::Channel,
 
   void Pace(std::size_t room, std::size_t backlog) override;
   [[nodiscard]] std::size_t Room() override;
+  [[nodiscard]] std::size_t KernelFootprint() const override { return 0; }
   [[nodiscard]] std::size_t Undelivered() const override { return Backlog(); }
   void Write(Bytes bytes) override;
   void Finish() override;

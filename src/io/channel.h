@@ -82,6 +82,8 @@ class Channel {
   [[nodiscard]] std::size_t Backlog() const { return outgoing_.size(); }
   // Returns the memory that holds the backlog.
   [[nodiscard]] std::size_t Footprint() const { return outgoing_.footprint(); }
+  // Returns the memory that the kernel held for it when that was last measured.
+  [[nodiscard]] virtual std::size_t KernelFootprint() const = 0;
   // Returns the bytes that a reset would destroy: the backlog, and what the layer beneath holds.
   [[nodiscard]] virtual std::size_t Undelivered() const = 0;
 

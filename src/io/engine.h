@@ -155,6 +155,8 @@ class Engine : Pinned {
   virtual void SetReceiveBuffer(Descriptor& /*socket*/, std::size_t /*bytes*/) {}
   [[nodiscard]] virtual SendProgress Progress(const Descriptor& socket) = 0;
   [[nodiscard]] virtual PathDelay MeasureDelay(const Descriptor& socket) = 0;
+  // Returns the memory that the kernel holds in the socket's queues.
+  [[nodiscard]] virtual std::size_t MeasureMemory(const Descriptor& socket) = 0;
   // Returns the bytes that have arrived and have not been read. They outlive a reset.
   [[nodiscard]] virtual std::size_t Unread(const Descriptor& socket) = 0;
   // Nothing may be in flight. `reset` decides whether a socket ends its connection with a reset,

@@ -1,6 +1,7 @@
 #include "io/kernel_engine.h"
 
 #include <fcntl.h>
+#include <linux/sock_diag.h>
 #include <linux/sockios.h>
 #include <linux/tcp.h>
 #include <netinet/in.h>
@@ -121,6 +122,13 @@ PathDelay KernelEngine::MeasureDelay(const Descriptor& socket) {
   const tcp_info info = InfoOf(socket);
   return {.least = std::chrono::microseconds(std::min(info.tcpi_min_rtt, info.tcpi_rtt)),
           .recent = std::chrono::microseconds(info.tcpi_rtt)};
+}
+
+std::size_t KernelEngine::MeasureMemory(const Descriptor& socket) {
+  std::array<std::uint32_t, SK_MEMINFO_VARS> memory{};
+  socklen_t length = sizeof(memory);
+  getsockopt(socket.fd(), SOL_SOCKET, SO_MEMINFO, memory.data(), &length);
+  return std::size_t{memory[SK_MEMINFO_RMEM_ALLOC]} + memory[SK_MEMINFO_WMEM_QUEUED];
 }
 
 std::size_t KernelEngine::Unread(const Descriptor& socket) {

@@ -35,6 +35,7 @@ class KernelEngine : public Engine {
   void SetReceiveBuffer(Descriptor& socket, std::size_t bytes) final;
   SendProgress Progress(const Descriptor& socket) final;
   PathDelay MeasureDelay(const Descriptor& socket) final;
+  std::size_t MeasureMemory(const Descriptor& socket) final;
   std::size_t Unread(const Descriptor& socket) final;
   void Close(Descriptor& descriptor, bool reset) override;
   void Wake() final;

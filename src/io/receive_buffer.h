@@ -30,15 +30,21 @@ class ReceiveBuffer {
   // Tells whether the connection has shown itself to be fast, even if its buffer is unmanaged.
   [[nodiscard]] bool fast() const { return fast_; }
 
-  // Returns the size to ask for, if it has changed. The kernel doubles it.
-  [[nodiscard]] std::optional<std::size_t> NoteRead(std::size_t bytes, Instant now) {
+  // Returns the size to ask for, if it has changed. The kernel doubles it. The connection counts as
+  // fast only if `reserve()` then finds the memory for that.
+  template <typename Reserve>
+  [[nodiscard]] std::optional<std::size_t> NoteRead(std::size_t bytes, Instant now,
+                                                    const Reserve& reserve) {
     if (fast_) return std::nullopt;
     const auto second =
         static_cast<std::uint16_t>(now.time_since_epoch() / std::chrono::seconds(1));
     if (second != second_) bytes_in_second_ = 0;
     second_ = second;
     bytes_in_second_ += static_cast<std::uint32_t>(bytes);
-    fast_ = bytes_in_second_ >= kBytesBeforeLarge;
+    if (bytes_in_second_ >= kBytesBeforeLarge) {
+      bytes_in_second_ = 0;
+      fast_ = reserve();
+    }
     if (stage_ == Stage::kUnset && bytes_in_second_ >= kBytesBeforeSmall) {
       stage_ = Stage::kSmall;
       return kSmallBytes;

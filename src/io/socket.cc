@@ -18,6 +18,8 @@ constexpr std::size_t kBacklogLimitBytes = kRoomBytes * 3 / 2;
 constexpr int kBulkBytes = 16 * kKiB;
 // Each read costs a window update, so a partner that keeps up is given all that there is.
 constexpr std::size_t kForwardBytes = 512 * kKiB;
+// A fast socket may come to hold this in its receive buffer and its partner's send queue together.
+constexpr std::size_t kFastSocketBytes = 10 * kMiB;
 
 }  // namespace
 
@@ -74,6 +76,7 @@ void Socket::Thaw() {
   frozen_ = false;
   // Bytes may be in flight, whichever process sent them.
   if (monitor_ != nullptr) monitor_->NoteSend(*this);
+  if (meter_ != nullptr) meter_->Note(*this);
   loop().Defer(*this);
 }
 
@@ -126,9 +129,11 @@ bool Socket::MaySendAtOnce() {
 void Socket::OnLoanEnded() {
   CULVERT_CHECK(!InFlight(Op::kSend));
   const bool sends = MaySendAtOnce();
+  const std::size_t backlog = Backlog();
   if (sends) NoteError(engine().SendWhatFits(*this, outgoing()));
   outgoing().CopyBorrowed();
   if (!sends) return;
+  NoteMoved(backlog - Backlog());
   if (monitor_ != nullptr) monitor_->NoteSend(*this);
   listener()->OnWritable();
 }
@@ -141,6 +146,10 @@ void Socket::Finish() {
 void Socket::Release() {
   ForgetListener();
   StopMonitoring();
+  if (SocketMeter* meter = std::exchange(meter_, nullptr)) {
+    meter->Forget(*this);
+    if (receive_buffer_.fast()) meter->account().ReturnBuffers(kFastSocketBytes);
+  }
   if (partner_ != nullptr) std::exchange(partner_, nullptr)->partner_ = nullptr;
   Retire();
 }
@@ -162,7 +171,10 @@ void Socket::NoteError(int code) {
 
 void Socket::OnCompletion(Op op, int result, MutableBytes received) {
   loop().Defer(*this);
-  if (op == Op::kSend && result > 0) outgoing().Drop(static_cast<std::size_t>(result));
+  if (op == Op::kSend && result > 0) {
+    outgoing().Drop(static_cast<std::size_t>(result));
+    NoteMoved(static_cast<std::size_t>(result));
+  }
   if (retired() || failure_reported_) return;
   if (result == -ECANCELED && cancelled()) {
     // Freeze() cancelled it. What the reader had asked for still stands.
@@ -200,7 +212,16 @@ void Socket::OnReceived(int result, MutableBytes received) {
 }
 
 void Socket::NoteRead(int bytes) {
-  if (const auto size = receive_buffer_.NoteRead(static_cast<std::size_t>(bytes), loop().now())) {
+  const auto count = static_cast<std::size_t>(bytes);
+  NoteMoved(count);
+  // A socket that is neither pod-local nor spliced has no use for larger buffers.
+  const auto reserve = [this] {
+    if (partner_ == nullptr && receive_buffer_.stage() == ReceiveBuffer::Stage::kUnmanaged) {
+      return false;
+    }
+    return meter_ == nullptr || meter_->account().ReserveBuffers(kFastSocketBytes);
+  };
+  if (const auto size = receive_buffer_.NoteRead(count, loop().now(), reserve)) {
     engine().SetReceiveBuffer(*this, *size);
   }
 }
@@ -226,6 +247,7 @@ void Socket::OnDataAwaited() {
   if (received <= 0) return;
   NoteRead(received);
   partner_kept_up_ = sink.Backlog() < room_;
+  sink.NoteMoved(static_cast<std::size_t>(received));
   sink.NoteError(send_error);
   if (sink.monitor_ != nullptr) sink.monitor_->NoteSend(sink);
   loop().Defer(sink);
@@ -290,6 +312,7 @@ void Socket::AdvanceReceiving() {
         bulk_ && error_ == 0 && partner_ != nullptr && partner_->error_ == 0;
     if (!waits_for_partner) return engine().Receive(*this, std::exchange(room_, 0));
   }
+  if (meter_ != nullptr && !reading_over_) meter_->Note(*this);
   // With no receive in flight, nothing else would notice a reset or a failed keepalive.
   const bool all_over = reading_over_ && end_sent_;
   if (error_ == 0 && !all_over && !InFlight(Op::kAwaitError)) engine().AwaitError(*this);

@@ -8,6 +8,7 @@
 #include "io/channel.h"
 #include "io/owned_descriptor.h"
 #include "io/receive_buffer.h"
+#include "io/socket_meter.h"
 #include "io/stall_monitor.h"
 
 namespace culvert::io {
@@ -16,6 +17,7 @@ namespace culvert::io {
 class Socket final : public Channel,
                      public OwnedDescriptor,
                      public StallMonitor::Subject,
+                     SocketMeter::Subject,
                      Loan::Borrower {
  public:
   [[nodiscard]] static Handle<Socket> Adopt(Loop& loop, UniqueFd connected);
@@ -30,6 +32,8 @@ class Socket final : public Channel,
 
   // Fails the connection if its peer stops acknowledging. The monitor must outlive the handle.
   void MonitorWith(StallMonitor& monitor) { monitor_ = &monitor; }
+  // Charges the kernel's memory to the meter's account. The meter must outlive the handle.
+  void MeterWith(SocketMeter& meter) { meter_ = &meter; }
   // Notes that its peer is in the same pod, which ReceiveBuffer makes use of.
   void MarkPodLocal() { receive_buffer_.SetStage(ReceiveBuffer::Stage::kUnset); }
 
@@ -38,6 +42,7 @@ class Socket final : public Channel,
 
   void Pace(std::size_t room, std::size_t backlog) override;
   [[nodiscard]] std::size_t Room() override;
+  [[nodiscard]] std::size_t KernelFootprint() const override { return metered_bytes(); }
   [[nodiscard]] std::size_t Undelivered() const override;
   void Write(Bytes bytes) override;
   void Finish() override;
@@ -67,11 +72,16 @@ class Socket final : public Channel,
   void CloseNow() override;
   [[nodiscard]] SendProgress Progress() const override { return engine().Progress(*this); }
   void OnStalled() override;
+  [[nodiscard]] std::size_t MeasureMemory() const override { return engine().MeasureMemory(*this); }
+  [[nodiscard]] bool Paused() const override { return !reading_over_ && !Receiving(); }
   void OnLoanEnded() override;
 
   void OnReceived(int result, MutableBytes received);
   void OnDataAwaited();
   void NoteRead(int bytes);
+  void NoteMoved(std::size_t bytes) {
+    if (meter_ != nullptr) meter_->NoteMoved(*this, bytes);
+  }
   [[nodiscard]] bool MaySendAtOnce();
   [[nodiscard]] bool MayForward() const;
   [[nodiscard]] bool Receiving() const {
@@ -86,6 +96,7 @@ class Socket final : public Channel,
   [[nodiscard]] bool ListenerTakesTheRest();
 
   StallMonitor* monitor_ = nullptr;
+  SocketMeter* meter_ = nullptr;
   Socket* partner_ = nullptr;
   ReceiveBuffer receive_buffer_;
   std::uint32_t room_ = 0;  // What the reader asked for and no receive has been started for.

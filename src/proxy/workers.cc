@@ -72,6 +72,8 @@ void AddBudgetMetrics(telemetry::Registry& registry, const std::weak_ptr<NodeBud
       [](NodeBudget& budget) { return budget.capacity().bytes; });
   add("culvert_memory_budget_used_bytes", "Memory that is charged to pods.",
       [](NodeBudget& budget) { return budget.used().Read().bytes; });
+  add("culvert_socket_memory_bytes", "Memory that the kernel holds in the proxy's sockets.",
+      [](NodeBudget& budget) { return budget.used().socket_bytes().load(); });
   add("culvert_descriptor_budget", "File descriptors that all pods together may hold.",
       [](NodeBudget& budget) { return budget.capacity().descriptors; });
   add("culvert_descriptor_budget_used", "File descriptors that are charged to pods.",

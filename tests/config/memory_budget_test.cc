@@ -26,6 +26,14 @@ TEST(MemoryBudget, IsACgroupsLimitLessAReserveByDefault) {
   EXPECT_EQ(DefaultBudget(kMiB), 16 * kMiB);
 }
 
+TEST(MemoryBudget, ChargesSocketsInFullUnlessTheLimitLeavesThemOut) {
+  CgroupLimits cgroup{.memory_bytes = 64 * kMiB};
+  EXPECT_EQ(SocketBytesPerChargedByte(40 * kMiB, 8000 * kMiB, cgroup), 1U);
+  cgroup.memory_excludes_sockets = true;
+  EXPECT_EQ(SocketBytesPerChargedByte(40 * kMiB, 8000 * kMiB, cgroup), 100U);
+  EXPECT_EQ(SocketBytesPerChargedByte(6000 * kMiB, 8000 * kMiB, cgroup), 1U);
+}
+
 TEST(MemoryBudget, FollowsTheSettingWhateverTheLimit) {
   for (const char* text : {"1Gi", "1024Mi", "1048576Ki", "1073741824"}) {
     Environment env(Environment::Variables{{"CULVERT_MEMORY_BUDGET", text}});

@@ -84,6 +84,7 @@ class FrozenClockEngine final : public io::Engine {
   void ShutdownWrite(io::Descriptor& d) override { real_->ShutdownWrite(d); }
   io::SendProgress Progress(const io::Descriptor& d) override { return real_->Progress(d); }
   io::PathDelay MeasureDelay(const io::Descriptor& d) override { return real_->MeasureDelay(d); }
+  std::size_t MeasureMemory(const io::Descriptor& d) override { return real_->MeasureMemory(d); }
   std::size_t Unread(const io::Descriptor& d) override { return real_->Unread(d); }
   void Close(io::Descriptor& d, bool reset) override { real_->Close(d, reset); }
   // Waits only briefly, since the test's own sockets are not watched.

@@ -60,6 +60,9 @@ class SimEngine final : public io::Engine {
   [[nodiscard]] io::PathDelay MeasureDelay(const io::Descriptor& socket) override {
     return {EndOf(socket.fd()).round_trip, EndOf(socket.fd()).round_trip};
   }
+  [[nodiscard]] std::size_t MeasureMemory(const io::Descriptor& socket) override {
+    return Unread(socket);
+  }
   [[nodiscard]] std::size_t Unread(const io::Descriptor& socket) override {
     return EndOf(socket.fd()).inbox.size();
   }

@@ -89,6 +89,14 @@ void Connection::Describe(Inspection& inspection) const {
        .age = context().loop.now() - record_.opened_at()});
 }
 
+std::size_t Connection::Queued() const {
+  std::size_t bytes = Flow::Queued();
+  for (const io::Channel* channel : channels()) {
+    if (channel != nullptr) bytes += context().budget.ChargeForSockets(channel->KernelFootprint());
+  }
+  return bytes;
+}
+
 void Connection::OnRelayed(RelayEnd from, std::size_t bytes) {
   if (from == RelayEnd::kClient) return record_.AddClientBytes(bytes);
   record_.AddServerBytes(bytes);

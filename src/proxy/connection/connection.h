@@ -29,6 +29,7 @@ class Connection final : public Flow, Relay::Owner, io::Movable {
   void OnCut(std::string_view cause, log::Level level) override;
   void Reauthorize() override;
   void Describe(Inspection& inspection) const override;
+  [[nodiscard]] std::size_t Queued() const override;
 
  private:
   void OnRelayed(RelayEnd from, std::size_t bytes) override;
@@ -39,7 +40,7 @@ class Connection final : public Flow, Relay::Owner, io::Movable {
   [[nodiscard]] std::vector<CarriedStream> CarriedStreams() const override { return {}; }
   [[nodiscard]] bool IsRoot() const override;
   [[nodiscard]] Load MeasureLoad() const override {
-    return {.connections = 1, .queued_bytes = Queued()};
+    return {.connections = 1, .queued_bytes = Flow::Queued()};
   }
   [[nodiscard]] Readiness CheckReadiness() const override { return Readiness::kReady; }
   [[nodiscard]] bool Quiesced() const override { return true; }

@@ -48,6 +48,9 @@ class Setup : public Flow {
 
   [[nodiscard]] io::Movable* movable() final { return nullptr; }
   void OnCut(std::string_view cause, log::Level level) final;
+  [[nodiscard]] std::size_t Queued() const final {
+    return Flow::Queued() + context().budget.ChargeForSockets(client_->KernelFootprint());
+  }
 
  protected:
   Setup(ServedPod& pod, const Ends& ends, io::Handle<io::Channel> client, bool holds_socket);

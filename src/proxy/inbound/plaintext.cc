@@ -48,7 +48,7 @@ void AcceptPlaintext(ServedPod& pod, UniqueFd socket, const SocketAddress& peer)
   if (!target) {
     return telemetry::LogConnectionFailed(Direction::kInbound, peer, {}, target.error().message);
   }
-  io::Handle<io::Socket> client = io::Socket::Adopt(pod.context().loop, std::move(socket));
+  io::Handle<io::Socket> client = pod.sockets().Adopt(std::move(socket));
   if (!pod.Admit(kSetupCost, Direction::kInbound, peer)) return;
   client->MonitorWith(pod.context().stall_monitor);
   auto protocol = std::make_unique<PlaintextProtocol>(pod, *client, *target);

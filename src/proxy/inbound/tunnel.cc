@@ -135,7 +135,7 @@ void AcceptTunnel(ServedPod& pod, UniqueFd socket, const SocketAddress& peer) {
   if (!local) {
     return telemetry::LogConnectionFailed(Direction::kInbound, peer, {}, local.error().message);
   }
-  io::Handle<io::Socket> client = io::Socket::Adopt(pod.context().loop, std::move(socket));
+  io::Handle<io::Socket> client = pod.sockets().Adopt(std::move(socket));
   if (!pod.Admit(kHandshakeCost, Direction::kInbound, peer)) return;
   pod.Add<InboundTunnel>(Ends{Direction::kInbound, peer, *local}).Accept(std::move(client));
 }

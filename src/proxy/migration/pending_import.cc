@@ -84,7 +84,7 @@ Result<io::Handle<io::Channel>> PendingImport::RebuildChannel(io::ChannelState s
   WorkerContext& worker = context();
   if (auto* socket_state = std::get_if<io::SocketState>(&state)) {
     io::Handle<io::Socket> socket =
-        io::Socket::Import(worker.loop, std::move(*socket_state), worker.stall_monitor);
+        pod().sockets().Import(std::move(*socket_state), worker.stall_monitor);
     sockets_.push_back(socket.get());
     return socket;
   }

@@ -28,7 +28,7 @@ void AcceptOutbound(ServedPod& pod, UniqueFd socket, const SocketAddress& peer) 
   // A connection to the listener itself was not redirected, and would come back for ever.
   const bool loops = pod.context().options.mesh.IsProxyPort(target->port) &&
                      pod.sockets().LocalAddress(socket) == *target;
-  io::Handle<io::Socket> client = io::Socket::Adopt(pod.context().loop, std::move(socket));
+  io::Handle<io::Socket> client = pod.sockets().Adopt(std::move(socket));
   client->MarkPodLocal();
   if (!pod.Admit(kSetupCost, Direction::kOutbound, peer)) return;
   auto& outbound = pod.Add<Outbound>(kCapturedProtocol, std::move(client), peer, *target);

@@ -116,7 +116,7 @@ class Socks5Client final : public Flow, io::Channel::Listener {
 }  // namespace
 
 void AcceptSocks5(ServedPod& pod, UniqueFd socket, const SocketAddress& peer) {
-  io::Handle<io::Socket> client = io::Socket::Adopt(pod.context().loop, std::move(socket));
+  io::Handle<io::Socket> client = pod.sockets().Adopt(std::move(socket));
   client->MarkPodLocal();
   if (!pod.Admit(kSetupCost, Direction::kOutbound, peer)) return;
   pod.Add<Socks5Client>(std::move(client), peer);

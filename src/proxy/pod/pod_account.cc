@@ -29,6 +29,14 @@ Amount AmountOf(Cost cost) {
   return {cost.kib * static_cast<std::int64_t>(kKiB), cost.descriptors};
 }
 
+// Sockets are measured before a node's full speed could fill an eighth of the budget.
+Duration MeterPeriod(const NodeBudget& budget) {
+  constexpr std::size_t kBytesPerMillisecond = kMiB;
+  const std::size_t charge = std::max<std::size_t>(budget.ChargeForSockets(kBytesPerMillisecond), 1);
+  const std::size_t milliseconds = static_cast<std::size_t>(budget.capacity().bytes) / 8 / charge;
+  return std::chrono::milliseconds(std::clamp<std::size_t>(milliseconds, 5, 250));
+}
+
 Cost CostOf(dns::Resources need) { return {.kib = need.kib, .descriptors = need.sockets}; }
 
 }  // namespace
@@ -41,7 +49,8 @@ PodAccount::PodAccount(io::Loop& loop, NodeBudget& budget, std::shared_ptr<Usage
       metrics_(metrics),
       pod_(pod),
       owner_(owner),
-      period_(loop, [this] { OnPeriodOver(); }) {}
+      period_(loop, [this] { OnPeriodOver(); }),
+      meter_(loop, *this, MeterPeriod(budget)) {}
 
 PodAccount::~PodAccount() { budget_.used().Add({.bytes = -published_bytes_}); }
 
@@ -77,6 +86,29 @@ void PodAccount::OnQueued(std::size_t before, std::size_t after) {
   if (!period_.running()) period_.Start(kPeakPeriod);
   peak_bytes_ = std::max(peak_bytes_, bytes_);
   if (bytes_ > published_bytes_) Publish(bytes_ + kHeadroomBytes + (bytes_ / 16), 0);
+}
+
+void PodAccount::OnSocketMemory(std::size_t before, std::size_t after) {
+  budget_.used().socket_bytes() +=
+      static_cast<std::int64_t>(after) - static_cast<std::int64_t>(before);
+  OnQueued(budget_.ChargeForSockets(before), budget_.ChargeForSockets(after));
+}
+
+// All pods together may reserve half of the budget, and one may have no more than it leaves.
+bool PodAccount::ReserveBuffers(std::size_t bytes) {
+  const auto charge = static_cast<std::int64_t>(budget_.ChargeForSockets(bytes));
+  const std::int64_t held = usage_->reserved_bytes() += charge;
+  const std::int64_t all = budget_.used().reserved_bytes() += charge;
+  if (!slowed() && held <= (budget_.capacity().bytes / 2) - all) return true;
+  ReturnBuffers(bytes);
+  metrics_.LimitReached("socket_buffers", pod_.ns(), pod_.name());
+  return false;
+}
+
+void PodAccount::ReturnBuffers(std::size_t bytes) {
+  const auto charge = static_cast<std::int64_t>(budget_.ChargeForSockets(bytes));
+  usage_->reserved_bytes() -= charge;
+  budget_.used().reserved_bytes() -= charge;
 }
 
 std::size_t PodAccount::free_bytes() const {

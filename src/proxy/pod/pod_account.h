@@ -11,6 +11,7 @@
 #include "hbone/account.h"
 #include "inpod/pod.h"
 #include "io/loop.h"
+#include "io/socket_meter.h"
 #include "proxy/shared/budget.h"
 #include "proxy/shared/metrics.h"
 
@@ -32,7 +33,7 @@ inline constexpr Cost kTunnelCost{.kib = 64, .descriptors = 1};
 
 // Other workers learn at once of a connection that begins or ends. Queues change with every read,
 // so of them they learn only a recent peak, which moves a few times a second under steady traffic.
-class PodAccount final : public hbone::Account, public dns::Account, io::Task, Pinned {
+class PodAccount final : public hbone::Account, public dns::Account, io::SocketMeter::Account, io::Task, Pinned {
  public:
   class Owner {
    public:
@@ -50,6 +51,8 @@ class PodAccount final : public hbone::Account, public dns::Account, io::Task, P
   PodAccount(io::Loop& loop, NodeBudget& budget, std::shared_ptr<Usage> usage,
              WorkerMetrics& metrics, const inpod::Pod& pod, Owner& owner);
   ~PodAccount() override;
+
+  [[nodiscard]] io::SocketMeter& meter() { return meter_; }
 
   // Returns the name of the budget that has no room for `cost` even after eviction, or an empty
   // text.
@@ -75,6 +78,9 @@ class PodAccount final : public hbone::Account, public dns::Account, io::Task, P
   void OnLimit(dns::Limit limit) override;
   [[nodiscard]] bool Take(dns::Resources need) override;
   void Return(dns::Resources need) override;
+  void OnSocketMemory(std::size_t before, std::size_t after) override;
+  [[nodiscard]] bool ReserveBuffers(std::size_t bytes) override;
+  void ReturnBuffers(std::size_t bytes) override;
   void RunTask() override { owner_.OnMemoryShort(); }
 
   [[nodiscard]] std::string_view FindShortage(const Amount& more);
@@ -90,6 +96,7 @@ class PodAccount final : public hbone::Account, public dns::Account, io::Task, P
   const inpod::Pod& pod_;
   Owner& owner_;
   io::Timer period_;  // Runs only while queues change.
+  io::SocketMeter meter_;
   Instant quiet_until_;
   std::int64_t bytes_ = 0;
   std::int64_t queued_bytes_ = 0;  // The part of bytes_ that is in queues.

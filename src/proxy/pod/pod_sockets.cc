@@ -17,7 +17,7 @@ std::unexpected<Failure> CannotOpen(const Error& error) {
 PodSockets::Dialled PodSockets::Connect(const inpod::DialRequest& request) const {
   Result<UniqueFd> fd = pod_.network().OpenSocket(pod_, options_, request);
   if (!fd) return CannotOpen(fd.error());
-  return io::Socket::Dial(loop_, std::move(*fd), request.destination);
+  return Metered(io::Socket::Dial(loop_, std::move(*fd), request.destination));
 }
 
 PodSockets::Dialled PodSockets::Dial(const SocketAddress& destination) const {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <utility>
 
 #include "base/address.h"
 #include "base/error.h"
@@ -18,9 +19,17 @@ class PodSockets {
  public:
   using Dialled = Result<io::Handle<io::Socket>, Failure>;
 
-  // All three must outlive this object.
-  PodSockets(io::Loop& loop, const inpod::Pod& pod, const inpod::SocketOptions& options)
-      : loop_(loop), pod_(pod), options_(options) {}
+  // All four must outlive this object. Every socket that it gives out is charged to `meter`.
+  PodSockets(io::Loop& loop, const inpod::Pod& pod, const inpod::SocketOptions& options,
+             io::SocketMeter& meter)
+      : loop_(loop), pod_(pod), options_(options), meter_(meter) {}
+
+  [[nodiscard]] io::Handle<io::Socket> Adopt(UniqueFd accepted) const {
+    return Metered(io::Socket::Adopt(loop_, std::move(accepted)));
+  }
+  [[nodiscard]] io::Handle<io::Socket> Import(io::SocketState state, io::StallMonitor& monitor) const {
+    return Metered(io::Socket::Import(loop_, std::move(state), monitor));
+  }
 
   // Each starts a connection from the pod.
   [[nodiscard]] Dialled Dial(const SocketAddress& destination) const;
@@ -38,10 +47,15 @@ class PodSockets {
 
  private:
   [[nodiscard]] Dialled Connect(const inpod::DialRequest& request) const;
+  [[nodiscard]] io::Handle<io::Socket> Metered(io::Handle<io::Socket> socket) const {
+    socket->MeterWith(meter_);
+    return socket;
+  }
 
   io::Loop& loop_;
   const inpod::Pod& pod_;
   const inpod::SocketOptions& options_;
+  io::SocketMeter& meter_;
 };
 
 }  // namespace culvert::proxy

@@ -12,9 +12,9 @@ ServedPod::ServedPod(WorkerContext& context, inpod::PodPtr pod, bool transparent
                      std::shared_ptr<Usage> usage)
     : context_(context),
       pod_(std::move(pod)),
-      sockets_(context.loop, *pod_, context.options.socket),
       transparent_(transparent),
       account_(context.loop, context.budget, std::move(usage), context.metrics, *pod_, *this),
+      sockets_(context.loop, *pod_, context.options.socket, account_.meter()),
       pool_(context.tunnels, *this) {
   OnMeshChanged(*context.mesh);
 }

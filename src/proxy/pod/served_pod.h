@@ -112,12 +112,12 @@ class ServedPod final : hbone::Pool::Observer, PodAccount::Owner, Slicer::Job, P
 
   WorkerContext& context_;
   inpod::PodPtr pod_;
-  PodSockets sockets_;
   bool transparent_;
   bool draining_ = false;
   std::optional<mesh::Workload> last_record_;
   tls::RootsPtr roots_;
   PodAccount account_;
+  PodSockets sockets_;
   Handshakes handshakes_;
   std::list<Charge> dialled_tunnels_;
   std::unique_ptr<dns::PodServer> dns_;

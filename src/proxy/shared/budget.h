@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <cstddef>
 #include <cstdint>
 
 #include "base/pinned.h"
@@ -23,8 +24,13 @@ class alignas(64) Usage {
   [[nodiscard]] std::int64_t queued_bytes() const {
     return queued_bytes_.load(std::memory_order_relaxed);
   }
+  // These count the memory that sockets hold, and that is reserved for their large buffers.
+  [[nodiscard]] std::atomic<std::int64_t>& socket_bytes() { return socket_bytes_; }
+  [[nodiscard]] std::atomic<std::int64_t>& reserved_bytes() { return reserved_bytes_; }
 
  private:
+  std::atomic<std::int64_t> socket_bytes_ = 0;
+  std::atomic<std::int64_t> reserved_bytes_ = 0;
   std::atomic<std::int64_t> bytes_ = 0;
   std::atomic<std::int64_t> descriptors_ = 0;
   std::atomic<std::int64_t> queued_bytes_ = 0;
@@ -49,15 +55,22 @@ enum class Pressure : std::uint8_t {
 // Any thread may use it.
 class NodeBudget : Pinned {
  public:
-  explicit NodeBudget(const Amount& capacity) : capacity_(capacity) {}
+  // Options explains `socket_bytes_per_charged_byte`.
+  explicit NodeBudget(const Amount& capacity, std::size_t socket_bytes_per_charged_byte = 1)
+      : capacity_(capacity), socket_bytes_per_charged_byte_(socket_bytes_per_charged_byte) {}
 
   [[nodiscard]] const Amount& capacity() const { return capacity_; }
   [[nodiscard]] Usage& used() { return used_; }
   [[nodiscard]] Amount Free() const;
+  // Returns what a pod is charged for so much of the kernel's memory.
+  [[nodiscard]] std::size_t ChargeForSockets(std::size_t bytes) const {
+    return bytes / socket_bytes_per_charged_byte_;
+  }
 
  private:
   Usage used_;
   Amount capacity_;
+  std::size_t socket_bytes_per_charged_byte_;
 };
 
 }  // namespace culvert::proxy

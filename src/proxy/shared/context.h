@@ -29,7 +29,7 @@ struct Shared {
   Metrics metrics;
   dns::Metrics dns_metrics;
   std::function<void(const SpiffeId&)> demand_credentials;
-  NodeBudget budget{{static_cast<std::int64_t>(options.memory_budget), DescriptorBudget()}};
+  NodeBudget budget{{static_cast<std::int64_t>(options.memory_budget), DescriptorBudget()}, options.socket_bytes_per_charged_byte};
 };
 
 // A flow reaches its worker through this interface.

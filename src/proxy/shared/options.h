@@ -20,6 +20,9 @@ struct Options {
   std::size_t worker_count = 1;
   std::optional<io::EngineKind> engine;     // Unset: io_uring if it works, else epoll.
   std::size_t memory_budget = 1024 * kMiB;  // The bytes for all pods' connections and tunnels.
+  // This is more than one where the kernel's memory for sockets does not count against the limit
+  // that the budget comes from, but only against the machine's.
+  std::size_t socket_bytes_per_charged_byte = 1;
 
   mesh::Settings mesh;
   hbone::Settings hbone;

@@ -74,6 +74,38 @@ TEST_F(PodAccountTest, AGrowingNeighbourExhaustsThePodThatHoldsMostAndRaisesTheA
   EXPECT_EQ(neighbour.excess(), 0);
 }
 
+TEST_F(PodAccountTest, WhatTheKernelHoldsForASocketThatIsNotReadIsChargedUntilItIsRead) {
+  PodAccount& account = Open();
+  const auto [near, far] = world_.engine.MakeConnection();
+  io::Handle<io::Socket> socket = world_.Adopt(near);
+  socket->MeterWith(account.meter());
+  test::App reader(std::move(socket));
+  const test::App writer(world_.Adopt(far));
+  reader.channel->Pace(0, 0);
+  world_.Run(std::chrono::minutes(1));
+
+  writer.Write(std::string(50 * kKiB, 'x'));
+  world_.Run(std::chrono::seconds(2));
+  EXPECT_EQ(budget_.used().Read().bytes, 50 * kKiB);
+  EXPECT_EQ(budget_.used().socket_bytes(), 50 * kKiB);
+
+  reader.Read();
+  world_.Run(std::chrono::seconds(2));
+  EXPECT_EQ(budget_.used().Read().bytes, 0);
+}
+
+TEST_F(PodAccountTest, APodReservesAQuarterOfTheBudgetForBuffersAndLeavesSomeToTheNext) {
+  const auto reserve_all = [this] {
+    io::SocketMeter::Account& account = Open().meter().account();
+    int mebibytes = 0;
+    while (mebibytes < 64 && account.ReserveBuffers(kMiB)) ++mebibytes;
+    return mebibytes;
+  };
+  EXPECT_EQ(reserve_all(), 16);
+  EXPECT_EQ(reserve_all(), 8);
+  EXPECT_EQ(budget_.used().Read().bytes, 0);
+}
+
 TEST_F(PodAccountTest, TheWorkerWithTheQueuesShedsWhateverElseTheOtherHolds) {
   const auto usage = std::make_shared<Usage>();
   PodAccount& with_connections = Open(usage);
