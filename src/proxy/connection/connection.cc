@@ -25,7 +25,7 @@ std::optional<Direction> AcceptedSocketOf(const ExportedConnection& exported) {
 Connection::Connection(ServedPod& pod, std::optional<Direction> accepted,
                        const telemetry::ConnectionInfo& info, Instant started, ConnectionPath path,
                        io::Handle<io::Channel> client, io::Handle<io::Channel> server)
-    : Flow(pod, accepted, CostOf(path.protocol)),
+    : Flow(pod, info.source.address.ip, accepted, CostOf(path.protocol)),
       record_(context().recorder, info, started),
       path_(std::move(path)),
       relay_(context().loop, *this, std::move(client), std::move(server),
@@ -33,7 +33,7 @@ Connection::Connection(ServedPod& pod, std::optional<Direction> accepted,
 
 Connection::Connection(ServedPod& pod, ExportedConnection exported, io::Handle<io::Channel> client,
                        io::Handle<io::Channel> server)
-    : Flow(pod, AcceptedSocketOf(exported), CostOf(exported.path.protocol)),
+    : Flow(pod, exported.record.source.ip, AcceptedSocketOf(exported), CostOf(exported.path.protocol)),
       record_(context().recorder, exported.record, context().loop.now()),
       path_(std::move(exported.path)),
       relay_(context().loop, *this, std::move(client), std::move(server),

@@ -35,7 +35,7 @@ telemetry::Flag ResponseFlag(Reason reason) {
 }  // namespace
 
 Setup::Setup(ServedPod& pod, const Ends& ends, io::Handle<io::Channel> client, bool holds_socket)
-    : Flow(pod, holds_socket ? std::optional(ends.direction) : std::nullopt,
+    : Flow(pod, ends.source.ip, holds_socket ? std::optional(ends.direction) : std::nullopt,
            holds_socket ? kSetupCost : kStreamSetupCost),
       ends_(ends),
       started_(context().loop.now()),

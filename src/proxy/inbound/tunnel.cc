@@ -14,7 +14,7 @@ namespace {
 class InboundTunnel final : public Flow, hbone::Tunnel::Owner {
  public:
   InboundTunnel(ServedPod& pod, const Ends& ends)
-      : Flow(pod, Direction::kInbound, kSetupCost),
+      : Flow(pod, ends.source.ip, Direction::kInbound, kSetupCost),
         ends_(ends),
         waiter_(context().loop, [this] { StartHandshake(); }),
         retired_(pod.draining()) {

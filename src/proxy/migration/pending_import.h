@@ -23,7 +23,7 @@ class PendingImport final : public Flow, public io::Trackable, hbone::Tunnel::Ow
   [[nodiscard]] static Result<PendingImport*> Prepare(ServedPod& pod, ConnectionGroup group);
 
   // Only Prepare() makes one.
-  explicit PendingImport(ServedPod& pod) : Flow(pod, std::nullopt, {}) {}
+  explicit PendingImport(ServedPod& pod) : Flow(pod, IpAddress(), std::nullopt, {}) {}
 
   [[nodiscard]] std::size_t connection_count() const { return connections_.size(); }
   // Each ends this object. Our own policies and revocations apply before a byte moves. `away` is

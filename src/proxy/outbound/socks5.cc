@@ -34,7 +34,7 @@ const Socks5Protocol kSocks5Protocol;
 class Socks5Client final : public Flow, io::Channel::Listener {
  public:
   Socks5Client(ServedPod& pod, io::Handle<io::Socket> socket, const SocketAddress& peer)
-      : Flow(pod, Direction::kOutbound, kSetupCost),
+      : Flow(pod, peer.ip, Direction::kOutbound, kSetupCost),
         socket_(std::move(socket)),
         peer_(peer),
         timer_(context().loop, [this] { OnTimeout(); }) {

@@ -4,8 +4,8 @@
 
 namespace culvert::proxy {
 
-Flow::Flow(ServedPod& pod, std::optional<Direction> accepted, Cost cost)
-    : pod_(pod), charge_(pod.account(), cost), accepted_(accepted) {
+Flow::Flow(ServedPod& pod, const IpAddress& caller, std::optional<Direction> accepted, Cost cost)
+    : pod_(pod), charge_(pod.account(), cost), caller_(pod.callers(), caller), accepted_(accepted) {
   context().link.OnFlowBegun();
   if (accepted_) context().recorder.SocketOpened(*accepted_);
 }

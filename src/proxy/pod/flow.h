@@ -11,6 +11,7 @@
 #include "hbone/tunnel.h"
 #include "io/list.h"
 #include "io/movable.h"
+#include "proxy/pod/callers.h"
 #include "proxy/pod/pod_account.h"
 #include "proxy/shared/connection_path.h"
 #include "proxy/shared/context.h"
@@ -46,7 +47,7 @@ class Flow : public io::ListHook<Flow>, Pinned {
  protected:
   // `accepted` is the direction of the accepted socket that it holds, if it holds one.
   // The pod is charged `cost` whether or not it has room: see ServedPod::Admit().
-  Flow(ServedPod& pod, std::optional<Direction> accepted, Cost cost);
+  Flow(ServedPod& pod, const IpAddress& caller, std::optional<Direction> accepted, Cost cost);
 
   // Has the pod destroy the flow, within this call.
   void End();
@@ -61,6 +62,7 @@ class Flow : public io::ListHook<Flow>, Pinned {
  private:
   ServedPod& pod_;
   Charge charge_;
+  Callers::Entry caller_;
   std::optional<Direction> accepted_;
 };
 

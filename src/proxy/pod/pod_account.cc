@@ -54,18 +54,18 @@ PodAccount::PodAccount(io::Loop& loop, NodeBudget& budget, std::shared_ptr<Usage
 
 PodAccount::~PodAccount() { budget_.used().Add({.bytes = -published_bytes_}); }
 
-std::string_view PodAccount::Shortage(Cost cost) {
-  std::string_view shortage = FindShortage(AmountOf(cost));
-  while (!shortage.empty() && owner_.EvictHandshake()) shortage = FindShortage(AmountOf(cost));
+std::string_view PodAccount::Shortage(Cost cost, Pressure limit) {
+  std::string_view shortage = FindShortage(AmountOf(cost), limit);
+  while (!shortage.empty() && owner_.EvictHandshake()) shortage = FindShortage(AmountOf(cost), limit);
   return shortage;
 }
 
-std::string_view PodAccount::FindShortage(const Amount& more) {
+std::string_view PodAccount::FindShortage(const Amount& more, Pressure limit) {
   Settle();
   const Amount held = usage_->Read();
   const Amount free = budget_.Free();
   const auto lacks = [&](std::int64_t Amount::* kind) {
-    return PressureOn(held.*kind + more.*kind, free.*kind - more.*kind) >= Pressure::kRefused;
+    return PressureOn(held.*kind + more.*kind, free.*kind - more.*kind) >= limit;
   };
   if (lacks(&Amount::descriptors)) return "descriptors";
   return lacks(&Amount::bytes) ? "memory" : "";
@@ -124,8 +124,9 @@ void PodAccount::OnLimit(dns::Limit limit) {
   metrics_.LimitReached(kDnsLimitNames.at(static_cast<std::size_t>(limit)), pod_.ns(), pod_.name());
 }
 
+// DNS has small limits of its own, and must outlast a caller that fills the pod's budget.
 bool PodAccount::Take(dns::Resources need) {
-  const std::string_view shortage = Shortage(CostOf(need));
+  const std::string_view shortage = Shortage(CostOf(need), Pressure::kExhausted);
   if (!shortage.empty()) {
     Reached(shortage);
     return false;

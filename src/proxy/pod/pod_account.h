@@ -55,8 +55,8 @@ class PodAccount final : public hbone::Account, public dns::Account, io::SocketM
   [[nodiscard]] io::SocketMeter& meter() { return meter_; }
 
   // Returns the name of the budget that has no room for `cost` even after eviction, or an empty
-  // text.
-  [[nodiscard]] std::string_view Shortage(Cost cost);
+  // text. There is no room if the pod would then be at `limit`.
+  [[nodiscard]] std::string_view Shortage(Cost cost, Pressure limit);
   // Counts a limit under the pod's name, and warns of it at most once a minute.
   void Reached(std::string_view limit);
 
@@ -83,7 +83,7 @@ class PodAccount final : public hbone::Account, public dns::Account, io::SocketM
   void ReturnBuffers(std::size_t bytes) override;
   void RunTask() override { owner_.OnMemoryShort(); }
 
-  [[nodiscard]] std::string_view FindShortage(const Amount& more);
+  [[nodiscard]] std::string_view FindShortage(const Amount& more, Pressure limit);
   // Adds `change`, and publishes exactly what is held.
   void Settle(const Amount& change = {});
   void Publish(std::int64_t bytes, std::int64_t more_descriptors);

@@ -47,6 +47,7 @@ class ServedPod final : hbone::Pool::Observer, PodAccount::Owner, Slicer::Job, P
   [[nodiscard]] hbone::Pool& pool() { return pool_; }
   [[nodiscard]] io::List<Flow>& flows() { return flows_; }
   [[nodiscard]] PodAccount& account() override { return account_; }
+  [[nodiscard]] Callers& callers() { return callers_; }
   [[nodiscard]] const PodSockets& sockets() const { return sockets_; }
   // This is set only on the worker that has the pod's listeners, and only if DNS is on.
   [[nodiscard]] std::unique_ptr<dns::PodServer>& dns() { return dns_; }
@@ -118,6 +119,7 @@ class ServedPod final : hbone::Pool::Observer, PodAccount::Owner, Slicer::Job, P
   tls::RootsPtr roots_;
   PodAccount account_;
   PodSockets sockets_;
+  Callers callers_;
   Handshakes handshakes_;
   std::list<Charge> dialled_tunnels_;
   std::unique_ptr<dns::PodServer> dns_;

@@ -18,8 +18,10 @@ constexpr std::string_view kShedCause = "connection closed: the pod is over its 
 
 }  // namespace
 
+// The last of the pod's share is kept from the caller that has taken most of it.
 bool ServedPod::Admit(Cost cost, Direction direction, const SocketAddress& source) {
-  const std::string_view shortage = account_.Shortage(cost);
+  const std::string_view shortage = account_.Shortage(
+      cost, callers_.HasMost(source.ip) ? Pressure::kRefused : Pressure::kExhausted);
   if (shortage.empty()) return true;
   account_.Reached(shortage);
   context_.metrics.Refused(

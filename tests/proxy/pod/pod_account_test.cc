@@ -52,7 +52,7 @@ TEST_F(PodAccountTest, APodAloneIsSlowedAtAHalfRefusedAtThreeQuartersAndCutAtSev
   for (std::size_t mebibytes = 1; mebibytes < 64; mebibytes += 2) {
     SCOPED_TRACE(mebibytes);
     queue.SetQueued(mebibytes * kMiB);
-    EXPECT_EQ(account.Shortage({}), mebibytes > 48 ? "memory" : "");
+    EXPECT_EQ(account.Shortage({}, Pressure::kRefused), mebibytes > 48 ? "memory" : "");
     EXPECT_EQ(account.slowed(), mebibytes > 32);
     EXPECT_EQ(account.BytesToShed() > 0, mebibytes > 56);
   }
