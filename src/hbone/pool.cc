@@ -11,7 +11,10 @@ class Pool::Entry final : public Tunnel::Owner {
       : pool_(pool), group_(group), idle_timer_(pool.context_.loop, [this] { RetireIfIdle(); }) {
     pool_.observer_.OnTunnelDialled();
   }
-  ~Entry() override { pool_.observer_.OnTunnelGone(peer_, failure_); }
+  ~Entry() override {
+    Settle();
+    pool_.observer_.OnTunnelGone(peer_, failure_);
+  }
 
   void SetPlace(std::list<Entry>::iterator place) { place_ = place; }
   void SetTunnel(std::unique_ptr<Tunnel> tunnel) {
@@ -19,8 +22,12 @@ class Pool::Entry final : public Tunnel::Owner {
     idle_timer_.Start(TimeLeft());
   }
   [[nodiscard]] Tunnel& tunnel() const { return *tunnel_; }
+  void Settle() {
+    if (!std::exchange(settled_, true)) pool_.observer_.OnTunnelSettled();
+  }
 
  private:
+  void OnReady() override { Settle(); }
   Account& account() override { return pool_.observer_.account(); }
 
   void OnRetiring(Retirement cause) override {
@@ -56,6 +63,7 @@ class Pool::Entry final : public Tunnel::Owner {
   std::unique_ptr<Tunnel> tunnel_;
   io::Timer idle_timer_;
   std::optional<Failure> failure_;
+  bool settled_ = false;
 };
 
 Pool::Pool(Context& context, Observer& observer) : context_(context), observer_(observer) {}
@@ -103,6 +111,7 @@ void Pool::Adopt(const PoolKey& key, std::unique_ptr<Tunnel> tunnel) {
                          std::ranges::any_of(group->second.entries, takes_streams);
   Entry& entry = Add(key, /*first=*/true);
   entry.SetTunnel(std::move(tunnel));
+  entry.Settle();
   entry.tunnel().Resume(entry);
   if (retired_ || redundant) entry.tunnel().Retire();
 }

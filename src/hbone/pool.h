@@ -40,6 +40,8 @@ class Pool : Pinned {
     // Returns the account of all the pool's tunnels, which must outlive the pool.
     [[nodiscard]] virtual Account& account() { return Account::None(); }
     virtual void OnTunnelDialled() = 0;
+    // Its handshakes are over, for better or worse. This comes once, before OnTunnelGone().
+    virtual void OnTunnelSettled() {}
     virtual void OnTunnelRetiring(const SocketAddress& /*peer*/, const Tunnel& /*tunnel*/,
                                   Retirement /*cause*/) {}
     // See Tunnel::Owner::OnExport().

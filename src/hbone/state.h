@@ -41,7 +41,7 @@ struct SessionState {
 struct TunnelState {
   tls::SessionState tls;
   SessionState http2;
-  Duration idle{};  // The time since we last opened a stream on it.
+  Duration idle{};  // The time since a stream was last opened on it.
 };
 
 }  // namespace culvert::hbone

@@ -136,6 +136,7 @@ void Tunnel::OnHandshakeDone() {
 
 // Only a request that was read in the very turn in which trust ended gets this far without it.
 void Tunnel::OnRequest(io::Handle<Stream> stream) {
+  last_opened_ = context_.loop.now();
   if (CheckTrust()) return owner_->OnRequest(std::move(stream));
   stream->Refuse(503, FormatProxyStatus("tls_certificate_error"));
 }

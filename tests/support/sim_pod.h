@@ -30,7 +30,8 @@ class SimPod final : proxy::WorkerLink {
   void OnFlowBegun() override { ++flows_; }
   void OnFlowEnded() override { --flows_; }
   void OnEndpointFailed(const mesh::EndpointKey& /*endpoint*/) override {}
-  void OnMemoryShort() override { served_.Shed(); }
+  void OnBudgetShort() override { served_.Shed(); }
+  void OnQueuesSettled() override {}
   [[nodiscard]] bool xds_on_demand() const override { return false; }
   [[nodiscard]] proxy::WaitList& DemandResource(const std::string& /*name*/) override {
     return context_.mesh_waiters;

@@ -151,6 +151,18 @@ std::size_t PodAccount::BytesToShed() {
   return bytes > 0 ? static_cast<std::size_t>(bytes + (bytes_ / 32)) : 0;
 }
 
+// What the pod gives back counts twice: it no longer holds it, and it is free.
+std::size_t PodAccount::SurplusTunnels() const {
+  const Amount held = usage_->Read();
+  const Amount free = budget_.Free();
+  const Amount tunnel = AmountOf(kTunnelCost);
+  const auto surplus = [&](std::int64_t Amount::* kind) {
+    const std::int64_t over = held.*kind - free.*kind;
+    return over > 0 ? static_cast<std::size_t>(1 + (over / (2 * tunnel.*kind))) : 0;
+  };
+  return std::max(surplus(&Amount::bytes), surplus(&Amount::descriptors));
+}
+
 bool PodAccount::HoldsLittle(std::size_t workers) const {
   return queued_bytes_ * 2 * static_cast<std::int64_t>(workers) < usage_->queued_bytes();
 }
@@ -167,14 +179,18 @@ void PodAccount::Publish(std::int64_t bytes, std::int64_t more_descriptors) {
   usage_->AddQueued(queued_bytes_ - std::exchange(published_queued_bytes_, queued_bytes_));
   budget_.used().Add(change);
   const bool was_slowed = slowed();
-  pressure_ = PressureOn(usage_->Read().bytes, budget_.Free().bytes);
+  const Amount held = usage_->Read();
+  const Amount free = budget_.Free();
+  pressure_ = PressureOn(held.bytes, free.bytes);
   if (slowed() && !was_slowed) Reached("memory_slowed");
-  if (slowed() && change.bytes > 0) loop_.Defer(*this);
+  const bool short_of_descriptors = more_descriptors > 0 && held.descriptors > free.descriptors;
+  if ((slowed() && change.bytes > 0) || short_of_descriptors) loop_.Defer(*this);
 }
 
 void PodAccount::OnPeriodOver() {
   Publish(std::exchange(peak_bytes_, bytes_), 0);
-  if (published_bytes_ != bytes_) period_.Start(kPeakPeriod);
+  if (published_bytes_ != bytes_) return period_.Start(kPeakPeriod);
+  owner_.OnQueuesSettled();
 }
 
 Charge::Charge(PodAccount& account, Cost cost) : account_(account) { SetCost(cost); }

@@ -29,7 +29,9 @@ inline constexpr Cost kStreamSetupCost{.kib = 4, .descriptors = 1};
 inline constexpr Cost kPlainConnectionCost{.kib = 2, .descriptors = 2};
 inline constexpr Cost kTunnelledConnectionCost{.kib = 2, .descriptors = 1};
 inline constexpr Cost kHandshakeCost{.kib = 96, .descriptors = 1};
-inline constexpr Cost kTunnelCost{.kib = 64, .descriptors = 1};
+inline constexpr Cost kTunnelCost{.kib = 32, .descriptors = 1};
+// A dialled tunnel pays this as well, until its handshake is over.
+inline constexpr Cost kDialCost{.kib = kHandshakeCost.kib - kTunnelCost.kib};
 
 // Other workers learn at once of a connection that begins or ends. Queues change with every read,
 // so of them they learn only a recent peak, which moves a few times a second under steady traffic.
@@ -39,8 +41,10 @@ class PodAccount final : public hbone::Account, public dns::Account, io::SocketM
    public:
     // Evicts an unfinished handshake, if there is a flood of them. Returns whether it did.
     virtual bool EvictHandshake() = 0;
-    // The pod has grown while memory is short. This call comes from the loop.
-    virtual void OnMemoryShort() = 0;
+    // The pod has grown while it holds more of a budget than is free. This call comes from the loop.
+    virtual void OnBudgetShort() = 0;
+    // Its queues have stopped changing.
+    virtual void OnQueuesSettled() {}
 
    protected:
     Owner() = default;
@@ -64,6 +68,8 @@ class PodAccount final : public hbone::Account, public dns::Account, io::SocketM
   [[nodiscard]] std::size_t BytesToShed();
   // Estimates the same from what was last published.
   [[nodiscard]] std::int64_t excess() const;
+  // Returns how many tunnels the pod must close to hold no more of either budget than is free.
+  [[nodiscard]] std::size_t SurplusTunnels() const;
   // Tells whether this worker has less than half of an even share of what the pod has queued.
   [[nodiscard]] bool HoldsLittle(std::size_t workers) const;
 
@@ -81,7 +87,7 @@ class PodAccount final : public hbone::Account, public dns::Account, io::SocketM
   void OnSocketMemory(std::size_t before, std::size_t after) override;
   [[nodiscard]] bool ReserveBuffers(std::size_t bytes) override;
   void ReturnBuffers(std::size_t bytes) override;
-  void RunTask() override { owner_.OnMemoryShort(); }
+  void RunTask() override { owner_.OnBudgetShort(); }
 
   [[nodiscard]] std::string_view FindShortage(const Amount& more, Pressure limit);
   // Adds `change`, and publishes exactly what is held.

@@ -121,6 +121,7 @@ void ServedPod::OnTunnelExport(ConnectionGroup& group, const hbone::PoolKey& key
 
 void ServedPod::OnTunnelDialled() {
   dialled_tunnels_.emplace_back(account_, kTunnelCost);
+  dials_.emplace_back(account_, kDialCost);
   context_.metrics.TunnelOpened(Direction::kOutbound);
   context_.link.OnFlowBegun();
 }

@@ -66,6 +66,11 @@ class ServedPod final : hbone::Pool::Observer, PodAccount::Owner, Slicer::Job, P
   bool Shed();
   // Retires each dialled tunnel that is idle, and has an older one to stand in for it.
   void CloseSpareTunnels();
+  // A budget is short. Retires the tunnels that have long been idle, and as many more idle ones as
+  // bring the pod within its share.
+  void CloseIdleTunnels();
+  // Retires the dialled tunnels whose peer was in `earlier` and is no longer in the mesh.
+  void CloseTunnelsToDeparted(const mesh::Snapshot& earlier);
 
   // If the change from `previous` concerns this pod, its flows are reauthorized in slices.
   void OnMeshChanged(const mesh::Snapshot& previous);
@@ -95,6 +100,7 @@ class ServedPod final : hbone::Pool::Observer, PodAccount::Owner, Slicer::Job, P
   [[nodiscard]] bool PoliciesDiffer(const mesh::Snapshot& previous) const;
 
   void OnTunnelDialled() override;
+  void OnTunnelSettled() override { dials_.pop_back(); }
   void OnTunnelGone(const SocketAddress& peer, const std::optional<Failure>& failure) override;
   void OnTunnelExport(ConnectionGroup& group, const hbone::PoolKey& key, io::ChannelState transport,
                       hbone::TunnelState state) override;
@@ -103,7 +109,8 @@ class ServedPod final : hbone::Pool::Observer, PodAccount::Owner, Slicer::Job, P
     ReportRetirement(Direction::kOutbound, peer, tunnel, cause);
   }
   bool EvictHandshake() override;
-  void OnMemoryShort() override { context_.link.OnMemoryShort(); }
+  void OnBudgetShort() override { context_.link.OnBudgetShort(); }
+  void OnQueuesSettled() override { context_.link.OnQueuesSettled(); }
   void DropHandshake();
   // The certificate may have come before the record that names the identity.
   void FindRoots();
@@ -122,6 +129,7 @@ class ServedPod final : hbone::Pool::Observer, PodAccount::Owner, Slicer::Job, P
   Callers callers_;
   Handshakes handshakes_;
   std::list<Charge> dialled_tunnels_;
+  std::list<Charge> dials_;
   std::unique_ptr<dns::PodServer> dns_;
   hbone::Pool pool_;
   io::List<Flow> flows_;

@@ -36,15 +36,6 @@ Handshakes& ServedPod::MakeRoomForHandshake() {
   return handshakes_;
 }
 
-void ServedPod::CloseSpareTunnels() {
-  const hbone::PoolKey* covered = nullptr;
-  pool_.ForEachTunnel([&covered](const hbone::PoolKey& key, hbone::Tunnel& tunnel) {
-    if (tunnel.session().retiring()) return;
-    if (std::exchange(covered, &key) == &key && tunnel.session().stream_count() == 0)
-      tunnel.Retire();
-  });
-}
-
 // Anyone can begin a handshake, so handshakes must not keep real connections out, or get them cut.
 bool ServedPod::EvictHandshake() {
   if (handshakes_.size() <= kOrdinaryHandshakes) return false;

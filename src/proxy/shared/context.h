@@ -40,8 +40,10 @@ class WorkerLink {
   virtual void OnFlowEnded() = 0;
   // Has every worker avoid the endpoint for a while.
   virtual void OnEndpointFailed(const mesh::EndpointKey& endpoint) = 0;
-  // Has every pod that is exhausted shed its longest queues.
-  virtual void OnMemoryShort() = 0;
+  // Has idle tunnels closed, and has every pod that is exhausted shed its longest queues.
+  virtual void OnBudgetShort() = 0;
+  // One pod's queues have stopped changing.
+  virtual void OnQueuesSettled() = 0;
   [[nodiscard]] virtual bool xds_on_demand() const = 0;
   // Asks the control plane for a resource. Its answer wakes the list.
   [[nodiscard]] virtual WaitList& DemandResource(const std::string& name) = 0;

@@ -33,7 +33,7 @@ Metrics::Metrics(telemetry::Registry& registry)
           "Times that a connection went on to another of a service's endpoints.")),
       retirements_(registry.AddFamily<prometheus::Counter>(
           "culvert_tunnels_retired_total",
-          "HBONE tunnels that take no new stream because of a certificate or a root.")) {
+          "HBONE tunnels that were closed to new streams ahead of their time, by cause.")) {
   using telemetry::MetricType;
   registry.AddColumn({"culvert_connections_refused_total",
                       "Connections and tunnels that were not let through, by cause."},

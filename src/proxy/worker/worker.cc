@@ -1,6 +1,7 @@
 #include "proxy/worker/worker.h"
 
 #include <algorithm>
+#include <chrono>
 #include <functional>
 #include <utility>
 
@@ -11,6 +12,10 @@
 
 namespace culvert::proxy {
 namespace {
+
+// Each takes a look at every tunnel, so it waits for more of the same news to come.
+constexpr Duration kShortageDelay = std::chrono::milliseconds(25);
+constexpr Duration kDepartureDelay = std::chrono::seconds(1);
 
 Cost CostOf(const inpod::Listeners& listeners) {
   // These are the namespace, and DNS's socket for connection tracking.
@@ -37,6 +42,10 @@ void Worker::SetMesh(std::shared_ptr<const mesh::Snapshot> mesh) {
                              mesh->policy_revision() != context_.mesh->policy_revision();
   context_.dns.SetMesh(mesh);
   const auto previous = std::exchange(context_.mesh, std::move(mesh));
+  if (!departure_timer_.running()) {
+    mesh_before_departures_ = previous;
+    departure_timer_.Start(kDepartureDelay);
+  }
   if (!concerns_pods) return;
   for (auto& [uid, entry] : pods_) entry.served.OnMeshChanged(*previous);
   Waiter::WakeAll(context_.mesh_waiters);
@@ -213,14 +222,33 @@ void Worker::CloseSpareTunnels() {
   for (auto& [uid, entry] : pods_) entry.served.CloseSpareTunnels();
 }
 
+void Worker::CloseIdleTunnelsSoon() {
+  if (!shortage_timer_.running()) shortage_timer_.Start(kShortageDelay);
+}
+
+void Worker::CloseIdleTunnels() {
+  for (auto& [uid, entry] : pods_) entry.served.CloseIdleTunnels();
+}
+
+void Worker::CloseTunnelsToDeparted() {
+  const auto earlier = std::exchange(mesh_before_departures_, nullptr);
+  for (auto& [uid, entry] : pods_) entry.served.CloseTunnelsToDeparted(*earlier);
+}
+
 void Worker::RunTask() {
   if (when_idle_ && load().flows.load(std::memory_order_relaxed) == 0) {
     std::exchange(when_idle_, nullptr)();
   }
 }
 
-// The pod that holds most goes first, even if it has stopped growing: that may spare the others.
-void Worker::OnMemoryShort() {
+void Worker::OnBudgetShort() {
+  if (!shortage_timer_.running()) {
+    for (Worker* other : workers_.workers) {
+      if (other != this) other->Post([](Worker& worker) { worker.CloseIdleTunnelsSoon(); });
+    }
+    CloseIdleTunnelsSoon();
+  }
+  // The pod that holds most goes first, even if it has stopped growing: that may spare the others.
   std::vector<std::pair<std::int64_t, ServedPod*>> exhausted;
   for (auto& [uid, entry] : pods_) {
     const std::int64_t excess = entry.served.account().excess();

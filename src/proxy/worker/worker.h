@@ -92,7 +92,8 @@ class Worker final : WorkerLink, io::Task, Pinned {
   void OnFlowBegun() override;
   void OnFlowEnded() override;
   void OnEndpointFailed(const mesh::EndpointKey& endpoint) override;
-  void OnMemoryShort() override;
+  void OnBudgetShort() override;
+  void OnQueuesSettled() override { idle_trimmer_.NoteSettled(); }
   [[nodiscard]] bool xds_on_demand() const override { return workers_.demand_resource != nullptr; }
   [[nodiscard]] WaitList& DemandResource(const std::string& name) override;
   void RunTask() override;
@@ -102,6 +103,9 @@ class Worker final : WorkerLink, io::Task, Pinned {
              const SocketAddress& peer);
   void ShedElsewhere(const inpod::PodPtr& pod);
   void CloseSpareTunnels();
+  void CloseIdleTunnelsSoon();
+  void CloseIdleTunnels();
+  void CloseTunnelsToDeparted();
   void WhenClosed(std::move_only_function<void()> done);
   [[nodiscard]] Load& load() { return workers_.loads[index_]; }
 
@@ -110,6 +114,9 @@ class Worker final : WorkerLink, io::Task, Pinned {
   Placement placement_;
   WorkerContext context_;
   IdleTrimmer idle_trimmer_{context_.loop, [this] { CloseSpareTunnels(); }};
+  io::Timer shortage_timer_{context_.loop, [this] { CloseIdleTunnels(); }};
+  io::Timer departure_timer_{context_.loop, [this] { CloseTunnelsToDeparted(); }};
+  std::shared_ptr<const mesh::Snapshot> mesh_before_departures_;  // Set while that timer runs.
   std::map<std::string, WaitList> demands_;
   std::move_only_function<void()> when_idle_;
   bool draining_ = false;

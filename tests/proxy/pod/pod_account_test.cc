@@ -32,7 +32,7 @@ class PodAccountTest : public ::testing::Test, PodAccount::Owner {
     dispensable_.pop_back();
     return true;
   }
-  void OnMemoryShort() override { ++alarms_; }
+  void OnBudgetShort() override { ++alarms_; }
 
   test::World world_;
   telemetry::Registry registry_;
