@@ -34,4 +34,8 @@ void IdleTrimmer::Note(std::size_t flows) {
   flushing_.Start(2 * kTrimDelay);
 }
 
+void IdleTrimmer::NoteSettled() {
+  if (!flushing_.running()) flushing_.Start(kTrimDelay);
+}
+
 }  // namespace culvert::proxy

@@ -1,4 +1,4 @@
-// Notices that a burst of connections is over, and gives back what it left on one worker.
+// Notices that a burst of connections or of data is over, and gives back what it left on one worker.
 #pragma once
 
 #include <cstddef>
@@ -16,6 +16,8 @@ class IdleTrimmer : Pinned {
 
   // Call it whenever a connection or a tunnel ends, with how many are left.
   void Note(std::size_t flows);
+  // Call it when queues have stopped changing. Connections that go idle leave caches behind too.
+  void NoteSettled();
 
  private:
   io::Timer closing_;
