@@ -20,18 +20,16 @@ const CapturedProtocol kCapturedProtocol;
 
 }  // namespace
 
-void AcceptOutbound(ServedPod& pod, UniqueFd socket, const SocketAddress& peer) {
-  const Result<SocketAddress> target = pod.sockets().OriginalDestination(socket, peer.ip.family());
-  if (!target) {
-    return telemetry::LogConnectionFailed(Direction::kOutbound, peer, {}, target.error().message);
-  }
+void AcceptOutbound(ServedPod& pod, UniqueFd socket, const SocketAddress& peer,
+                    const SocketAddress& target, Affinity::Use affinity) {
   // A connection to the listener itself was not redirected, and would come back for ever.
-  const bool loops = pod.context().options.mesh.IsProxyPort(target->port) &&
-                     pod.sockets().LocalAddress(socket) == *target;
+  const bool loops = pod.context().options.mesh.IsProxyPort(target.port) &&
+                     pod.sockets().LocalAddress(socket) == target;
   io::Handle<io::Socket> client = pod.sockets().Adopt(std::move(socket));
   client->MarkPodLocal();
   if (!pod.Admit(kSetupCost, Direction::kOutbound, peer)) return;
-  auto& outbound = pod.Add<Outbound>(kCapturedProtocol, std::move(client), peer, *target);
+  auto& outbound = pod.Add<Outbound>(kCapturedProtocol, std::move(client), peer, target);
+  outbound.SetAffinity(std::move(affinity));
   if (loops) return outbound.Reject(Outbound::LoopFailure());
   outbound.Start();
 }

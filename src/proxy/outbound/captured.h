@@ -7,7 +7,8 @@
 
 namespace culvert::proxy {
 
-// Takes a socket from the outbound listener.
-void AcceptOutbound(ServedPod& pod, UniqueFd socket, const SocketAddress& peer);
+// Takes a socket from the outbound listener, which was on its way to `target`.
+void AcceptOutbound(ServedPod& pod, UniqueFd socket, const SocketAddress& peer,
+                    const SocketAddress& target, Affinity::Use affinity);
 
 }  // namespace culvert::proxy

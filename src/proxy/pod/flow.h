@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <optional>
 #include <string_view>
+#include <utility>
 
 #include "base/failure.h"
 #include "base/log.h"
@@ -43,6 +44,8 @@ class Flow : public io::ListHook<Flow>, Pinned {
   virtual void Describe(Inspection& /*inspection*/) const {}
   // Returns the bytes that cutting it would free.
   [[nodiscard]] virtual std::size_t Queued() const { return charge_.queued(); }
+  // Counts the flow among the connections of its pod and destination.
+  void SetAffinity(Affinity::Use affinity) { affinity_ = std::move(affinity); }
 
  protected:
   // `accepted` is the direction of the accepted socket that it holds, if it holds one.
@@ -57,12 +60,14 @@ class Flow : public io::ListHook<Flow>, Pinned {
   [[nodiscard]] ServedPod& pod() const { return pod_; }
   [[nodiscard]] WorkerContext& context() const;
   [[nodiscard]] std::optional<Direction> accepted() const { return accepted_; }
+  [[nodiscard]] Affinity::Use TakeAffinity() { return std::move(affinity_); }
   [[nodiscard]] Charge& charge() { return charge_; }
 
  private:
   ServedPod& pod_;
   Charge charge_;
   Callers::Entry caller_;
+  Affinity::Use affinity_;
   std::optional<Direction> accepted_;
 };
 

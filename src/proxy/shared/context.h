@@ -11,6 +11,7 @@
 #include "io/loop.h"
 #include "io/stall_monitor.h"
 #include "mesh/snapshot.h"
+#include "proxy/shared/affinity.h"
 #include "proxy/shared/avoid_list.h"
 #include "proxy/shared/budget.h"
 #include "proxy/shared/credential_cache.h"
@@ -22,7 +23,7 @@
 
 namespace culvert::proxy {
 
-// All workers share this. Apart from the budget, it is fixed before the first starts.
+// All workers share this. Apart from the last two, it is fixed before the first starts.
 struct Shared {
   Options options;
   telemetry::TrafficMetrics traffic_metrics;
@@ -30,6 +31,7 @@ struct Shared {
   dns::Metrics dns_metrics;
   std::function<void(const SpiffeId&)> demand_credentials;
   NodeBudget budget{{static_cast<std::int64_t>(options.memory_budget), DescriptorBudget()}, options.socket_bytes_per_charged_byte};
+  Affinity affinity{options.worker_count};
 };
 
 // A flow reaches its worker through this interface.

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/time.h"
+#include "proxy/shared/affinity.h"
 
 namespace culvert::proxy {
 
@@ -32,11 +33,15 @@ class Placement {
   // Returns the worker with the fewest flows among those that are not busy, or this one if it is
   // within `slack` of that.
   [[nodiscard]] std::size_t Choose(std::uint32_t slack, Instant now);
+  // Returns the worker that has the pair's tunnels, unless the pair is a load for it: it has many
+  // connections, or has some and that worker is busy, or that worker has no time left at all.
+  [[nodiscard]] std::size_t ChooseForPair(const Affinity::Use& pair, Instant now);
 
  private:
   struct Sample {
     Duration cpu_time{};
     bool busy = false;
+    bool saturated = false;
   };
 
   void Resample(Instant now);

@@ -31,6 +31,7 @@ Worker::Worker(io::Loop& loop, Shared& shared, WorkerSet& worker_set, std::size_
     : workers_(worker_set),
       index_(index),
       placement_(worker_set.loads, index),
+      affinity_(shared.affinity),
       context_(loop, shared, *this) {}
 
 void Worker::Post(std::move_only_function<void(Worker&)> message) {
@@ -111,7 +112,10 @@ void Worker::Listen(const inpod::PodPtr& pod, inpod::Listeners listeners) {
           Place(served, accept, slack, std::move(socket), peer);
         });
   };
-  place_from(std::move(listeners.outbound), AcceptOutbound, Placement::kConnectionSlack);
+  if (listeners.outbound) {
+    entry->acceptors.emplace_back(context_.loop, std::move(listeners.outbound),
+                                  std::bind_front(&Worker::PlaceOutbound, this, std::ref(served)));
+  }
   place_from(std::move(listeners.plaintext), AcceptPlaintext, Placement::kConnectionSlack);
   place_from(std::move(listeners.hbone), AcceptTunnel, Placement::kTunnelSlack);
   for (UniqueFd& listener : listeners.socks5) {
@@ -129,16 +133,15 @@ Worker::PodEntry* Worker::Find(const inpod::PodPtr& pod) {
   return found != pods_.end() && found->second.served.pod() == pod ? &found->second : nullptr;
 }
 
-void Worker::Place(ServedPod& pod, Accept accept, std::uint32_t slack, UniqueFd socket,
-                   const SocketAddress& peer) {
-  const std::size_t chosen = placement_.Choose(slack, context_.loop.now());
-  if (chosen == index_) return accept(pod, std::move(socket), peer);
+template <typename Callback>
+void Worker::PassTo(std::size_t chosen, ServedPod& pod, UniqueFd socket, Callback accept) {
+  if (chosen == index_) return accept(pod, std::move(socket));
   // The socket counts at once, so that a burst does not all go to the same worker.
   workers_.loads[chosen].flows.fetch_add(1, std::memory_order_relaxed);
   workers_.workers[chosen]->Post(
-      [owner = pod.pod(), accept, socket = std::move(socket), peer](Worker& worker) mutable {
+      [owner = pod.pod(), accept = std::move(accept), socket = std::move(socket)](Worker& worker) mutable {
         if (PodEntry* entry = worker.Find(owner)) {
-          accept(entry->served, std::move(socket), peer);
+          accept(entry->served, std::move(socket));
         } else {
           // The pod has gone meanwhile. Dropping a channel is a reset; closing would be a clean
           // end.
@@ -146,6 +149,29 @@ void Worker::Place(ServedPod& pod, Accept accept, std::uint32_t slack, UniqueFd 
         }
         worker.OnFlowEnded();
       });
+}
+
+void Worker::Place(ServedPod& pod, Accept accept, std::uint32_t slack, UniqueFd socket,
+                   const SocketAddress& peer) {
+  PassTo(placement_.Choose(slack, context_.loop.now()), pod, std::move(socket),
+         [accept, peer](ServedPod& owner, UniqueFd fd) { accept(owner, std::move(fd), peer); });
+}
+
+void Worker::PlaceOutbound(ServedPod& pod, UniqueFd socket, const SocketAddress& peer) {
+  const Result<SocketAddress> target = pod.sockets().OriginalDestination(socket, peer.ip.family());
+  if (!target) {
+    return telemetry::LogConnectionFailed(Direction::kOutbound, peer, {}, target.error().message);
+  }
+  Affinity::Use pair;
+  std::size_t chosen = index_;
+  if (workers_.loads.size() > 1) {
+    pair = affinity_.Find(pod.pod()->uid(), target->ip, context_.loop.random());
+    chosen = placement_.ChooseForPair(pair, context_.loop.now());
+  }
+  PassTo(chosen, pod, std::move(socket),
+         [peer, target = *target, pair = std::move(pair)](ServedPod& owner, UniqueFd fd) mutable {
+           AcceptOutbound(owner, std::move(fd), peer, target, std::move(pair));
+         });
 }
 
 void Worker::Describe(Inspection& inspection) {

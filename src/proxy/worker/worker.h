@@ -101,6 +101,10 @@ class Worker final : WorkerLink, io::Task, Pinned {
   [[nodiscard]] PodEntry* Find(const inpod::PodPtr& pod);
   void Place(ServedPod& pod, Accept accept, std::uint32_t slack, UniqueFd socket,
              const SocketAddress& peer);
+  void PlaceOutbound(ServedPod& pod, UniqueFd socket, const SocketAddress& peer);
+  // Has the `chosen` worker call `accept` with its own ServedPod and the socket.
+  template <typename Callback>
+  void PassTo(std::size_t chosen, ServedPod& pod, UniqueFd socket, Callback accept);
   void ShedElsewhere(const inpod::PodPtr& pod);
   void CloseSpareTunnels();
   void CloseIdleTunnelsSoon();
@@ -112,6 +116,7 @@ class Worker final : WorkerLink, io::Task, Pinned {
   WorkerSet& workers_;
   std::size_t index_;
   Placement placement_;
+  Affinity& affinity_;
   WorkerContext context_;
   IdleTrimmer idle_trimmer_{context_.loop, [this] { CloseSpareTunnels(); }};
   io::Timer shortage_timer_{context_.loop, [this] { CloseIdleTunnels(); }};

@@ -2,7 +2,10 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <array>
+#include <string_view>
+#include <vector>
 
 #include "proxy/shared/avoid_list.h"
 
@@ -46,6 +49,58 @@ TEST_F(PlacementTest, ABusyWorkerPassesItOnEvenToOneThatHoldsMore) {
   cpu_times_ = {900ms, 900ms, 10ms};
   EXPECT_EQ(ChooseAfterASecond(), 2U);
   EXPECT_EQ(ChooseAfterASecond(), 0U);
+}
+
+class PairPlacementTest : public PlacementTest {
+ protected:
+  // Places a connection, which stays open.
+  std::size_t Open(std::string_view destination = "10.0.0.1") {
+    now_ += 1s;
+    open_.push_back(affinity_.Find("pod", IpAddress::Parse(destination).value(), random_));
+    return placement_.ChooseForPair(open_.back(), now_);
+  }
+
+  Random random_{1};
+  Affinity affinity_{3};
+  std::vector<Affinity::Use> open_;
+};
+
+TEST_F(PairPlacementTest, APairKeepsItsWorkerUntilItHasManyConnections) {
+  ASSERT_EQ(Open(), 0U);
+  loads_[0].flows = 1000;
+  EXPECT_EQ(Open("10.0.0.2"), 1U);
+  for (int i = 0; i < 3; ++i) EXPECT_EQ(Open(), 0U);
+  EXPECT_EQ(Open(), 1U);
+  open_.clear();
+  EXPECT_EQ(Open(), 0U);
+}
+
+TEST_F(PairPlacementTest, ABusyWorkerKeepsOnlyAPairsFirstConnectionAndASaturatedOneNone) {
+  ASSERT_EQ(Open(), 0U);
+  open_.clear();
+  cpu_times_[0] += 700ms;
+  EXPECT_EQ(Open(), 0U);
+  cpu_times_[0] += 700ms;
+  EXPECT_EQ(Open(), 1U);
+  open_.clear();
+  cpu_times_[0] += 950ms;
+  EXPECT_EQ(Open(), 1U);
+}
+
+TEST_F(PairPlacementTest, FiveThousandPairsAreAllRemembered) {
+  const auto round = [this] {
+    std::vector<std::size_t> workers;
+    for (int i = 0; i < 5000; ++i) {
+      workers.push_back(Open(fmt::format("10.0.{}.{}", i / 250, i % 250)));
+      ++loads_.at(workers.back()).flows;
+      open_.clear();
+    }
+    return workers;
+  };
+  const std::vector<std::size_t> first = round();
+  loads_[1].flows = 0;
+  EXPECT_EQ(round(), first);
+  EXPECT_GT(std::ranges::count(first, 2U), 1600);
 }
 
 TEST(AvoidList, ForgetsAnEndpointInTimeAndNeverOutgrowsItsBound) {
