@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <iterator>
 #include <mutex>
 #include <unordered_map>
 #include <utility>
@@ -240,16 +241,24 @@ void Workers::Post(std::size_t index, std::move_only_function<void(Worker&)> mes
 void Workers::Inspect(std::move_only_function<void(Inspection)> done) {
   struct Collected {
     std::mutex mutex;
-    Inspection inspection;
+    std::vector<Inspection> parts;
   };
   const auto collected = std::make_shared<Collected>();
   const auto describe = [collected](Worker& worker) {
+    Inspection part;
+    worker.Describe(part);
     const std::scoped_lock lock(collected->mutex);
-    worker.Describe(collected->inspection);
+    collected->parts.push_back(std::move(part));
   };
   Broadcast(state_->worker_set, describe, [collected, done = std::move(done)]() mutable {
-    std::ranges::stable_sort(collected->inspection.refusals, {}, &RefusalStatus::time);
-    done(std::move(collected->inspection));
+    Inspection all;
+    for (Inspection& part : collected->parts) {
+      std::ranges::move(part.connections, std::back_inserter(all.connections));
+      std::ranges::move(part.tunnels, std::back_inserter(all.tunnels));
+      std::ranges::move(part.refusals, std::back_inserter(all.refusals));
+    }
+    std::ranges::stable_sort(all.refusals, {}, &RefusalStatus::time);
+    done(std::move(all));
   });
 }
 
