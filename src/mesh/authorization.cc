@@ -8,6 +8,7 @@
 
 #include "mesh/hash.h"
 #include "mesh/indexes.h"
+#include "mesh/match_index.h"
 
 namespace culvert::mesh {
 namespace {
@@ -37,6 +38,8 @@ class ConnectionMatcher {
   }
 
  private:
+  using Account = ServiceAccountSet::Account;
+
   static bool Hits(const StringMatch& match, std::string_view text) {
     switch (match.kind) {
       case StringMatch::Kind::kExact:
@@ -50,31 +53,53 @@ class ConnectionMatcher {
     }
     std::unreachable();
   }
+  static bool Hits(const ServiceAccountMatch& match, const Account& account) {
+    return Account(match.ns, match.service_account) == account;
+  }
+  static bool Hits(const Cidr& prefix, const IpAddress& ip) { return prefix.Contains(ip); }
+  static bool Hits(std::uint16_t listed, std::uint16_t port) { return listed == port; }
+
+  template <typename Entry, typename Value>
+  static bool Hits(const std::vector<Entry>& list, const Value& value) {
+    return std::ranges::any_of(list, [&value](const Entry& entry) { return Hits(entry, value); });
+  }
+  template <typename Set, typename Value>
+  static auto Hits(const Set& set, const Value& value) -> decltype(set.Hits(value)) {
+    return set.Hits(value);
+  }
 
   [[nodiscard]] bool Matches(const Match& match) const {
+    return match.derived.index ? Matches(match, *match.derived.index) : Matches(match, match);
+  }
+
+  // `lists` is the match itself, or its index.
+  template <typename Lists>
+  [[nodiscard]] bool Matches(const Match& match, const Lists& lists) const {
     bool constrained = false;
-    const auto passes = [&](const auto& wanted, const auto& unwanted, const auto& hits) {
+    // A null `value` is one that the connection does not have, which no list hits.
+    const auto passes = [&constrained](const auto& wanted, const auto& unwanted,
+                                       const auto& wanted_list, const auto& unwanted_list,
+                                       const auto* value) {
       if (wanted.empty() && unwanted.empty()) return true;
       constrained = true;
-      return (wanted.empty() || std::ranges::any_of(wanted, hits)) &&
-             std::ranges::none_of(unwanted, hits);
+      if (value == nullptr) return wanted.empty();
+      return (wanted.empty() || Hits(wanted_list, *value)) && !Hits(unwanted_list, *value);
     };
     const bool identified = connection_->source_identity != nullptr;
+    const Account account(ns_, service_account_);
     const SocketAddress& destination = connection_->destination;
-    return passes(match.destination_ports, match.not_destination_ports,
-                  [&](std::uint16_t port) { return port == destination.port; }) &&
-           passes(match.namespaces, match.not_namespaces,
-                  [&](const StringMatch& ns) { return Hits(ns, ns_); }) &&
-           passes(match.principals, match.not_principals,
-                  [&](const StringMatch& it) { return identified && Hits(it, principal_); }) &&
-           passes(match.service_accounts, match.not_service_accounts,
-                  [&](const ServiceAccountMatch& it) {
-                    return identified && it.ns == ns_ && it.service_account == service_account_;
-                  }) &&
-           passes(match.source_ips, match.not_source_ips,
-                  [&](const Cidr& cidr) { return cidr.Contains(connection_->source_ip); }) &&
-           passes(match.destination_ips, match.not_destination_ips,
-                  [&](const Cidr& cidr) { return cidr.Contains(destination.ip); }) &&
+    return passes(match.destination_ports, match.not_destination_ports, match.destination_ports,
+                  match.not_destination_ports, &destination.port) &&
+           passes(match.namespaces, match.not_namespaces, lists.namespaces, lists.not_namespaces,
+                  &ns_) &&
+           passes(match.principals, match.not_principals, lists.principals, lists.not_principals,
+                  identified ? &principal_ : nullptr) &&
+           passes(match.service_accounts, match.not_service_accounts, lists.service_accounts,
+                  lists.not_service_accounts, identified ? &account : nullptr) &&
+           passes(match.source_ips, match.not_source_ips, lists.source_ips, lists.not_source_ips,
+                  &connection_->source_ip) &&
+           passes(match.destination_ips, match.not_destination_ips, lists.destination_ips,
+                  lists.not_destination_ips, &destination.ip) &&
            constrained;
   }
 

@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -12,6 +13,8 @@
 #include "mesh/interned.h"
 
 namespace culvert::mesh {
+
+struct MatchIndex;
 
 struct StringMatch {
   enum class Kind : std::uint8_t { kExact, kPrefix, kSuffix, kPresence };
@@ -45,6 +48,13 @@ struct Match {
   std::vector<Cidr> not_destination_ips;
   std::vector<std::uint16_t> destination_ports;
   std::vector<std::uint16_t> not_destination_ports;
+
+  // The Store fills this in. It plays no part in a comparison.
+  struct Derived {
+    std::shared_ptr<const MatchIndex> index;  // It is null if the lists are short.
+
+    bool operator==(const Derived& /*other*/) const { return true; }
+  } derived;
 
   bool operator==(const Match&) const = default;
 };

@@ -6,6 +6,7 @@
 #include "mesh/hash.h"
 #include "mesh/indexes.h"
 #include "mesh/local_records.h"
+#include "mesh/match_index.h"
 #include "mesh/normalize.h"
 
 namespace culvert::mesh {
@@ -162,6 +163,7 @@ void Store::Upsert(Policy policy) {
   const Name key = policy.Key();
   if (const Policy* old = draft_->FindPolicy(key); old != nullptr && *old == policy) return;
   RemovePolicy(key);
+  IndexLongLists(policy);
   const auto record = std::make_shared<const Policy>(std::move(policy));
   draft_->policies.Insert(Hash(key), {.key = key, .policy = record});
   ForEachListing(*draft_, *record,

@@ -3,7 +3,9 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <array>
 
+#include "base/random.h"
 #include "mesh/store.h"
 #include "tests/mesh/records.h"
 
@@ -37,6 +39,62 @@ class AuthorizationTest : public ::testing::Test {
   Match hit_{.destination_ports = {80}};
   Match miss_{.destination_ports = {81}};
 };
+
+// A policy that is not in a Store has no index, so it is the reference.
+TEST_F(AuthorizationTest, LongListsMatchTheSameThroughTheirIndex) {
+  Random random(1);
+  const auto word = [&] {
+    std::string text;
+    for (std::uint64_t n = 1 + random.Below(6); n > 0; --n) text += "abc"[random.Below(3)];
+    return text;
+  };
+  const auto address = [&] {
+    return Ip(fmt::format(fmt::runtime(random.Below(4) == 0 ? "a{:02x}:{:x}::" : "10.{}.{}.0"),
+                          random.Below(64), random.Below(64)));
+  };
+  const auto name = [&](const std::string& start) {
+    const auto kind = static_cast<Kind>(random.Below(200) == 0 ? 3 : random.Below(3));
+    return StringMatch{kind, (kind == Kind::kSuffix ? "" : start) + word() + word().front()};
+  };
+  std::array<int, 2> outcomes{};
+  for (int round = 0; round < 200; ++round) {
+    Match match;
+    const bool negated = round % 2 == 1;
+    for (int entry = 0; entry < 40; ++entry) {
+      const Cidr prefix = Cidr::Make(address(), 14 + random.Below(11)).value();
+      switch (round / 2 % 5) {
+        case 0:
+          (negated ? match.not_namespaces : match.namespaces).push_back(name(""));
+          break;
+        case 1:
+          (negated ? match.not_principals : match.principals).push_back(name("cluster.local/ns/"));
+          break;
+        case 2:
+          (negated ? match.not_service_accounts : match.service_accounts)
+              .push_back({word(), word()});
+          break;
+        case 3:
+          (negated ? match.not_source_ips : match.source_ips).push_back(prefix);
+          break;
+        default:
+          (negated ? match.not_destination_ips : match.destination_ips).push_back(prefix);
+      }
+    }
+    const Policy plain{.name = "p", .ns = "ns", .rules = {{{match}}}};
+    store_.Upsert(plain);
+    const Policy& indexed = *store_.Publish()->FindPolicy("ns/p");
+    ASSERT_TRUE(indexed.rules[0][0][0].derived.index);
+    for (int connection = 0; connection < 50; ++connection) {
+      const SpiffeId identity = Id(word(), word());
+      const ConnectionFacts facts{
+          address(), connection % 10 == 0 ? nullptr : &identity, {address(), 80}};
+      const bool matches = MatchingRule(plain, facts).has_value();
+      ASSERT_EQ(MatchingRule(indexed, facts).has_value(), matches) << round << " " << connection;
+      if (!negated) ++outcomes.at(matches ? 1 : 0);
+    }
+  }
+  EXPECT_GT(std::ranges::min(outcomes), 500);
+}
 
 TEST_F(AuthorizationTest, MappedPrefixesAreIpv6AndMatchNoIpv4Client) {
   for (const char* text : {"::ffff:0:0/96", "::ffff:10.0.0.0/104", "::ffff:10.0.0.1/8", "::/0"}) {
