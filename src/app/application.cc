@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "telemetry/process_metrics.h"
+#include "telemetry/roster.h"
 
 namespace culvert::app {
 namespace {
@@ -152,7 +153,9 @@ void Application::AwaitReadiness(Duration interval) {
 
 void Application::ExpireMetrics() {
   if (settings_.metrics.ttl == Duration::zero()) return;
-  registry_.Expire(thread_.scheduler().Now());
+  telemetry::PresenceOf presence;
+  if (settings_.metrics_follow_mesh) presence = telemetry::Roster(mesh_source_->snapshot());
+  registry_.Expire(thread_.scheduler().Now(), presence);
   expiry_timer_ = thread_.scheduler().After(
       std::clamp(settings_.metrics.ttl / 10, kShortestSweep, kLongestSweep),
       [this] { ExpireMetrics(); });

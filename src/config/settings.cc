@@ -85,7 +85,10 @@ Settings ReadSettings(Environment& env, std::string_view mesh_config_path) {
   Settings settings{.admin_port = config.admin_port, .stats_port = config.stats_port};
   ReadLogging(env, settings);
   ReadLifeCycle(env, settings);
-  env.Read("CULVERT_METRICS_TTL", settings.metrics.ttl, Duration::zero());
+  Duration metrics_ttl = Duration::min();
+  env.Read("CULVERT_METRICS_TTL", metrics_ttl, Duration::zero());
+  settings.metrics_follow_mesh = metrics_ttl < Duration::zero();
+  if (!settings.metrics_follow_mesh) settings.metrics.ttl = metrics_ttl;
   env.Read("TRUST_DOMAIN", settings.trust_domain);
   env.Read("ISTIO_META_ISTIO_VERSION", settings.istio_version);
   ReadDataPlaneSettings(env, config, settings);

@@ -60,6 +60,7 @@ struct Settings {
   std::uint16_t admin_port = 0;
   std::uint16_t stats_port = 0;
   telemetry::TableLimits metrics;
+  bool metrics_follow_mesh = true;  // A series lasts as long as its workloads, unless a TTL is set.
   Duration drain_deadline = std::chrono::seconds(5);
   std::string handover_directory;  // A successor finds us here. If empty, handovers are off.
   Duration handover_timeout = std::chrono::seconds(2);  // It applies to each answer.

@@ -128,7 +128,15 @@ bool CounterTable::Detach(Row& row) const {
   return false;
 }
 
-void CounterTable::Expire(Instant now) {
+bool CounterTable::IsStale(std::string_view key, Duration idle, const PresenceOf& presence) const {
+  if (!presence || idle < kDepartedTtl) return idle >= limits_.ttl;
+  std::vector<std::string_view> values;
+  while (!key.empty()) values.push_back(TakeValue(key));
+  const Presence found = presence(label_names_, values);
+  return found == Presence::kDeparted || (found == Presence::kUnknown && idle >= limits_.ttl);
+}
+
+void CounterTable::Expire(Instant now, const PresenceOf& presence) {
   if (limits_.ttl == Duration::zero()) return;
   bool erased = false;
   std::unique_lock lock(mutex_);
@@ -141,7 +149,7 @@ void CounterTable::Expire(Instant now) {
     }
     Row& row = it->second;
     if (!IsUnchanged(row) || !row.idle_since) row.idle_since = now;
-    const bool expired = now - *row.idle_since >= limits_.ttl && Detach(row);
+    const bool expired = IsStale(it->first, now - *row.idle_since, presence) && Detach(row);
     if (expired) label_bytes_ -= row.label_bytes;
     it = expired ? rows_.erase(it) : std::next(it);
     erased = erased || expired;

@@ -42,6 +42,13 @@ struct TableLimits {
   Duration ttl = std::chrono::hours(24);
 };
 
+// This says whether what a series describes is still there.
+enum class Presence : std::uint8_t { kUnknown, kPresent, kDeparted };
+using PresenceOf = std::function<Presence(std::span<const std::string> label_names,
+                                          std::span<const std::string_view> values)>;
+// A departed workload's series stays this long after its last change, so that it is scraped.
+inline constexpr Duration kDepartedTtl = std::chrono::minutes(5);
+
 // Longer label values are cut: peers choose some of them. A DNS name and a SPIFFE URI both fit.
 inline constexpr std::size_t kMaxLabelBytes = 1024;
 
@@ -65,8 +72,9 @@ class CounterTable : Pinned {
 
   // Returns the next `count` rows and advances `cursor`, which starts empty. It is thread-safe.
   [[nodiscard]] std::vector<Totals> Read(std::string& cursor, std::size_t count) const;
-  // Drops the series that have outlived the TTL, as seen from one call to another.
-  void Expire(Instant now);
+  // Drops the series that have outlived the TTL, as seen from one call to another. With `presence`,
+  // that holds only for those of unknown presence: the present stay, and the departed go sooner.
+  void Expire(Instant now, const PresenceOf& presence);
 
  private:
   struct Row;
@@ -95,6 +103,7 @@ class CounterTable : Pinned {
   [[nodiscard]] Row* Admit(const Shard& shard, std::string printed);
   [[nodiscard]] std::vector<std::uint64_t> Sum(const Row& row) const;
   [[nodiscard]] bool IsUnchanged(Row& row) const;
+  [[nodiscard]] bool IsStale(std::string_view key, Duration idle, const PresenceOf& presence) const;
   [[nodiscard]] bool Detach(Row& row) const;
 
   std::vector<std::string> label_names_;

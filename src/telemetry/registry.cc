@@ -117,8 +117,8 @@ void Registry::AddRows(MetricFamily family, const CounterTable& table, RowReader
   entries_.push_back({std::move(family), std::move(read_batch)});
 }
 
-void Registry::Expire(Instant now) {
-  for (CounterTable& table : tables_) table.Expire(now);
+void Registry::Expire(Instant now, const PresenceOf& presence) {
+  for (CounterTable& table : tables_) table.Expire(now, presence);
 }
 
 bool Registry::Scrape::Next(std::string& out) {

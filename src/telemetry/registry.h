@@ -92,7 +92,7 @@ class Registry : Pinned {
   void AddRows(MetricFamily family, const CounterTable& table, RowReader read);
 
   // Drops idle series from the tables. Call it periodically: see CounterTable::Expire().
-  void Expire(Instant now);
+  void Expire(Instant now, const PresenceOf& presence = nullptr);
 
  private:
   struct Entry {
