@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "handover/group_codec.h"
+#include "handover/wire_runs.h"
 
 namespace culvert::handover {
 namespace {
@@ -63,9 +64,11 @@ struct Writer {
   }
 
   void operator()(Offer offer) const {
-    wire::Offer& to = *out->mutable_offer();
+    out->mutable_offer();
     for (proxy::ConnectionGroup& group : offer.groups) {
-      WriteGroup(std::move(group), *attached, *to.add_parcels());
+      more_fields->Append(
+          AsField({wire::Message::kOfferFieldNumber, wire::Offer::kParcelsFieldNumber},
+                  WriteGroup(std::move(group), *attached)));
     }
   }
 
@@ -85,6 +88,7 @@ struct Writer {
   void operator()(Done done) const { out->mutable_done()->set_declined(done.declined); }
 
   wire::Message* out;
+  SharedBytes* more_fields;
   AttachedFds* attached;
 };
 
@@ -162,21 +166,17 @@ EncodedMessage Encode(Message message) {
   EncodedMessage encoded;
   AttachedFds attached(encoded.descriptors);
   wire::Message out;
-  std::visit(Writer{&out, &attached}, std::move(message));
-  encoded.bytes.resize(out.ByteSizeLong());
-  // The transport refuses a larger message without reading it.
-  if (encoded.bytes.size() <= kMaxMessageBytes) {
-    out.SerializeWithCachedSizesToArray(encoded.bytes.data());
-  }
-  WipeAllSecrets(out);
+  SharedBytes more_fields;
+  std::visit(Writer{&out, &more_fields, &attached}, std::move(message));
+  encoded.bytes = Serialise(out);
+  encoded.bytes.Append(std::move(more_fields));
   return encoded;
 }
 
 Result<Message> Decode(EncodedMessage encoded) {
   AttachedFds attached(encoded.descriptors);
   wire::Message in;
-  if (encoded.bytes.size() > kMaxMessageBytes ||
-      !in.ParseFromArray(encoded.bytes.data(), static_cast<int>(encoded.bytes.size()))) {
+  if (encoded.bytes.size() > kMaxMessageBytes || !ParseRuns(std::move(encoded.bytes), in)) {
     attached.NoteFault("it does not parse");
   }
   Message message = ReadMessage(in, attached);

@@ -7,6 +7,8 @@
 #include <memory>
 #include <string>
 
+#include "handover/wire_runs.h"
+
 namespace culvert::handover {
 namespace {
 
@@ -44,11 +46,13 @@ std::optional<SpiffeId> ReadIdentity(const std::string& in, AttachedFds& fds) {
   return identity;
 }
 
-void WriteChannel(io::ChannelState state, AttachedFds& fds, wire::Channel& out) {
+SharedBytes WriteChannel(io::ChannelState state, AttachedFds& fds) {
+  wire::Channel out;
+  SharedBytes unsent;
   if (auto* socket = std::get_if<io::SocketState>(&state)) {
     wire::Socket& to = *out.mutable_socket();
     to.set_descriptor_index(fds.Put(std::move(socket->fd)));
-    to.set_unsent(std::move(socket->unsent));
+    unsent = std::move(socket->unsent);
     to.set_reading_over(socket->reading_over);
     to.set_finish_asked(socket->finish_asked);
     to.set_end_sent(socket->end_sent);
@@ -61,6 +65,11 @@ void WriteChannel(io::ChannelState state, AttachedFds& fds, wire::Channel& out) 
   } else if (const auto* closed = std::get_if<io::ClosedStream>(&state)) {
     out.mutable_closed_stream()->set_finished(closed->finished);
   }
+  SharedBytes bytes = Serialise(out);
+  if (unsent.empty()) return bytes;
+  bytes.Append(AsField({wire::Channel::kSocketFieldNumber, wire::Socket::kUnsentFieldNumber},
+                       std::move(unsent)));
+  return bytes;
 }
 
 io::ChannelState ReadChannel(wire::Channel& in, AttachedFds& fds) {
@@ -72,7 +81,7 @@ io::ChannelState ReadChannel(wire::Channel& in, AttachedFds& fds) {
   wire::Socket& from = *in.mutable_socket();
   return io::SocketState{
       .fd = fds.Take(from.descriptor_index()),
-      .unsent = std::move(*from.mutable_unsent()),
+      .unsent = SharedBytes(std::move(*from.mutable_unsent())),
       .reading_over = from.reading_over(),
       .finish_asked = from.finish_asked(),
       .end_sent = from.end_sent(),
@@ -137,7 +146,8 @@ tls::SessionState ReadTls(const wire::Tls& in, AttachedFds& fds) {
   return state;
 }
 
-void WriteHttp2(hbone::SessionState state, wire::Http2& out) {
+SharedBytes WriteHttp2(hbone::SessionState state) {
+  wire::Http2 out;
   for (const auto& [id, value] : state.our_settings) (*out.mutable_our_settings())[id] = value;
   for (const auto& [id, value] : state.peer_settings) (*out.mutable_peer_settings())[id] = value;
   out.set_highest_stream_id(state.highest_stream_id);
@@ -146,18 +156,24 @@ void WriteHttp2(hbone::SessionState state, wire::Http2& out) {
   out.set_retiring(state.retiring);
   out.set_goaway_sent(state.goaway_sent);
   out.set_unparsed(std::move(state.unparsed));
+  SharedBytes bytes = Serialise(out);
   for (hbone::StreamState& stream : state.streams) {
-    wire::Stream& to = *out.add_streams();
+    wire::Stream to;
     to.set_id(stream.id);
     to.set_send_window(stream.send_window);
     to.set_receive_window(stream.receive_window);
     to.set_receive_window_size(stream.receive_window_size);
     to.set_widened(stream.widened);
-    to.set_unsent(std::move(stream.unsent));
     to.set_finish_asked(stream.finish_asked);
     to.set_end_sent(stream.end_sent);
     to.set_peer_ended(stream.peer_ended);
+    SharedBytes fields = Serialise(to);
+    if (!stream.unsent.empty()) {
+      fields.Append(AsField({wire::Stream::kUnsentFieldNumber}, std::move(stream.unsent)));
+    }
+    bytes.Append(AsField({wire::Http2::kStreamsFieldNumber}, std::move(fields)));
   }
+  return bytes;
 }
 
 hbone::SessionState ReadHttp2(wire::Http2& in) {
@@ -176,7 +192,7 @@ hbone::SessionState ReadHttp2(wire::Http2& in) {
                              .receive_window = from.receive_window(),
                              .receive_window_size = from.receive_window_size(),
                              .widened = from.widened(),
-                             .unsent = std::move(*from.mutable_unsent()),
+                             .unsent = SharedBytes(std::move(*from.mutable_unsent())),
                              .finish_asked = from.finish_asked(),
                              .end_sent = from.end_sent(),
                              .peer_ended = from.peer_ended()});
@@ -184,7 +200,15 @@ hbone::SessionState ReadHttp2(wire::Http2& in) {
   return state;
 }
 
-void WriteTunnel(proxy::ExportedTunnel exported, AttachedFds& fds, wire::Tunnel& out) {
+void WipeSecrets(wire::Tls& tls) {
+  for (wire::Tls::Direction* direction : {tls.mutable_read(), tls.mutable_write()}) {
+    std::string& secret = *direction->mutable_secret();
+    OPENSSL_cleanse(secret.data(), secret.size());
+  }
+}
+
+SharedBytes WriteTunnel(proxy::ExportedTunnel exported, AttachedFds& fds) {
+  wire::Tunnel out;
   if (const auto* key = std::get_if<hbone::PoolKey>(&exported.origin)) {
     wire::Dialled& to = *out.mutable_dialled();
     WriteAddress(key->next_hop, *to.mutable_next_hop());
@@ -198,9 +222,14 @@ void WriteTunnel(proxy::ExportedTunnel exported, AttachedFds& fds, wire::Tunnel&
     WriteAddress(ends.source, *out.mutable_accepted()->mutable_peer());
     WriteAddress(ends.destination, *out.mutable_accepted()->mutable_local());
   }
-  WriteChannel(std::move(exported.transport), fds, *out.mutable_transport());
   WriteTls(exported.state.tls, *out.mutable_tls());
-  WriteHttp2(std::move(exported.state.http2), *out.mutable_http2());
+  SharedBytes bytes = Serialise(out);
+  WipeSecrets(*out.mutable_tls());
+  bytes.Append(AsField({wire::Tunnel::kTransportFieldNumber},
+                       WriteChannel(std::move(exported.transport), fds)));
+  bytes.Append(
+      AsField({wire::Tunnel::kHttp2FieldNumber}, WriteHttp2(std::move(exported.state.http2))));
+  return bytes;
 }
 
 std::variant<proxy::Ends, hbone::PoolKey> ReadOrigin(const wire::Tunnel& in, AttachedFds& fds) {
@@ -324,19 +353,27 @@ Duration FromNanoseconds(std::uint64_t count) {
   return std::chrono::nanoseconds(std::min(count, ToNanoseconds(std::chrono::years(30))));
 }
 
-void WriteGroup(proxy::ConnectionGroup group, AttachedFds& fds, wire::Parcel& out) {
+SharedBytes WriteGroup(proxy::ConnectionGroup group, AttachedFds& fds) {
+  wire::Parcel out;
   out.set_pod_uid(std::move(group.pod_uid));
+  SharedBytes bytes = Serialise(out);
   for (proxy::ExportedTunnel& exported : group.tunnels) {
-    WriteTunnel(std::move(exported), fds, *out.add_tunnels());
+    bytes.Append(AsField({wire::Parcel::kTunnelsFieldNumber}, WriteTunnel(std::move(exported), fds)));
   }
+  constexpr int kChannel = wire::Connection::Side::kChannelFieldNumber;
   for (proxy::ExportedConnection& exported : group.connections) {
-    wire::Connection& to = *out.add_connections();
-    WriteChannel(std::move(exported.client), fds, *to.mutable_client()->mutable_channel());
-    WriteChannel(std::move(exported.server), fds, *to.mutable_server()->mutable_channel());
+    wire::Connection to;
     WriteRelay(exported.relay, to);
     WriteRecord(std::move(exported.record), to);
     WritePath(exported.path, to);
+    SharedBytes fields = Serialise(to);
+    fields.Append(AsField({wire::Connection::kClientFieldNumber, kChannel},
+                          WriteChannel(std::move(exported.client), fds)));
+    fields.Append(AsField({wire::Connection::kServerFieldNumber, kChannel},
+                          WriteChannel(std::move(exported.server), fds)));
+    bytes.Append(AsField({wire::Parcel::kConnectionsFieldNumber}, std::move(fields)));
   }
+  return bytes;
 }
 
 proxy::ConnectionGroup ReadGroup(wire::Parcel& in, AttachedFds& fds) {
@@ -355,13 +392,7 @@ proxy::ConnectionGroup ReadGroup(wire::Parcel& in, AttachedFds& fds) {
 }
 
 void WipeSecrets(wire::Parcel& group) {
-  for (wire::Tunnel& tunnel : *group.mutable_tunnels()) {
-    wire::Tls& tls = *tunnel.mutable_tls();
-    for (wire::Tls::Direction* direction : {tls.mutable_read(), tls.mutable_write()}) {
-      std::string& secret = *direction->mutable_secret();
-      OPENSSL_cleanse(secret.data(), secret.size());
-    }
-  }
+  for (wire::Tunnel& tunnel : *group.mutable_tunnels()) WipeSecrets(*tunnel.mutable_tls());
 }
 
 }  // namespace culvert::handover

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/shared_bytes.h"
 #include "base/time.h"
 #include "base/unique_fd.h"
 #include "handover.pb.h"
@@ -46,7 +47,8 @@ class AttachedFds {
 // Clamps the duration to a few decades, so that sums cannot overflow.
 [[nodiscard]] Duration FromNanoseconds(std::uint64_t count);
 
-void WriteGroup(proxy::ConnectionGroup group, AttachedFds& fds, wire::Parcel& out);
+// Returns a serialised Parcel.
+[[nodiscard]] SharedBytes WriteGroup(proxy::ConnectionGroup group, AttachedFds& fds);
 // It empties the larger fields of `in`. The result is of use only if `fds` has no fault.
 [[nodiscard]] proxy::ConnectionGroup ReadGroup(wire::Parcel& in, AttachedFds& fds);
 void WipeSecrets(wire::Parcel& group);

@@ -2,28 +2,17 @@
 
 #include <openssl/crypto.h>
 
-#include <algorithm>
-
 namespace culvert::handover {
 namespace {
 
-void Wipe(std::vector<std::uint8_t>& bytes) {
-  if (!bytes.empty()) OPENSSL_cleanse(bytes.data(), bytes.size());
+void WipeAndFree(std::vector<std::uint8_t>* bytes) {
+  if (!bytes->empty()) OPENSSL_cleanse(bytes->data(), bytes->size());
+  delete bytes;
 }
 
 }  // namespace
 
-EncodedMessage::~EncodedMessage() { Wipe(bytes); }
-
-void EncodedMessage::Resize(std::size_t size) {
-  if (size > bytes.capacity()) {
-    std::vector<std::uint8_t> larger;
-    larger.reserve(std::max(size, bytes.capacity() * 4));
-    larger.assign(bytes.begin(), bytes.end());
-    Wipe(bytes);
-    bytes.swap(larger);
-  }
-  bytes.resize(size);
-}
+MessageBuffer::MessageBuffer(std::size_t size)
+    : bytes_(new std::vector<std::uint8_t>(size), WipeAndFree) {}
 
 }  // namespace culvert::handover

@@ -3,11 +3,13 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <vector>
 
 #include "base/bytes.h"
 #include "base/error.h"
+#include "base/shared_bytes.h"
 #include "base/time.h"
 #include "base/unique_fd.h"
 
@@ -15,20 +17,24 @@ namespace culvert::handover {
 
 inline constexpr std::size_t kMaxMessageBytes = 1024 * kMiB;
 
-// The bytes can hold keys, so the destructor wipes them.
+// Queued data is not copied into a message, which refers to it where it lies.
 struct EncodedMessage {
-  EncodedMessage() = default;
-  EncodedMessage(const EncodedMessage&) = delete;
-  EncodedMessage(EncodedMessage&&) = default;
-  EncodedMessage& operator=(const EncodedMessage&) = delete;
-  EncodedMessage& operator=(EncodedMessage&&) = delete;
-  ~EncodedMessage();
-
-  // Resizes `bytes`. A vector that grew by itself would leave a copy of the keys behind.
-  void Resize(std::size_t size);
-
-  std::vector<std::uint8_t> bytes;
+  SharedBytes bytes;
   std::vector<UniqueFd> descriptors;
+};
+
+// Space for a part of a message. That can hold keys, so it is wiped when its last holder goes.
+class MessageBuffer {
+ public:
+  explicit MessageBuffer(std::size_t size);
+
+  [[nodiscard]] MutableBytes space() const { return *bytes_; }
+  [[nodiscard]] SharedBytes::Run First(std::size_t size) const {
+    return {bytes_, space().first(size)};
+  }
+
+ private:
+  std::shared_ptr<std::vector<std::uint8_t>> bytes_;
 };
 
 // Its calls block.

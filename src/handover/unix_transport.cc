@@ -32,19 +32,27 @@ Result<UnixTransport> UnixTransport::Open(UniqueFd socket, Duration reply_timeou
 }
 
 Result<> UnixTransport::Send(const EncodedMessage& message) const {
-  if (message.bytes.size() > kMaxMessageBytes) return FailErrno("send", EMSGSIZE);
-  Bytes bytes = message.bytes;
+  std::size_t bytes_left = message.bytes.size();
+  if (bytes_left > kMaxMessageBytes) return FailErrno("send", EMSGSIZE);
+  const MessageBuffer buffer(std::min(bytes_left, kMaxPacketBytes));
+  auto next_run = message.bytes.runs().begin();
+  Bytes run;
   std::span<const UniqueFd> descriptors = message.descriptors;
   for (std::uint8_t more = 1; more != 0;) {
-    const Bytes data = bytes.first(std::min(bytes.size(), kMaxPacketBytes));
+    const MutableBytes data = buffer.space().first(std::min(bytes_left, kMaxPacketBytes));
+    for (MutableBytes space = data; !space.empty();) {
+      if (run.empty()) run = next_run++->bytes;
+      const std::size_t count = std::min(run.size(), space.size());
+      std::ranges::copy(run.first(count), space.begin());
+      run = run.subspan(count);
+      space = space.subspan(count);
+    }
     const auto attached = descriptors.first(std::min(descriptors.size(), kMaxPacketDescriptors));
-    bytes = bytes.subspan(data.size());
+    bytes_left -= data.size();
     descriptors = descriptors.subspan(attached.size());
-    more = bytes.empty() && descriptors.empty() ? 0 : 1;
+    more = bytes_left == 0 && descriptors.empty() ? 0 : 1;
 
-    // NOLINTNEXTLINE(*-const-cast): sendmsg only reads them.
-    std::array<iovec, 2> runs = {
-        {{&more, 1}, {const_cast<std::uint8_t*>(data.data()), data.size()}}};
+    std::array<iovec, 2> runs = {{{&more, 1}, {data.data(), data.size()}}};
     for (;;) {
       Result<> sent = SendUnixPacket(socket_.get(), runs, attached);
       if (sent) break;
@@ -58,7 +66,7 @@ Result<> UnixTransport::Send(const EncodedMessage& message) const {
 Result<EncodedMessage> UnixTransport::Receive(std::optional<Duration> timeout) const {
   EncodedMessage message;
   for (bool more = true; more;) {
-    if (message.bytes.size() > kMaxMessageBytes) return FailErrno("receive", EMSGSIZE);
+    if (message.bytes.runs().size() * kMaxPacketBytes > kMaxMessageBytes) return FailErrno("receive", EMSGSIZE);
     if (Result<> ready = Await(POLLIN, timeout); !ready) return std::unexpected(ready.error());
     const Result<bool> received = ReceivePacket(message);
     if (!received) return std::unexpected(received.error());
@@ -68,10 +76,9 @@ Result<EncodedMessage> UnixTransport::Receive(std::optional<Duration> timeout) c
 }
 
 Result<bool> UnixTransport::ReceivePacket(EncodedMessage& into) const {
-  const std::size_t before = into.bytes.size();
-  into.Resize(before + kMaxPacketBytes);
+  const MessageBuffer buffer(kMaxPacketBytes);
   std::uint8_t more = 0;
-  std::array<iovec, 2> runs = {{{&more, 1}, {&into.bytes[before], kMaxPacketBytes}}};
+  std::array<iovec, 2> runs = {{{&more, 1}, {buffer.space().data(), kMaxPacketBytes}}};
   Result<ReceivedPacket> packet = ReceiveUnixPacket(socket_.get(), runs, kMaxPacketDescriptors);
   // If the peer closed with packets unread, the kernel reports that once, ahead of the packets that
   // the peer had sent.
@@ -83,7 +90,7 @@ Result<bool> UnixTransport::ReceivePacket(EncodedMessage& into) const {
   if (packet->size == 0) return std::unexpected(Error{"the other process has gone", ECONNRESET});
   if (packet->descriptors_truncated) return FailErrno("receive descriptors", EMFILE);
   if (packet->data_truncated) return FailErrno("receive", EMSGSIZE);
-  into.bytes.resize(before + packet->size - 1);
+  into.bytes.Append(buffer.First(packet->size - 1));
   return more != 0;
 }
 

@@ -62,7 +62,7 @@ SessionState Session::Export() const {
          .receive_window = static_cast<std::uint32_t>(available),
          .receive_window_size = static_cast<std::uint32_t>(std::max(size, available)),
          .widened = stream.window_.widened(),
-         .unsent = stream.outgoing().Copy(),
+         .unsent = stream.outgoing().Share(),
          .finish_asked = stream.finish_asked_,
          .end_sent = stream.end_sent_,
          .peer_ended = stream.peer_ended_});
@@ -95,7 +95,7 @@ Result<std::vector<io::Handle<Stream>>> Session::Import(const SessionState& stat
     stream.finish_asked_ = from.finish_asked;
     stream.end_sent_ = from.end_sent;
     if (from.peer_ended) stream.MarkEndReported();
-    stream.outgoing().Append(AsBytes(from.unsent));
+    stream.outgoing().Append(from.unsent);
     if (!from.unsent.empty() || from.finish_asked != from.end_sent) stream.SubmitData();
   }
   return handles;

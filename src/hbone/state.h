@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "base/shared_bytes.h"
 #include "base/time.h"
 #include "tls/record/session_state.h"
 
@@ -18,7 +19,7 @@ struct StreamState {
   std::uint32_t receive_window = 0;
   std::uint32_t receive_window_size = 0;
   bool widened = false;
-  std::string unsent;
+  SharedBytes unsent;
   bool finish_asked = false;
   bool end_sent = false;
   bool peer_ended = false;

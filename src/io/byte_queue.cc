@@ -1,8 +1,10 @@
 #include "io/byte_queue.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cstdint>
 #include <cstring>
+#include <memory>
 #include <new>
 #include <utility>
 
@@ -17,7 +19,10 @@ struct ByteQueue::Block {
   std::size_t capacity = 0;
   std::size_t begin = 0;
   std::size_t end = 0;
+  std::atomic<std::size_t> holders = 1;  // Its queue, and each Share() of it.
 
+  // Tells whether the caller was the last. Only the queue adds holders.
+  bool LetGo() { return holders.load(std::memory_order_acquire) == 1 || holders.fetch_sub(1) == 1; }
   MutableBytes storage() {
     return {borrowed != nullptr ? borrowed : reinterpret_cast<std::uint8_t*>(this + 1), capacity};
   }
@@ -82,7 +87,7 @@ BlockCache& CacheFor(std::size_t bytes) {
 
 void Free(Block* block) {
   if (block->borrowed != nullptr) return delete block;
-  CacheFor(block->capacity).Give(block);
+  if (block->LetGo()) CacheFor(block->capacity).Give(block);
 }
 
 }  // namespace
@@ -155,10 +160,16 @@ std::span<iovec> ByteQueue::Gather(std::span<iovec> runs) const {
   return runs.first(count);
 }
 
-std::string ByteQueue::Copy() const {
-  std::string all;
-  all.reserve(size_);
-  for (Block* block = head_; block != nullptr; block = block->next) all += AsText(block->used());
+SharedBytes ByteQueue::Share() const {
+  const auto let_go = [](Block* block) {
+    if (block->LetGo()) ::operator delete(block);
+  };
+  SharedBytes all;
+  for (Block* block = head_; block != nullptr; block = block->next) {
+    CULVERT_CHECK(block->borrowed == nullptr);
+    ++block->holders;
+    all.Append({std::shared_ptr<Block>(block, let_go), block->used()});
+  }
   return all;
 }
 

@@ -6,10 +6,10 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
-#include <string>
 
 #include "base/bytes.h"
 #include "base/pinned.h"
+#include "base/shared_bytes.h"
 
 namespace culvert::io {
 
@@ -31,6 +31,9 @@ class ByteQueue : Pinned {
   [[nodiscard]] bool empty() const { return size_ == 0; }
 
   void Append(Bytes bytes);
+  void Append(const SharedBytes& bytes) {
+    for (const SharedBytes::Run& run : bytes.runs()) Append(run.bytes);
+  }
   // Queues the bytes without a copy. They must stay valid until Drop() or CopyBorrowed() is past
   // them.
   void Borrow(MutableBytes bytes);
@@ -44,7 +47,8 @@ class ByteQueue : Pinned {
   [[nodiscard]] MutableBytes Front() const;
   // Describes the first runs in `runs`, and returns the part that it filled.
   [[nodiscard]] std::span<iovec> Gather(std::span<iovec> runs) const;
-  [[nodiscard]] std::string Copy() const;
+  // Returns what is queued now, without a copy. None of it may be borrowed.
+  [[nodiscard]] SharedBytes Share() const;
   void Drop(std::size_t bytes);
   void Clear();
 

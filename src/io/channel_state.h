@@ -2,9 +2,9 @@
 #pragma once
 
 #include <cstdint>
-#include <string>
 #include <variant>
 
+#include "base/shared_bytes.h"
 #include "base/unique_fd.h"
 #include "io/receive_buffer.h"
 
@@ -12,7 +12,7 @@ namespace culvert::io {
 
 struct SocketState {
   UniqueFd fd;
-  std::string unsent;
+  SharedBytes unsent;
   bool reading_over = false;
   bool finish_asked = false;
   bool end_sent = false;

@@ -37,7 +37,7 @@ Handle<Socket> Socket::Import(Loop& loop, SocketState state, StallMonitor& monit
   Handle<Socket> socket = Adopt(loop, std::move(state.fd));
   socket->Disown();
   socket->frozen_ = true;
-  socket->outgoing().Append(AsBytes(state.unsent));
+  socket->outgoing().Append(state.unsent);
   // After the end, nobody will ask it for data again, and it must still notice a reset.
   socket->reading_started_ = socket->reading_over_ = state.reading_over;
   socket->finish_asked_ = state.finish_asked;
@@ -57,7 +57,7 @@ Result<ChannelState> Socket::Export(const StreamReferences& /*streams*/) {
   Result<UniqueFd> copy = engine().Duplicate(*this);
   if (!copy) return std::unexpected(copy.error());
   return SocketState{.fd = std::move(*copy),
-                     .unsent = error_ == 0 ? outgoing().Copy() : std::string(),
+                     .unsent = error_ == 0 ? outgoing().Share() : SharedBytes(),
                      .reading_over = reading_over_,
                      .finish_asked = finish_asked_,
                      .end_sent = end_sent_,

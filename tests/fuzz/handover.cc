@@ -36,7 +36,7 @@ void FuzzHandover(fuzz::Input& input) {
   std::deque<test::App> far_ends;
   EncodedMessage envelope;
   const std::string bytes = input.Piece();
-  envelope.bytes.assign(bytes.begin(), bytes.end());
+  envelope.bytes = SharedBytes(bytes);
   for (std::size_t i = 0; i < kAttachedSockets; ++i) {
     const auto [near, far] = world.engine.MakeConnection();
     envelope.descriptors.emplace_back(near);

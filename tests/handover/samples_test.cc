@@ -49,7 +49,7 @@ class Version1 : public ::testing::Test {
                                            .replace_filename(fmt::format("samples/1/{}.pb", name));
     const std::string bytes = ReadFile(path, kMiB).value();
     EncodedMessage envelope;
-    envelope.bytes.assign(bytes.begin(), bytes.end());
+    envelope.bytes = SharedBytes(bytes);
     while (envelope.descriptors.size() < kMostDescriptors) {
       envelope.descriptors.emplace_back(world_.engine.MakeConnection().first);
     }
@@ -236,7 +236,7 @@ TEST_F(Version1, ACorruptGroupIsDeclinedWithItsFaultAndLeavesNothing) {
 TEST_F(Version1, ATunnelThatArrivesWithMoreThanTheBudgetIsShed) {
   test::SimPod small(world_, {.memory_budget = kMiB});
   proxy::ConnectionGroup group = LargestGroup();
-  std::get<io::SocketState>(group.tunnels[0].transport).unsent.assign(3 * kMiB / 2, 'x');
+  std::get<io::SocketState>(group.tunnels[0].transport).unsent = SharedBytes(std::string(3 * kMiB / 2, 'x'));
   proxy::PendingImport::Prepare(small.served(), std::move(group)).value()->Activate();
   ASSERT_EQ(small.flows(), 5U);
 

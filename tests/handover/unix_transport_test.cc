@@ -24,10 +24,19 @@ std::pair<UnixTransport, UnixTransport> ConnectedPair(Duration answer_time = kLo
           UnixTransport::Open(UniqueFd(ends[1]), answer_time).value()};
 }
 
+std::string TextOf(const SharedBytes& bytes) {
+  std::string text;
+  for (const SharedBytes::Run& run : bytes.runs()) text += AsText(run.bytes);
+  return text;
+}
+
 EncodedMessage MessageOf(std::size_t bytes, std::size_t descriptors = 0) {
   EncodedMessage message;
-  for (std::size_t i = 0; i < bytes; ++i)
-    message.bytes.push_back(static_cast<std::uint8_t>(i % 251));
+  std::string run;
+  for (std::size_t i = 0; i < bytes; ++i) {
+    run += static_cast<char>(i % 251);
+    if (i % 100'003 == 0 || i + 1 == bytes) message.bytes.Append(SharedBytes(std::exchange(run, {})));
+  }
   while (message.descriptors.size() < descriptors) {
     message.descriptors.emplace_back(::open("/dev/null", O_RDONLY | O_CLOEXEC));
   }
@@ -43,7 +52,7 @@ TEST(UnixTransport, CarriesMoreBytesAndDescriptorsThanAPacketHolds) {
   const Result<EncodedMessage> received = pair.second.Receive(kLongTimeout);
 
   ASSERT_TRUE(received);
-  EXPECT_EQ(received->bytes, sent.bytes);
+  EXPECT_TRUE(TextOf(received->bytes) == TextOf(sent.bytes));
   EXPECT_EQ(received->descriptors.size(), sent.descriptors.size());
 }
 
