@@ -31,7 +31,7 @@ _MAY_USE = {
     "proxy/shared": "io tls/handshake hbone mesh inpod telemetry dns",
     "proxy/pod": "io hbone mesh inpod dns proxy/shared",
     "proxy/connection": "io telemetry proxy/shared proxy/pod",
-    "proxy/outbound": "io hbone mesh telemetry dns proxy/shared proxy/pod proxy/connection",
+    "proxy/outbound": "io hbone mesh inpod telemetry dns proxy/shared proxy/pod proxy/connection",
     "proxy/inbound": "io hbone mesh inpod telemetry proxy/shared proxy/pod proxy/connection",
     "proxy/migration": "io hbone proxy/shared proxy/pod proxy/connection proxy/inbound",
     "proxy/worker": "io inpod proxy/shared proxy/pod proxy/outbound proxy/inbound proxy/migration",

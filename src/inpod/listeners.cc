@@ -9,6 +9,7 @@
 #include <limits>
 #include <utility>
 
+#include "inpod/onward.h"
 #include "inpod/socket_option.h"
 
 namespace culvert::inpod {
@@ -191,6 +192,7 @@ Result<Listeners> OpenListeners(const Pod& pod, const ListenerOptions& options,
     if (step) step = ResetOnClose(listener);
   }
   if (step && set.hbone) ConfigureTunnel(set.hbone.get());
+  if (step && set.outbound) step = KeepSyn(set.outbound.get());
   if (step && set.outbound) ConfigurePodLocal(set.outbound.get());
   for (const UniqueFd& listener : set.socks5) {
     if (step) ConfigurePodLocal(listener.get());

@@ -1,5 +1,6 @@
 #include "inpod/network.h"
 
+#include "inpod/onward.h"
 #include "inpod/pod.h"
 #include "inpod/socket_option.h"
 #include "inpod/sockets.h"
@@ -14,6 +15,7 @@ class Kernel final : public Network {
     Result<UniqueFd> fd = DialSocket(pod, request.destination, options, request.original_source);
     if (fd && request.peer == PeerKind::kTunnel) ConfigureTunnel(fd->get());
     if (fd && request.peer == PeerKind::kOwnApplication) ConfigurePodLocal(fd->get());
+    if (fd) ApplyChoices(fd->get(), request);
     return fd;
   }
 
@@ -24,6 +26,13 @@ class Kernel final : public Network {
 
   [[nodiscard]] Result<SocketAddress> LocalAddress(int fd) const override {
     return inpod::LocalAddress(fd);
+  }
+
+  [[nodiscard]] IpOptions ReadIpOptions(int fd) const override { return inpod::ReadIpOptions(fd); }
+
+  [[nodiscard]] std::optional<IpAddress> DefaultSource(
+      const Pod& pod, const SocketAddress& destination) const override {
+    return inpod::DefaultSource(pod, destination);
   }
 
   // The kernel binds an ordinary socket only to an address of its own namespace.

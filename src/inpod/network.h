@@ -17,10 +17,19 @@ struct SocketOptions;
 // The kind of peer decides how a socket is tuned.
 enum class PeerKind : std::uint8_t { kPlain, kTunnel, kOwnApplication };
 
+// These fields of the IP header start as Linux's defaults.
+struct IpOptions {
+  std::uint8_t traffic_class = 0;  // The type of service, in IPv4.
+  std::uint8_t hop_limit = 64;
+};
+
 struct DialRequest {
   SocketAddress destination;
   PeerKind peer = PeerKind::kPlain;
   std::optional<SocketAddress> original_source;  // DialSocket() explains it.
+  // The socket is bound to this address of the pod's. If the port is privileged, so is the socket's.
+  std::optional<SocketAddress> own_source;
+  IpOptions ip_options;
 };
 
 // Any thread may call it.
@@ -35,6 +44,11 @@ class Network : Pinned {
   [[nodiscard]] virtual Result<SocketAddress> OriginalDestination(int fd,
                                                                   Family peer_family) const = 0;
   [[nodiscard]] virtual Result<SocketAddress> LocalAddress(int fd) const = 0;
+  // Returns what the client of an outbound connection chose. Only the first call knows.
+  [[nodiscard]] virtual IpOptions ReadIpOptions(int fd) const = 0;
+  // Returns the source address that the pod's routes choose for the destination.
+  [[nodiscard]] virtual std::optional<IpAddress> DefaultSource(
+      const Pod& pod, const SocketAddress& destination) const = 0;
   // Tells whether an interface of the pod has the address.
   [[nodiscard]] virtual bool HasAddress(const Pod& pod, const IpAddress& ip) const = 0;
 };

@@ -10,6 +10,7 @@
 #include <string_view>
 
 #include "base/log.h"
+#include "inpod/onward.h"
 #include "inpod/socket_option.h"
 
 namespace culvert::inpod {
@@ -105,6 +106,12 @@ void ConfigureTunnel(int fd) {
 // port. They are one to one for Linux's default range, and use up none of the pod's own ports.
 std::uint16_t StandInPort(std::uint16_t client_port) {
   if (client_port == 0) return 0;
+  if (client_port < kFirstUnprivilegedPort) {
+    constexpr unsigned kCount = kFirstUnprivilegedPort - kFirstPrivilegedSourcePort;
+    // A client takes its ports in order, so ours is half of the range away.
+    const unsigned offset = client_port + (2 * kCount) - kFirstPrivilegedSourcePort + (kCount / 2);
+    return static_cast<std::uint16_t>(kFirstPrivilegedSourcePort + (offset % kCount));
+  }
   const unsigned offset = client_port >= kFirstEphemeralPort
                               ? client_port - kFirstEphemeralPort
                               : client_port + kStandInStride - kFirstStandInPort;

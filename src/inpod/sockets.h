@@ -50,7 +50,7 @@ void ConfigureTunnel(int fd);
     const std::optional<SocketAddress>& original_source = std::nullopt);
 
 // Returns the source port for dialling on behalf of a direct client that uses `client_port`. Zero
-// means any port.
+// means any port. It is privileged only if the client's is.
 [[nodiscard]] std::uint16_t StandInPort(std::uint16_t client_port);
 
 // Returns where a redirected connection was going, or its local address if it was not redirected.

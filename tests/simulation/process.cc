@@ -54,6 +54,11 @@ class Process::PodNetwork final : public inpod::Network {
   [[nodiscard]] Result<SocketAddress> LocalAddress(int fd) const override {
     return environment_.network.SocketOf(fd).local;
   }
+  [[nodiscard]] inpod::IpOptions ReadIpOptions(int /*fd*/) const override { return {}; }
+  [[nodiscard]] std::optional<IpAddress> DefaultSource(
+      const inpod::Pod& /*pod*/, const SocketAddress& /*destination*/) const override {
+    return ip_;
+  }
   [[nodiscard]] bool HasAddress(const inpod::Pod& /*pod*/, const IpAddress& ip) const override {
     return ip == ip_;
   }

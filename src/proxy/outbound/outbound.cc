@@ -173,7 +173,8 @@ Setup::State Outbound::DialNextAddress() {
 Setup::State Outbound::Dial() {
   const mesh::Route& route = attempt_->route;
   if (IsTunnelled(route)) return DialTunnel();
-  PodSockets::Dialled socket = pod().sockets().Dial(route.next_hop);
+  if (!ip_options_) ip_options_ = pod().sockets().ReadIpOptions(*client().SpliceEnd());
+  PodSockets::Dialled socket = pod().sockets().Dial(route.next_hop, DescribeClient(), *ip_options_);
   if (!socket) return RetryOrRefuse(socket.error());
   (*socket)->MonitorWith(context().stall_monitor);
   return AwaitServer(std::move(*socket));
@@ -195,7 +196,7 @@ Setup::State Outbound::DialTunnel() {
   hbone::Request request = MakeRequest();
   io::Handle<hbone::Stream> stream = pool.TryOpen(key, request);
   if (!stream) {
-    PodSockets::Dialled socket = pod().sockets().DialTunnel(route.next_hop);
+    PodSockets::Dialled socket = pod().sockets().DialTunnel(route.next_hop, DescribeClient());
     if (!socket) return RetryOrRefuse(socket.error());
     stream = pool.Dial(key, std::move(request), std::move(*socket), credentials.value());
   }
@@ -209,6 +210,12 @@ Setup::State Outbound::DialTunnel() {
   }
   stream_ = stream.get();
   return AwaitServer(std::move(stream));
+}
+
+PodSockets::Client Outbound::DescribeClient() const {
+  return {.source = ends().source,
+          .addressed = ends().destination,
+          .source_is_listed = std::ranges::count(attempt_->source->ips, ends().source.ip) > 0};
 }
 
 hbone::Request Outbound::MakeRequest() const {

@@ -11,6 +11,7 @@
 #include "dns/lookup.h"
 #include "hbone/pool.h"
 #include "hbone/stream.h"
+#include "inpod/network.h"
 #include "mesh/outbound.h"
 #include "proxy/connection/prerequisites.h"
 #include "proxy/connection/setup.h"
@@ -52,6 +53,7 @@ class Outbound final : public Setup {
   [[nodiscard]] State DialNextAddress();
   [[nodiscard]] State Dial();
   [[nodiscard]] State DialTunnel();
+  [[nodiscard]] PodSockets::Client DescribeClient() const;
   [[nodiscard]] hbone::Request MakeRequest() const;
   [[nodiscard]] hbone::PoolKey MakeKey(const mesh::AcceptedIdentities& identities) const;
 
@@ -71,6 +73,7 @@ class Outbound final : public Setup {
   std::unique_ptr<dns::Lookup> lookup_;
   const hbone::Stream* stream_ = nullptr;  // The server, while a tunnelled route is dialled.
   std::size_t replays_ = 0;
+  std::optional<inpod::IpOptions> ip_options_;  // The first plain dial reads them.
   bool was_routed_ = false;  // It is routed a second time only after a wait for its certificate.
 };
 

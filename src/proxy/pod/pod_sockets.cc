@@ -1,6 +1,9 @@
 #include "proxy/pod/pod_sockets.h"
 
+#include <cstdint>
 #include <utility>
+
+#include "inpod/onward.h"
 
 namespace culvert::proxy {
 namespace {
@@ -20,12 +23,37 @@ PodSockets::Dialled PodSockets::Connect(const inpod::DialRequest& request) const
   return Metered(io::Socket::Dial(loop_, std::move(*fd), request.destination));
 }
 
-PodSockets::Dialled PodSockets::Dial(const SocketAddress& destination) const {
-  return Connect({.destination = destination});
+// An address that routing chose for a service may not suit the service's endpoint. So that is kept
+// only if the application must have chosen it.
+IpAddress PodSockets::SourceFor(const IpAddress& destination, const Client& client) const {
+  const IpAddress& ip = client.source.ip;
+  const bool usable = ip.family() == destination.family() && !ip.IsLoopback();
+  const bool kept = usable && (destination == client.addressed.ip ||
+                               (!client.source_is_listed &&
+                                pod_.network().DefaultSource(pod_, client.addressed) != ip));
+  return kept ? ip : IpAddress::Any(destination.family());
 }
 
-PodSockets::Dialled PodSockets::DialTunnel(const SocketAddress& destination) const {
-  return Connect({.destination = destination, .peer = inpod::PeerKind::kTunnel});
+PodSockets::Dialled PodSockets::Dial(const SocketAddress& destination, const Client& client,
+                                     const inpod::IpOptions& ip_options) const {
+  inpod::DialRequest request{.destination = destination, .ip_options = ip_options};
+  const IpAddress ip = SourceFor(destination.ip, client);
+  // A privileged port counts only from the pod itself: forwarded traffic can claim any.
+  const bool privileged =
+      client.source.port < inpod::kFirstUnprivilegedPort && HasAddress(client.source.ip);
+  if (privileged || ip == client.source.ip) {
+    request.own_source = {ip, privileged ? client.source.port : std::uint16_t{0}};
+  }
+  return Connect(request);
+}
+
+PodSockets::Dialled PodSockets::DialTunnel(const SocketAddress& destination,
+                                           const Client& client) const {
+  inpod::DialRequest request{.destination = destination, .peer = inpod::PeerKind::kTunnel};
+  if (SourceFor(destination.ip, client) == client.source.ip) {
+    request.own_source = {client.source.ip, 0};
+  }
+  return Connect(request);
 }
 
 PodSockets::Dialled PodSockets::DialApplication(

@@ -18,6 +18,12 @@ namespace culvert::proxy {
 class PodSockets {
  public:
   using Dialled = Result<io::Handle<io::Socket>, Failure>;
+  // The application's connection, for which an onward one is made.
+  struct Client {
+    SocketAddress source;
+    SocketAddress addressed;
+    bool source_is_listed = false;  // The pod's record has that address.
+  };
 
   // All four must outlive this object. Every socket that it gives out is charged to `meter`.
   PodSockets(io::Loop& loop, const inpod::Pod& pod, const inpod::SocketOptions& options,
@@ -32,8 +38,9 @@ class PodSockets {
   }
 
   // Each starts a connection from the pod.
-  [[nodiscard]] Dialled Dial(const SocketAddress& destination) const;
-  [[nodiscard]] Dialled DialTunnel(const SocketAddress& destination) const;
+  [[nodiscard]] Dialled Dial(const SocketAddress& destination, const Client& client,
+                             const inpod::IpOptions& ip_options) const;
+  [[nodiscard]] Dialled DialTunnel(const SocketAddress& destination, const Client& client) const;
   // Connects to the pod's own application. inpod::DialSocket explains `original_source`.
   [[nodiscard]] Dialled DialApplication(const SocketAddress& destination,
                                         const std::optional<SocketAddress>& original_source) const;
@@ -42,11 +49,16 @@ class PodSockets {
   [[nodiscard]] Result<SocketAddress> OriginalDestination(const UniqueFd& accepted,
                                                           Family peer_family) const;
   [[nodiscard]] Result<SocketAddress> LocalAddress(const UniqueFd& accepted) const;
+  [[nodiscard]] inpod::IpOptions ReadIpOptions(const io::Socket& accepted) const {
+    return pod_.network().ReadIpOptions(accepted.fd());
+  }
   // Tells whether an interface of the pod has the address.
   [[nodiscard]] bool HasAddress(const IpAddress& ip) const;
 
  private:
   [[nodiscard]] Dialled Connect(const inpod::DialRequest& request) const;
+  // Returns the address for the onward socket, which is the wildcard if routing should choose.
+  [[nodiscard]] IpAddress SourceFor(const IpAddress& destination, const Client& client) const;
   [[nodiscard]] io::Handle<io::Socket> Metered(io::Handle<io::Socket> socket) const {
     socket->MeterWith(meter_);
     return socket;
