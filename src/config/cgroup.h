@@ -11,7 +11,7 @@ namespace culvert::config {
 struct CgroupLimits {
   std::optional<std::uint64_t> memory_bytes;
   bool memory_excludes_sockets = false;  // Version 1 keeps the kernel's TCP buffers apart.
-  std::optional<std::uint64_t> cpus;  // The quota, rounded up to whole CPUs.
+  std::optional<std::uint64_t> cpus;     // The quota, rounded up to whole CPUs.
 };
 
 // `root` is the directory that holds /proc and /sys.

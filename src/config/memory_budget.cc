@@ -17,8 +17,9 @@ constexpr std::uint64_t kMaxBudgetBytes = std::uint64_t{1} << 50;
 
 // A cgroup's limit must also cover what is not charged to the budget. The fixed part is for the
 // idle process and a small mesh. The share is for what grows with the load: the allocator's slack,
-// socket buffers that have filled since they were measured, the metrics and a larger mesh. With 800 stalled connections in
-// a cgroup of 64 MiB, a budget of 40 MiB peaked at 59 MiB, and one of 48 MiB was killed.
+// socket buffers that have filled since they were measured, the metrics and a larger mesh. With 800
+// stalled connections in a cgroup of 64 MiB, a budget of 40 MiB peaked at 59 MiB, and one of 48 MiB
+// was killed.
 constexpr std::uint64_t kFixedReserveBytes = 8 * kMiB;
 constexpr std::uint64_t kLimitPerReservedByte = 4;
 

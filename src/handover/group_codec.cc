@@ -358,7 +358,8 @@ SharedBytes WriteGroup(proxy::ConnectionGroup group, AttachedFds& fds) {
   out.set_pod_uid(std::move(group.pod_uid));
   SharedBytes bytes = Serialise(out);
   for (proxy::ExportedTunnel& exported : group.tunnels) {
-    bytes.Append(AsField({wire::Parcel::kTunnelsFieldNumber}, WriteTunnel(std::move(exported), fds)));
+    bytes.Append(
+        AsField({wire::Parcel::kTunnelsFieldNumber}, WriteTunnel(std::move(exported), fds)));
   }
   constexpr int kChannel = wire::Connection::Side::kChannelFieldNumber;
   for (proxy::ExportedConnection& exported : group.connections) {

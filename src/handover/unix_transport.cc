@@ -66,7 +66,8 @@ Result<> UnixTransport::Send(const EncodedMessage& message) const {
 Result<EncodedMessage> UnixTransport::Receive(std::optional<Duration> timeout) const {
   EncodedMessage message;
   for (bool more = true; more;) {
-    if (message.bytes.runs().size() * kMaxPacketBytes > kMaxMessageBytes) return FailErrno("receive", EMSGSIZE);
+    if (message.bytes.runs().size() * kMaxPacketBytes > kMaxMessageBytes)
+      return FailErrno("receive", EMSGSIZE);
     if (Result<> ready = Await(POLLIN, timeout); !ready) return std::unexpected(ready.error());
     const Result<bool> received = ReceivePacket(message);
     if (!received) return std::unexpected(received.error());

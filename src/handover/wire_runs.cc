@@ -77,9 +77,8 @@ SharedBytes Serialise(const google::protobuf::MessageLite& message) {
 SharedBytes AsField(std::initializer_list<int> path, SharedBytes value) {
   const std::size_t size = value.size();
   std::string headers;
-  std::for_each(std::rbegin(path), std::rend(path), [&](int number) {
-    headers.insert(0, FieldHeader(number, size + headers.size()));
-  });
+  std::for_each(std::rbegin(path), std::rend(path),
+                [&](int number) { headers.insert(0, FieldHeader(number, size + headers.size())); });
   SharedBytes field(std::move(headers));
   field.Append(std::move(value));
   return field;

@@ -27,7 +27,8 @@ struct DialRequest {
   SocketAddress destination;
   PeerKind peer = PeerKind::kPlain;
   std::optional<SocketAddress> original_source;  // DialSocket() explains it.
-  // The socket is bound to this address of the pod's. If the port is privileged, so is the socket's.
+  // The socket is bound to this address of the pod's. If the port is privileged, so is the
+  // socket's.
   std::optional<SocketAddress> own_source;
   IpOptions ip_options;
 };

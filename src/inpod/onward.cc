@@ -67,8 +67,8 @@ void ApplyChoices(int fd, const DialRequest& request) {
   const bool v4 = request.destination.ip.family() == Family::kV4;
   const int level = v4 ? IPPROTO_IP : IPPROTO_IPV6;
   if (options.traffic_class != 0) {
-    std::ignore =
-        SetOptions(fd, {{"traffic class", level, v4 ? IP_TOS : IPV6_TCLASS, options.traffic_class}});
+    std::ignore = SetOptions(
+        fd, {{"traffic class", level, v4 ? IP_TOS : IPV6_TCLASS, options.traffic_class}});
   }
   if (options.hop_limit != IpOptions().hop_limit) {
     std::ignore =

@@ -23,7 +23,8 @@ struct SocketOptions {
 // megabytes there, ahead of everything else on a shared tunnel.
 inline constexpr int kUnsentLimitBytes = 128 * 1024;
 
-// Sets no-delay, urgent bytes in line, the unsent limit and `options`. Accepted sockets inherit all from their listener.
+// Sets no-delay, urgent bytes in line, the unsent limit and `options`. Accepted sockets inherit all
+// from their listener.
 [[nodiscard]] Result<> ConfigureTcp(int fd, const SocketOptions& options);
 
 // Makes closing the socket a reset, so that the death of this process never looks like a clean end.

@@ -48,7 +48,8 @@ class SocketMeter : Pinned {
     bool changing_ = false;
   };
 
-  // A socket is measured `period` after it has changed, and then less often while it stays the same.
+  // A socket is measured `period` after it has changed, and then less often while it stays the
+  // same.
   SocketMeter(Loop& loop, Account& account, Duration period);
 
   [[nodiscard]] Account& account() const { return account_; }

@@ -236,7 +236,8 @@ TEST_F(Version1, ACorruptGroupIsDeclinedWithItsFaultAndLeavesNothing) {
 TEST_F(Version1, ATunnelThatArrivesWithMoreThanTheBudgetIsShed) {
   test::SimPod small(world_, {.memory_budget = kMiB});
   proxy::ConnectionGroup group = LargestGroup();
-  std::get<io::SocketState>(group.tunnels[0].transport).unsent = SharedBytes(std::string(3 * kMiB / 2, 'x'));
+  std::get<io::SocketState>(group.tunnels[0].transport).unsent =
+      SharedBytes(std::string(3 * kMiB / 2, 'x'));
   proxy::PendingImport::Prepare(small.served(), std::move(group)).value()->Activate();
   ASSERT_EQ(small.flows(), 5U);
 

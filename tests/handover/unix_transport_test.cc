@@ -35,7 +35,8 @@ EncodedMessage MessageOf(std::size_t bytes, std::size_t descriptors = 0) {
   std::string run;
   for (std::size_t i = 0; i < bytes; ++i) {
     run += static_cast<char>(i % 251);
-    if (i % 100'003 == 0 || i + 1 == bytes) message.bytes.Append(SharedBytes(std::exchange(run, {})));
+    if (i % 100'003 == 0 || i + 1 == bytes)
+      message.bytes.Append(SharedBytes(std::exchange(run, {})));
   }
   while (message.descriptors.size() < descriptors) {
     message.descriptors.emplace_back(::open("/dev/null", O_RDONLY | O_CLOEXEC));

@@ -158,9 +158,8 @@ void Process::AddPod(const PodSpec& spec) {
   networks_.push_back(std::make_unique<PodNetwork>(environment_, id_, spec.ip));
   const auto pod = std::make_shared<const inpod::Pod>(
       inpod::PodInfo{spec.name, spec.name, "ns", spec.name}, UniqueFd(), 0, *networks_.back());
-  Broadcast([pod, usage = usages_.emplace_back(std::make_shared<proxy::Usage>())](proxy::Worker& worker) {
-    worker.AddPod(pod, /*transparent=*/true, usage);
-  });
+  Broadcast([pod, usage = usages_.emplace_back(std::make_shared<proxy::Usage>())](
+                proxy::Worker& worker) { worker.AddPod(pod, /*transparent=*/true, usage); });
   // Otherwise the first connection that needs the certificate waits for it.
   if (environment_.OneIn(2)) SendCredentials(spec.identity);
   workers_.workers[environment_.random.Below(workers_.workers.size())]->Post(

@@ -33,7 +33,8 @@ Connection::Connection(ServedPod& pod, std::optional<Direction> accepted,
 
 Connection::Connection(ServedPod& pod, ExportedConnection exported, io::Handle<io::Channel> client,
                        io::Handle<io::Channel> server)
-    : Flow(pod, exported.record.source.ip, AcceptedSocketOf(exported), CostOf(exported.path.protocol)),
+    : Flow(pod, exported.record.source.ip, AcceptedSocketOf(exported),
+           CostOf(exported.path.protocol)),
       record_(context().recorder, exported.record, context().loop.now()),
       path_(std::move(exported.path)),
       relay_(context().loop, *this, std::move(client), std::move(server),

@@ -21,7 +21,8 @@ constexpr Duration kStalledWriterTimeout = std::chrono::seconds(60);
 constexpr Duration kStalledResetTimeout = std::chrono::seconds(1);
 constexpr Duration kLongestResetDelay = std::chrono::seconds(10);
 constexpr Duration kLongestResetPoll = std::chrono::milliseconds(50);
-// This much of what preceded a reset is queued even on a congested tunnel. It is usually the reason.
+// This much of what preceded a reset is queued even on a congested tunnel. It is usually the
+// reason.
 constexpr std::size_t kLastAnswerBytes = 64 * kKiB;
 // A slowed relay reads this much at a time, and passes it on before it reads again.
 constexpr std::size_t kSlowedReadBytes = 16 * kKiB;
@@ -189,9 +190,9 @@ void Relay::AwaitDelivery() {
   if (undelivered != std::exchange(drain.undelivered, undelivered)) drain.last_progress = now;
   const Duration stall = now - drain.last_progress;
   const bool all_read = drain.reset_at ? !failed.channel_ : remaining.Finished();
-  const bool late = drain.reset_at
-                        ? stall >= kStalledResetTimeout || now - *drain.reset_at >= kLongestResetDelay
-                        : drain.discarded_data && stall >= kStalledWriterTimeout;
+  const bool late =
+      drain.reset_at ? stall >= kStalledResetTimeout || now - *drain.reset_at >= kLongestResetDelay
+                     : drain.discarded_data && stall >= kStalledWriterTimeout;
   if ((all_read && undelivered == 0) || late) return Conclude(drain.failure);
   if (drain.timer.running()) return;
   drain.timer.Start(std::min(drain.poll.Next(), drain.reset_at ? kLongestResetPoll : kLongestPoll));

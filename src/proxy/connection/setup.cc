@@ -70,8 +70,10 @@ Setup::State Setup::Refuse(const Failure& failure) {
 
 Setup::State Setup::Establish(const telemetry::ConnectionInfo& info, ConnectionPath path) {
   context().metrics.Connected(ends_.direction, context().loop.now() - started_);
-  pod().Add<Connection>(accepted(), info, started_, std::move(path), std::move(client_),
-                        std::move(server_)).SetAffinity(TakeAffinity());
+  pod()
+      .Add<Connection>(accepted(), info, started_, std::move(path), std::move(client_),
+                       std::move(server_))
+      .SetAffinity(TakeAffinity());
   return State::kEstablished;
 }
 

@@ -32,7 +32,8 @@ Amount AmountOf(Cost cost) {
 // Sockets are measured before a node's full speed could fill an eighth of the budget.
 Duration MeterPeriod(const NodeBudget& budget) {
   constexpr std::size_t kBytesPerMillisecond = kMiB;
-  const std::size_t charge = std::max<std::size_t>(budget.ChargeForSockets(kBytesPerMillisecond), 1);
+  const std::size_t charge =
+      std::max<std::size_t>(budget.ChargeForSockets(kBytesPerMillisecond), 1);
   const std::size_t milliseconds = static_cast<std::size_t>(budget.capacity().bytes) / 8 / charge;
   return std::chrono::milliseconds(std::clamp<std::size_t>(milliseconds, 5, 250));
 }
@@ -56,7 +57,8 @@ PodAccount::~PodAccount() { budget_.used().Add({.bytes = -published_bytes_}); }
 
 std::string_view PodAccount::Shortage(Cost cost, Pressure limit) {
   std::string_view shortage = FindShortage(AmountOf(cost), limit);
-  while (!shortage.empty() && owner_.EvictHandshake()) shortage = FindShortage(AmountOf(cost), limit);
+  while (!shortage.empty() && owner_.EvictHandshake())
+    shortage = FindShortage(AmountOf(cost), limit);
   return shortage;
 }
 

@@ -35,13 +35,18 @@ inline constexpr Cost kDialCost{.kib = kHandshakeCost.kib - kTunnelCost.kib};
 
 // Other workers learn at once of a connection that begins or ends. Queues change with every read,
 // so of them they learn only a recent peak, which moves a few times a second under steady traffic.
-class PodAccount final : public hbone::Account, public dns::Account, io::SocketMeter::Account, io::Task, Pinned {
+class PodAccount final : public hbone::Account,
+                         public dns::Account,
+                         io::SocketMeter::Account,
+                         io::Task,
+                         Pinned {
  public:
   class Owner {
    public:
     // Evicts an unfinished handshake, if there is a flood of them. Returns whether it did.
     virtual bool EvictHandshake() = 0;
-    // The pod has grown while it holds more of a budget than is free. This call comes from the loop.
+    // The pod has grown while it holds more of a budget than is free. This call comes from the
+    // loop.
     virtual void OnBudgetShort() = 0;
     // Its queues have stopped changing.
     virtual void OnQueuesSettled() {}

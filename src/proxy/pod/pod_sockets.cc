@@ -28,9 +28,10 @@ PodSockets::Dialled PodSockets::Connect(const inpod::DialRequest& request) const
 IpAddress PodSockets::SourceFor(const IpAddress& destination, const Client& client) const {
   const IpAddress& ip = client.source.ip;
   const bool usable = ip.family() == destination.family() && !ip.IsLoopback();
-  const bool kept = usable && (destination == client.addressed.ip ||
-                               (!client.source_is_listed &&
-                                pod_.network().DefaultSource(pod_, client.addressed) != ip));
+  const bool kept =
+      usable &&
+      (destination == client.addressed.ip ||
+       (!client.source_is_listed && pod_.network().DefaultSource(pod_, client.addressed) != ip));
   return kept ? ip : IpAddress::Any(destination.family());
 }
 

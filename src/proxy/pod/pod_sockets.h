@@ -33,7 +33,8 @@ class PodSockets {
   [[nodiscard]] io::Handle<io::Socket> Adopt(UniqueFd accepted) const {
     return Metered(io::Socket::Adopt(loop_, std::move(accepted)));
   }
-  [[nodiscard]] io::Handle<io::Socket> Import(io::SocketState state, io::StallMonitor& monitor) const {
+  [[nodiscard]] io::Handle<io::Socket> Import(io::SocketState state,
+                                              io::StallMonitor& monitor) const {
     return Metered(io::Socket::Import(loop_, std::move(state), monitor));
   }
 

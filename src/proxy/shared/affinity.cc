@@ -23,8 +23,8 @@ Affinity::Use Affinity::Find(std::string_view pod_uid, const IpAddress& destinat
   const std::span<Slot> set =
       std::span(slots_).subspan(hash % (kSlots / kSlotsPerSet) * kSlotsPerSet, kSlotsPerSet);
   // Slots are taken in order and never given back, so none after an empty one is in use.
-  auto found =
-      std::ranges::find_if(set, [tag](const Slot& slot) { return slot.tag == tag || slot.tag == 0; });
+  auto found = std::ranges::find_if(
+      set, [tag](const Slot& slot) { return slot.tag == tag || slot.tag == 0; });
   if (found == set.end()) found = set.begin() + static_cast<int>(random.Below(kSlotsPerSet));
   if (found->tag != tag) {
     found->tag = tag;

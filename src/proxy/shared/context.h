@@ -30,7 +30,8 @@ struct Shared {
   Metrics metrics;
   dns::Metrics dns_metrics;
   std::function<void(const SpiffeId&)> demand_credentials;
-  NodeBudget budget{{static_cast<std::int64_t>(options.memory_budget), DescriptorBudget()}, options.socket_bytes_per_charged_byte};
+  NodeBudget budget{{static_cast<std::int64_t>(options.memory_budget), DescriptorBudget()},
+                    options.socket_bytes_per_charged_byte};
   Affinity affinity{options.worker_count};
 };
 

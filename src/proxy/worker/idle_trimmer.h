@@ -1,4 +1,5 @@
-// Notices that a burst of connections or of data is over, and gives back what it left on one worker.
+// Notices that a burst of connections or of data is over, and gives back what it left on one
+// worker.
 #pragma once
 
 #include <cstddef>

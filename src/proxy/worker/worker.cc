@@ -138,17 +138,17 @@ void Worker::PassTo(std::size_t chosen, ServedPod& pod, UniqueFd socket, Callbac
   if (chosen == index_) return accept(pod, std::move(socket));
   // The socket counts at once, so that a burst does not all go to the same worker.
   workers_.loads[chosen].flows.fetch_add(1, std::memory_order_relaxed);
-  workers_.workers[chosen]->Post(
-      [owner = pod.pod(), accept = std::move(accept), socket = std::move(socket)](Worker& worker) mutable {
-        if (PodEntry* entry = worker.Find(owner)) {
-          accept(entry->served, std::move(socket));
-        } else {
-          // The pod has gone meanwhile. Dropping a channel is a reset; closing would be a clean
-          // end.
-          std::ignore = io::Socket::Adopt(worker.context_.loop, std::move(socket));
-        }
-        worker.OnFlowEnded();
-      });
+  workers_.workers[chosen]->Post([owner = pod.pod(), accept = std::move(accept),
+                                  socket = std::move(socket)](Worker& worker) mutable {
+    if (PodEntry* entry = worker.Find(owner)) {
+      accept(entry->served, std::move(socket));
+    } else {
+      // The pod has gone meanwhile. Dropping a channel is a reset; closing would be a clean
+      // end.
+      std::ignore = io::Socket::Adopt(worker.context_.loop, std::move(socket));
+    }
+    worker.OnFlowEnded();
+  });
 }
 
 void Worker::Place(ServedPod& pod, Accept accept, std::uint32_t slack, UniqueFd socket,
