@@ -1,10 +1,13 @@
 """Small applications to put at either end of a connection."""
 
 import contextlib
+import fcntl
 import hashlib
 import random
 import socket
 import struct
+import sys
+import termios
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -86,6 +89,16 @@ def abort(connection: socket.socket) -> None:
     """Closes with a TCP reset."""
     connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
     connection.close()
+
+
+def unacknowledged(connection: socket.socket) -> int:
+    """How many of the bytes that were written the peer's kernel does not have yet."""
+    return int.from_bytes(fcntl.ioctl(connection, termios.TIOCOUTQ, bytes(4)), sys.byteorder)
+
+
+def unread(connection: socket.socket) -> int:
+    """How many bytes wait to be read."""
+    return int.from_bytes(fcntl.ioctl(connection, termios.FIONREAD, bytes(4)), sys.byteorder)
 
 
 def send_checksummed(channel: Channel, size: int, seed: int = 0) -> str:

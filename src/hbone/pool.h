@@ -8,6 +8,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "base/address.h"
@@ -71,6 +72,10 @@ class Pool : Pinned {
   // Resumes a tunnel that was imported.
   void Adopt(const PoolKey& key, std::unique_ptr<Tunnel> tunnel);
 
+  // Returns the owner's name for the peer of the key's tunnels, which starts empty. There must be
+  // such a tunnel.
+  [[nodiscard]] std::string& PeerName(const PoolKey& key) { return groups_.at(key).peer_name; }
+
   // Closes each tunnel after its last stream, those that are dialled later too.
   void RetireAll();
   void ForEachTunnel(const std::function<void(const PoolKey&, Tunnel&)>& visit);
@@ -79,6 +84,7 @@ class Pool : Pinned {
   class Entry;
   struct Group {
     std::list<Entry> entries;
+    std::string peer_name;
     std::uint32_t peer_stream_limit = UINT32_MAX;  // The latest limit that a peer announced.
   };
   using Groups = std::map<PoolKey, Group>;

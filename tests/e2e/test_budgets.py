@@ -16,6 +16,7 @@ from transfers import arrives_whole, fill
 from lab import WAIT_TIMEOUT, Lab, Pod, apps, wait_until
 from lab.proxy import ADMIN_PORT
 from lab.redirection import HBONE_PORT
+from lab.tunnel import Stream, Tunnel
 
 pytestmark = pytest.mark.culvert_only
 
@@ -24,6 +25,7 @@ MEMORY_BUDGET = 16 << 20
 LITTLE_MEMORY = {"CULVERT_MEMORY_BUDGET": "16Mi", "HTTP2_STREAM_WINDOW_SIZE": "131072"}
 SMALL_BUFFER_BYTES = 16 * 1024
 MEMORY_USED = "culvert_memory_budget_used_bytes"
+SOCKET_MEMORY = "culvert_socket_memory_bytes"
 DESCRIPTORS_USED = "culvert_descriptor_budget_used"
 
 
@@ -106,14 +108,33 @@ def test_with_no_descriptor_left_a_connection_waits_quietly_for_one(lab: Lab) ->
         assert apps.round_trip(late)
 
 
+def open_until_refused(tunnel: Tunnel, authority: str) -> list[Stream]:
+    streams = [tunnel.connect(authority)]
+    while streams[-1].status == 200:
+        streams.append(tunnel.connect(authority))
+    return streams
+
+
+def test_one_caller_leaves_some_of_a_pods_budget_to_the_others(lab: Lab) -> None:
+    with overloading(lab, open_files="320:320") as site, site.target.listen(9000):
+        outside = lab.host("outside")
+        outside.serve(ECHO_PORT)
+
+        open_until_refused(tunnel_to(lab, site.target), apps.authority(site.target.at(9000)))
+
+        other = tunnel_to(lab, site.target, "other")
+        assert other.connect(apps.authority(site.target.at(ECHO_PORT))).status == 200
+        assert echoes(outside, site.target.at(ECHO_PORT))
+        assert echoes(site.target, outside.at(ECHO_PORT))
+        assert site.reached("descriptors") == 1
+
+
 def test_a_pod_that_is_out_of_descriptors_refuses_on_every_path(lab: Lab) -> None:
     with overloading(lab, open_files="320:320") as site, site.target.listen(9000):
-        tunnel, authority = tunnel_to(lab, site.target), apps.authority(site.target.at(9000))
-        visitor = lab.host("visitor")
+        authority, visitor = apps.authority(site.target.at(9000)), lab.host("visitor")
+        tunnels = [tunnel_to(lab, site.target, name) for name in ("first", "second")]
 
-        streams = [tunnel.connect(authority)]
-        while streams[-1].status == 200:
-            streams.append(tunnel.connect(authority))
+        streams = [stream for tunnel in tunnels for stream in open_until_refused(tunnel, authority)]
 
         assert len(streams) > 128
         assert streams[-1].status == 503
@@ -121,7 +142,7 @@ def test_a_pod_that_is_out_of_descriptors_refuses_on_every_path(lab: Lab) -> Non
         assert dials_into_reset(visitor, site.target.at(ECHO_PORT))
         assert dials_into_reset(visitor, site.target.at(HBONE_PORT))
         assert resolve(site.target, "www.example") == ["SERVFAIL"]
-        assert site.reached("descriptors") == 4
+        assert site.reached("descriptors") == 5
         site.check_neighbours()
 
 
@@ -200,7 +221,7 @@ def test_a_pod_that_holds_too_much_memory_is_slowed_then_refused_then_reset(lab:
                 assert arrives_whole(far, near, 2 << 20)
         assert (site.reached("memory"), site.reached("memory_cut")) == (0, 0)
 
-        stalled.stall_until(lambda: not echoes(site.target, outside.at(ECHO_PORT)))
+        stalled.stall_until(lambda: not echoes(stalled.sender, site.target.at(ECHO_PORT)))
         assert site.reached("memory") == 1
         site.check_neighbours()
 
@@ -238,6 +259,26 @@ def test_the_largest_holder_is_reset_to_make_room_on_any_worker_even_if_it_has_s
 
     cuts = site.proxy.metrics().select(LIMITS_REACHED, limit="memory_cut")
     assert [sample.labels["pod_name"] for sample in cuts] == ["target"]
+
+
+def test_what_the_kernel_holds_for_paused_downloads_is_charged(lab: Lab) -> None:
+    with overloading(lab) as site:
+        outside = lab.host("outside")
+        before = gauge(site, MEMORY_USED)
+        pairs = [connected_pair(site.target, outside) for _ in range(10)]
+        for near, far in pairs:
+            sent = apps.in_background(partial(far.sendall, bytes(8 << 20)))
+            apps.read_exactly(near, 8 << 20)
+            sent.result(WAIT_TIMEOUT)
+
+        fill(*(far for _, far in pairs))
+
+        listing = site.target.run(["ss", "-Htn", "dst", outside.ipv4]).stdout
+        unread = sum(int(line.split()[1]) for line in listing.splitlines() if "ESTAB" in line)
+        in_proxy = unread - sum(apps.unread(near) for near, _ in pairs)
+        assert in_proxy > 1 << 20
+        wait_until(lambda: gauge(site, SOCKET_MEMORY) >= in_proxy, "the sockets to be measured")
+        assert gauge(site, MEMORY_USED) - before >= in_proxy
 
 
 def test_a_removed_pod_gives_back_all_that_it_held(lab: Lab) -> None:

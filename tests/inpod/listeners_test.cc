@@ -77,10 +77,11 @@ TEST(StandInPort, IsOneToOneAndLeavesTheEphemeralRange) {
   }
 }
 
-TEST(StandInPort, IsNeverEphemeralNorTheClientsOwn) {
+TEST(StandInPort, IsNeverEphemeralNorTheClientsOwnAndPrivilegedOnlyIfThatIs) {
   for (std::uint16_t port = 1; port != 0; ++port) {
     const std::uint16_t stand_in = StandInPort(port);
-    ASSERT_TRUE(stand_in >= 1024 && stand_in < 32768 && stand_in != port) << port;
+    ASSERT_TRUE(stand_in != 0 && stand_in < 32768 && stand_in != port) << port;
+    ASSERT_EQ(stand_in < 1024, port < 1024) << port;
   }
   EXPECT_EQ(StandInPort(0), 0);
 }

@@ -75,15 +75,37 @@ TEST(ByteQueue, BorrowedBytesOutliveTheirPlaceOnceTheyAreCopied) {
     queue.Append(AsBytes("own, "));
   }
   queue.Drop(6);
-  const std::string before = queue.Copy();
+  const auto contents = [&queue] {
+    std::array<iovec, 256> runs{};
+    std::string text;
+    for (const iovec& run : queue.Gather(runs))
+      text.append(static_cast<char*>(run.iov_base), run.iov_len);
+    return text;
+  };
+  const std::string before = contents();
 
   queue.CopyBorrowed();
   std::ranges::fill(lent, 'x');
 
   EXPECT_TRUE(before.starts_with("own, borrowed, own, borrowed, "));
-  EXPECT_EQ(queue.Copy(), before);
+  EXPECT_EQ(contents(), before);
   EXPECT_EQ(queue.size(), 5U + (100 * 15));
   EXPECT_EQ(queue.footprint(), 2 * kKiB);
+}
+
+TEST(ByteQueue, SharedBytesOutliveTheQueueAndWhatItTakesNext) {
+  const std::string text(100 * kKiB, 'a');
+  ByteQueue queue;
+  queue.Append(AsBytes(text));
+  const SharedBytes shared = queue.Share();
+  EXPECT_EQ(shared.runs().front().bytes.data(), queue.Front().data());
+
+  queue.Clear();
+  queue.Append(AsBytes(std::string(100 * kKiB, 'b')));
+
+  std::string read;
+  for (const SharedBytes::Run& run : shared.runs()) read += AsText(run.bytes);
+  EXPECT_TRUE(read == text);
 }
 
 struct CountingBorrower final : Loan::Borrower {
@@ -139,17 +161,22 @@ TEST(ByteQueue, CountsAWholeBlockForAsLongAsOneByteIsLeftInIt) {
 TEST(ReceiveBuffer, StaysSmallForASlowConnectionAndGrowsOnceForAFastOne) {
   ReceiveBuffer buffer;
   Instant now;
-  EXPECT_EQ(buffer.NoteRead(32 * kMiB, now), std::nullopt);
+  bool has_memory = true;
+  const auto reserve = [&has_memory] { return has_memory; };
+  EXPECT_EQ(buffer.NoteRead(32 * kMiB, now, reserve), std::nullopt);
   EXPECT_TRUE(buffer.fast());
 
   buffer = {};
   buffer.SetStage(ReceiveBuffer::Stage::kUnset);
-  EXPECT_EQ(buffer.NoteRead(128, now), std::nullopt);
-  EXPECT_EQ(buffer.NoteRead(16 * kKiB, now), 256 * kKiB);
-  for (int i = 0; i < 100; ++i) EXPECT_EQ(buffer.NoteRead(kMiB, now += 1s), std::nullopt);
+  EXPECT_EQ(buffer.NoteRead(128, now, reserve), std::nullopt);
+  EXPECT_EQ(buffer.NoteRead(16 * kKiB, now, reserve), 256 * kKiB);
+  for (int i = 0; i < 100; ++i) EXPECT_EQ(buffer.NoteRead(kMiB, now += 1s, reserve), std::nullopt);
+  has_memory = false;
+  EXPECT_EQ(buffer.NoteRead(16 * kMiB, now, reserve), std::nullopt);
   EXPECT_FALSE(buffer.fast());
-  EXPECT_EQ(buffer.NoteRead(16 * kMiB, now), 4 * kMiB);
-  EXPECT_EQ(buffer.NoteRead(16 * kMiB, now), std::nullopt);
+  has_memory = true;
+  EXPECT_EQ(buffer.NoteRead(16 * kMiB, now, reserve), 4 * kMiB);
+  EXPECT_EQ(buffer.NoteRead(16 * kMiB, now, reserve), std::nullopt);
 }
 
 TEST(StallMonitor, FailsASilentPeerAndSparesOneThatMerelyDoesNotRead) {

@@ -199,6 +199,7 @@ Setup::State Outbound::DialTunnel() {
     PodSockets::Dialled socket = pod().sockets().DialTunnel(route.next_hop, DescribeClient());
     if (!socket) return RetryOrRefuse(socket.error());
     stream = pool.Dial(key, std::move(request), std::move(*socket), credentials.value());
+    pool.PeerName(key) = route.workload->uid;
   }
   if (MayBeEnvoy(route)) stream->WidenWindow();
   if (route.kind == Kind::kDoubleHbone) {

@@ -69,8 +69,8 @@ class ServedPod final : hbone::Pool::Observer, PodAccount::Owner, Slicer::Job, P
   // A budget is short. Retires the tunnels that have long been idle, and as many more idle ones as
   // bring the pod within its share.
   void CloseIdleTunnels();
-  // Retires the dialled tunnels whose peer was in `earlier` and is no longer in the mesh.
-  void CloseTunnelsToDeparted(const mesh::Snapshot& earlier);
+  // Retires the dialled tunnels whose peer is no longer in the mesh.
+  void CloseTunnelsToDeparted();
 
   // If the change from `previous` concerns this pod, its flows are reauthorized in slices.
   void OnMeshChanged(const mesh::Snapshot& previous);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 #include <functional>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -47,12 +48,16 @@ void ServedPod::CloseIdleTunnels() {
 }
 
 // A record can go while its workload still runs, so open streams are left to finish.
-void ServedPod::CloseTunnelsToDeparted(const mesh::Snapshot& earlier) {
-  const std::string_view network = context_.options.mesh.network;
+void ServedPod::CloseTunnelsToDeparted() {
+  const mesh::Snapshot& mesh = *context_.mesh;
   pool_.ForEachTunnel([&](const hbone::PoolKey& key, hbone::Tunnel& tunnel) {
     if (tunnel.session().retiring()) return;
-    const mesh::Workload* peer = earlier.FindWorkloadByIp(network, key.next_hop.ip);
-    if (peer == nullptr || context_.mesh->FindWorkload(peer->uid) != nullptr) return;
+    std::string& uid = pool_.PeerName(key);
+    if (uid.empty()) {  // It was imported.
+      const auto* peer = mesh.FindWorkloadByIp(context_.options.mesh.network, key.next_hop.ip);
+      if (peer != nullptr) uid = peer->uid;
+    }
+    if (uid.empty() || mesh.FindWorkload(uid) != nullptr) return;
     context_.metrics.TunnelRetired(Direction::kOutbound, "peer_left");
     tunnel.Retire();
   });

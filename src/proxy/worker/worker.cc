@@ -43,10 +43,7 @@ void Worker::SetMesh(std::shared_ptr<const mesh::Snapshot> mesh) {
                              mesh->policy_revision() != context_.mesh->policy_revision();
   context_.dns.SetMesh(mesh);
   const auto previous = std::exchange(context_.mesh, std::move(mesh));
-  if (!departure_timer_.running()) {
-    mesh_before_departures_ = previous;
-    departure_timer_.Start(kDepartureDelay);
-  }
+  if (!departure_timer_.running()) departure_timer_.Start(kDepartureDelay);
   if (!concerns_pods) return;
   for (auto& [uid, entry] : pods_) entry.served.OnMeshChanged(*previous);
   Waiter::WakeAll(context_.mesh_waiters);
@@ -257,8 +254,7 @@ void Worker::CloseIdleTunnels() {
 }
 
 void Worker::CloseTunnelsToDeparted() {
-  const auto earlier = std::exchange(mesh_before_departures_, nullptr);
-  for (auto& [uid, entry] : pods_) entry.served.CloseTunnelsToDeparted(*earlier);
+  for (auto& [uid, entry] : pods_) entry.served.CloseTunnelsToDeparted();
 }
 
 void Worker::RunTask() {

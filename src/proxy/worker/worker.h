@@ -121,7 +121,6 @@ class Worker final : WorkerLink, io::Task, Pinned {
   IdleTrimmer idle_trimmer_{context_.loop, [this] { CloseSpareTunnels(); }};
   io::Timer shortage_timer_{context_.loop, [this] { CloseIdleTunnels(); }};
   io::Timer departure_timer_{context_.loop, [this] { CloseTunnelsToDeparted(); }};
-  std::shared_ptr<const mesh::Snapshot> mesh_before_departures_;  // Set while that timer runs.
   std::map<std::string, WaitList> demands_;
   std::move_only_function<void()> when_idle_;
   bool draining_ = false;

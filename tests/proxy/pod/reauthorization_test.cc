@@ -19,7 +19,8 @@ using Scope = mesh::Policy::Scope;
 // Records the revision of the policies that it was last authorized under.
 class RecordingFlow final : public Flow {
  public:
-  RecordingFlow(ServedPod& pod, std::uint64_t& seen) : Flow(pod, std::nullopt, {}), seen_(seen) {}
+  RecordingFlow(ServedPod& pod, std::uint64_t& seen)
+      : Flow(pod, IpAddress(), std::nullopt, {}), seen_(seen) {}
 
   [[nodiscard]] io::Movable* movable() override { return nullptr; }
   void Reauthorize() override { seen_ = context().mesh->policy_revision(); }
