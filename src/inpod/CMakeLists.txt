@@ -1,1 +1,1 @@
-culvert_library(PUBLIC culvert_base)
+culvert_library(PUBLIC culvert_base PRIVATE PkgConfig::MNL)

@@ -11,6 +11,7 @@
 
 #include "base/log.h"
 #include "inpod/onward.h"
+#include "inpod/onward_zone.h"
 #include "inpod/socket_option.h"
 
 namespace culvert::inpod {
@@ -33,8 +34,13 @@ int Saturated(std::int64_t value) {
   return static_cast<int>(std::min<std::int64_t>(value, std::numeric_limits<int>::max()));
 }
 
-Result<> BindOriginalSource(int fd, const SocketAddress& client) {
+Result<> BindOriginalSource(int fd, const Pod& pod, SocketAddress client) {
   if (Result<> set = SetOptions(fd, {Transparent(client.ip.family())}); !set) return set;
+  if (client.port != 0 && pod.HasOnwardZone()) {
+    const auto mark = static_cast<int>(OnwardMark(pod.mark()));
+    if (Result<> set = SetOptions(fd, {{"SO_MARK", SOL_SOCKET, SO_MARK, mark}}); !set) return set;
+    if (client.port >= kFirstUnprivilegedPort) client.port = 0;
+  }
   // The address is reused because the client may use one port towards several of the pod's.
   if (client.port != 0 && SetOptions(fd, {{"SO_REUSEADDR", SOL_SOCKET, SO_REUSEADDR}})) {
     std::uint16_t port = client.port;
@@ -100,8 +106,8 @@ void ConfigureTunnel(int fd) {
   ::setsockopt(fd, SOL_SOCKET, SO_SNDBUFFORCE, &kHalfOfSendBufferBytes, sizeof(int));
 }
 
-// Our connection and the client's own have the same two IPs and destination port, so with equal
-// source ports connection tracking would take them for one, and both would hang. So ours always
+// Without a zone, connection tracking would take our connection and the client's own for one if
+// their source ports were equal, and both would hang. So ours
 // lie below the client's ephemeral range, even when redirection has given its connection a random
 // port. They are one to one for Linux's default range, and use up none of the pod's own ports.
 std::uint16_t StandInPort(std::uint16_t client_port) {
@@ -128,7 +134,7 @@ Result<UniqueFd> DialSocket(const Pod& pod, const SocketAddress& destination,
   if (!set) return std::unexpected(set.error());
   if (original_source && original_source->ip != destination.ip &&
       original_source->ip.family() == destination.ip.family()) {
-    if (const Result<> bound = BindOriginalSource(fd->get(), *original_source); !bound) {
+    if (const Result<> bound = BindOriginalSource(fd->get(), pod, *original_source); !bound) {
       log::Warn(log::kProxy, "dialling {} without the client's address {}: {}", destination,
                 original_source->ip, bound.error().message);
     }

@@ -43,8 +43,9 @@ void ConfigureTunnel(int fd);
 // With `original_source` the server sees that IP as its client, unless it is the destination's own
 // or of the other family; if the kernel refuses, that is logged and the pod's address is used.
 // Its port is the client's own port if the client dialled `destination` itself (inbound
-// plaintext), and 0 if it came through a tunnel. A port is then chosen that the client is not
-// using. Should connect() say EADDRNOTAVAIL, because that one is taken, dial again with
+// plaintext), and 0 if it came through a tunnel. A direct client's connection gets the pod's
+// onward zone, or else a port that the client is unlikely to use. Should connect() say
+// EADDRNOTAVAIL, because that one is taken, dial again with
 // StandInPort() of the last port given, and in the end with port 0.
 [[nodiscard]] Result<UniqueFd> DialSocket(
     const Pod& pod, const SocketAddress& destination, const SocketOptions& options,

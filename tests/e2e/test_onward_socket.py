@@ -1,9 +1,9 @@
-"""The proxy's own connection shows the network what the application chose for its socket."""
+"""The proxy's own connection looks like the application's, and gets in nobody's way."""
 
 import socket
 
 import pytest
-from common import Mesh, both_families
+from common import ECHO_PORT, Mesh, both_families
 from fake_pods import plain_pod
 
 from lab import Host, Lab, apps
@@ -81,3 +81,47 @@ def test_the_traffic_class_and_hop_limit_are_kept(lab: Lab, ipv6: bool) -> None:
     syn = site.accept(listener).getsockopt(socket.IPPROTO_TCP, TCP_SAVED_SYN, 512)
     seen = (int.from_bytes(syn[:2]) >> 4 & 0xFF, syn[7]) if ipv6 else (syn[1], syn[8])
     assert seen == (0xB8, 255)
+
+
+def connect_from(client: Host, port: int, address: Address) -> socket.socket:
+    connection = client.open_socket(socket.AF_INET6 if ":" in address[0] else socket.AF_INET)
+    connection.bind(("", port))
+    connection.connect(address)
+    assert apps.round_trip(connection), port
+    return connection
+
+
+@both_families
+def test_a_plaintext_client_may_use_any_port_even_the_one_that_the_proxy_took(
+    mesh: Mesh, ipv6: bool
+) -> None:
+    visitor, address = mesh.lab.host("visitor"), mesh.server.at(ECHO_PORT, ipv6)
+    held = {port: connect_from(visitor, port, address) for port in (1024, 8258, 40002, 65535)}
+
+    for _ in range(3):
+        for port in {port for _, port in mesh.echo.peers} - held.keys():
+            held[port] = connect_from(visitor, port, address)
+
+    assert len(held) > 12
+    assert all(apps.round_trip(connection) for connection in held.values())
+
+
+def test_plaintext_clients_take_none_of_the_applications_ports(mesh: Mesh) -> None:
+    visitor, address = mesh.lab.host("visitor"), mesh.server.at(ECHO_PORT)
+
+    held = [connect_from(visitor, port, address) for port in range(52840, 52860)]
+
+    assert len(mesh.echo.peers) == len(held)
+    assert all(32768 <= port <= 60999 for _, port in mesh.echo.peers)
+    mesh.server.open_socket().bind(("0.0.0.0", 21100))
+
+
+def test_a_successor_finds_the_pods_rule_and_keeps_its_connections(mesh: Mesh) -> None:
+    visitor, address = mesh.lab.host("visitor"), mesh.server.at(ECHO_PORT)
+    early = connect_from(visitor, 2000, address)
+
+    mesh.b.replace_proxy()
+
+    late = connect_from(visitor, mesh.echo.peers[0][1], address)
+    assert apps.round_trip(early) and apps.round_trip(late)
+    assert mesh.server.run(["nft", "list", "ruleset"]).stdout.count("ct original zone set") == 1

@@ -1,0 +1,148 @@
+// In nft's words, the rule is:
+//
+//   table inet culvert_onward { chain mark_1539 { type filter hook output priority -301;
+//     meta mark 0x1539 ct original zone set 15006; }; }
+//
+// The application's replies cannot be told by a mark, so only the original direction has the zone.
+#include "inpod/onward_zone.h"
+
+#include <arpa/inet.h>
+#include <libmnl/libmnl.h>
+#include <linux/netfilter.h>
+#include <linux/netfilter/nf_tables.h>
+#include <linux/netfilter/nfnetlink.h>
+#include <sys/socket.h>
+
+#include <array>
+#include <cerrno>
+#include <cstddef>
+#include <string>
+
+#include "base/ports.h"
+#include "inpod/pod.h"
+
+namespace culvert::inpod {
+namespace {
+
+constexpr const char* kZoneTable = "culvert_onward";
+constexpr std::uint16_t kZone = kPlaintextPort;
+constexpr std::int32_t kBeforeRawPriority = -301;
+constexpr std::uint8_t kOriginalDirection = 0;
+
+// Netlink messages, one after the other. All that this file writes takes under 1 KiB.
+class Requests {
+ public:
+  nlmsghdr* Add(unsigned type, unsigned flags, std::uint8_t family = NFPROTO_INET) {
+    size_ = size();
+    last_ = mnl_nlmsg_put_header(&buffer_.at(size_));
+    last_->nlmsg_type = static_cast<std::uint16_t>(type);
+    last_->nlmsg_flags = static_cast<std::uint16_t>(NLM_F_REQUEST | flags);
+    *static_cast<nfgenmsg*>(mnl_nlmsg_put_extra_header(last_, sizeof(nfgenmsg))) = {
+        .nfgen_family = family, .version = NFNETLINK_V0, .res_id = htons(NFNL_SUBSYS_NFTABLES)};
+    return last_;
+  }
+  nlmsghdr* AddNft(nf_tables_msg_types type, unsigned flags) {
+    return Add((NFNL_SUBSYS_NFTABLES << 8U) | unsigned{type}, flags);
+  }
+
+  // Returns the kernel's first answer. That is there when the send returns, so this never blocks.
+  Result<> Send(int socket) {
+    if (::send(socket, buffer_.data(), size(), 0) < 0) return FailErrno("ask nftables", errno);
+    const ssize_t count = ::recv(socket, buffer_.data(), buffer_.size(), 0);
+    if (count < 0 ||
+        mnl_cb_run(buffer_.data(), static_cast<std::size_t>(count), 0, 0, nullptr, nullptr) < 0) {
+      return FailErrno("nftables", errno);
+    }
+    return {};
+  }
+
+ private:
+  [[nodiscard]] std::size_t size() const {
+    return size_ + (last_ != nullptr ? last_->nlmsg_len : 0);
+  }
+
+  alignas(nlmsghdr) std::array<std::uint8_t, 4096> buffer_{};
+  std::size_t size_ = 0;  // That of the messages before the last.
+  nlmsghdr* last_ = nullptr;
+};
+
+template <typename Fill>
+void PutNested(nlmsghdr* message, std::uint16_t type, const Fill& fill) {
+  nlattr* nest = mnl_attr_nest_start(message, type);
+  fill();
+  mnl_attr_nest_end(message, nest);
+}
+
+void PutZoneExpressions(nlmsghdr* rule, std::uint32_t mark) {
+  const auto expression = [rule](const char* name, const auto& fill) {
+    PutNested(rule, NFTA_LIST_ELEM, [&] {
+      mnl_attr_put_strz(rule, NFTA_EXPR_NAME, name);
+      PutNested(rule, NFTA_EXPR_DATA, fill);
+    });
+  };
+  const auto number = [rule](std::uint16_t type, std::uint32_t value) {
+    mnl_attr_put_u32(rule, type, htonl(value));
+  };
+  expression("meta", [&] {
+    number(NFTA_META_KEY, NFT_META_MARK);
+    number(NFTA_META_DREG, NFT_REG_1);
+  });
+  expression("cmp", [&] {
+    number(NFTA_CMP_SREG, NFT_REG_1);
+    number(NFTA_CMP_OP, NFT_CMP_EQ);
+    PutNested(rule, NFTA_CMP_DATA, [&] { mnl_attr_put_u32(rule, NFTA_DATA_VALUE, mark); });
+  });
+  expression("immediate", [&] {
+    number(NFTA_IMMEDIATE_DREG, NFT_REG_1);
+    PutNested(rule, NFTA_IMMEDIATE_DATA, [&] { mnl_attr_put_u16(rule, NFTA_DATA_VALUE, kZone); });
+  });
+  expression("ct", [&] {
+    number(NFTA_CT_KEY, NFT_CT_ZONE);
+    mnl_attr_put_u8(rule, NFTA_CT_DIRECTION, kOriginalDirection);
+    number(NFTA_CT_SREG, NFT_REG_1);
+  });
+}
+
+void NameChain(nlmsghdr* message, const std::string& chain) {
+  mnl_attr_put_strz(message, NFTA_CHAIN_TABLE, kZoneTable);
+  mnl_attr_put_strz(message, NFTA_CHAIN_NAME, chain.c_str());
+}
+
+// A batch takes effect whole or not at all. Only its last request is answered, unless one fails.
+Result<> AddZoneChain(int socket, const std::string& chain, std::uint32_t mark) {
+  Requests batch;
+  batch.Add(NFNL_MSG_BATCH_BEGIN, 0, AF_UNSPEC);
+  mnl_attr_put_strz(batch.AddNft(NFT_MSG_NEWTABLE, NLM_F_CREATE), NFTA_TABLE_NAME, kZoneTable);
+
+  nlmsghdr* hooked = batch.AddNft(NFT_MSG_NEWCHAIN, NLM_F_CREATE);
+  NameChain(hooked, chain);
+  mnl_attr_put_strz(hooked, NFTA_CHAIN_TYPE, "filter");
+  PutNested(hooked, NFTA_CHAIN_HOOK, [hooked] {
+    mnl_attr_put_u32(hooked, NFTA_HOOK_HOOKNUM, htonl(NF_INET_LOCAL_OUT));
+    mnl_attr_put_u32(hooked, NFTA_HOOK_PRIORITY,
+                     htonl(static_cast<std::uint32_t>(kBeforeRawPriority)));
+  });
+
+  nlmsghdr* rule = batch.AddNft(NFT_MSG_NEWRULE, NLM_F_CREATE | NLM_F_APPEND | NLM_F_ACK);
+  mnl_attr_put_strz(rule, NFTA_RULE_TABLE, kZoneTable);
+  mnl_attr_put_strz(rule, NFTA_RULE_CHAIN, chain.c_str());
+  PutNested(rule, NFTA_RULE_EXPRESSIONS, [&] { PutZoneExpressions(rule, mark); });
+  batch.Add(NFNL_MSG_BATCH_END, 0, AF_UNSPEC);
+  return batch.Send(socket);
+}
+
+}  // namespace
+
+Result<> InstallOnwardZone(const Pod& pod) {
+  const Result<UniqueFd> socket = pod.UnmarkedSocket(AF_NETLINK, SOCK_RAW, NETLINK_NETFILTER);
+  if (!socket) return std::unexpected(socket.error());
+  const std::uint32_t mark = OnwardMark(pod.mark());
+  const std::string chain = fmt::format("mark_{:x}", mark);
+  Requests query;
+  NameChain(query.AddNft(NFT_MSG_GETCHAIN, 0), chain);
+  Result<> found = query.Send(socket->get());
+  if (found || found.error().code != ENOENT) return found;
+  return AddZoneChain(socket->get(), chain, mark);
+}
+
+}  // namespace culvert::inpod
