@@ -5,6 +5,7 @@ import shutil
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from bench.plan import BARE, CULVERT, DIRECT, EPOLL, HAPROXY, PEER, MissingProgramError, Plan
 from lab import Host, Lab, LabError, Node, Pod, wait_until
@@ -111,6 +112,27 @@ def pod_to_pod(plan: Plan, lab: Lab, contender: str) -> Route:
         env = plan.env if contender == BARE else None
         pids.append(start_listener(host, command, listen[1], plan.proxy_cpu, env))
     return Route(lab, client, server, _ENTRY, pids)
+
+
+def proc_net(host: Host, name: str) -> str:
+    with host.namespace.entered():
+        return Path("/proc/thread-self/net", name).read_text()
+
+
+def over_long_link(round_trip_milliseconds: int, plan: Plan, lab: Lab, contender: str) -> Route:
+    """Moves the server to a second bridge, which a delay line joins to the first."""
+    route = pod_to_pod(plan, lab, contender)
+    each_way = round_trip_milliseconds // 2
+    delay = ["delay", "--device=near", "--device=far", f"--milliseconds={each_way}"]
+    lab.outer.spawn([plan.load, *delay], cpus=[plan.load_cpu], stderr=None)
+    wait_until(lambda: "far:" in proc_net(lab.outer, "dev"), "the delay line's devices")
+    lab.outer.namespace.ip(
+        "link add bridge1 up type bridge mcast_snooping 0",
+        "link set near up master bridge0 txqueuelen 10000",
+        "link set far up master bridge1 txqueuelen 10000",
+        f"link set {route.server.link} master bridge1",
+    )
+    return route
 
 
 def _haproxy(lab: Lab, listen: str, to: str, end: str) -> Command:

@@ -4,6 +4,7 @@ from bench.plan import Row
 from bench.rows import (
     control,
     interference,
+    long_paths,
     memory,
     overload,
     paths,
@@ -16,6 +17,7 @@ from bench.rows import (
 GROUPS: dict[str, dict[str, Row]] = {
     "core": speed.ROWS,
     "paths": paths.ROWS | workers.ROWS,
+    "long-paths": long_paths.ROWS,
     "witnesses": witnesses.ROWS,
     "memory": memory.ROWS,
     "upgrades": upgrade.ROWS,

@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import resource
 import select
+import signal
 import socket
 import time
 from collections.abc import Sequence
@@ -15,7 +16,7 @@ from bench.results import Measure, Sample
 from bench.routes import Route, between, open_lab, pod_to_pod
 from bench.rows.memory import fresh_each_round
 from bench.traffic import Load
-from lab import LabError, apps
+from lab import WAIT_TIMEOUT, LabError, apps
 
 _PORT = 9000
 _SLOW_READERS, _SLOW_BYTES_A_SECOND, _SLOW_SECONDS = 100, 50_000, 10
@@ -27,6 +28,9 @@ _BURSTS = 5
 _BURST_CONNECTIONS = min(20_000, resource.getrlimit(resource.RLIMIT_NOFILE)[1] * 3 // 5)
 _BULK_CONNECTIONS, _BULK_BYTES = 10, 20_000_000
 _RETURN_SECONDS = 15
+_PAUSED_DOWNLOADS, _PAUSED_AFTER_BYTES, _PAUSE_MILLISECONDS = 60, 8 << 20, 50
+_PAUSED_SETTINGS = {"CONNECTION_TERMINATION_DEADLINE": "1m"}
+_HANDOVERS = "culvert_handover_connections_total"
 
 Pair = tuple[socket.socket, socket.socket]
 
@@ -150,6 +154,45 @@ def _bursts(plan: Plan, contender: str) -> Sample:
         return {key: max(each[key] for each in rounds) for key in rounds[0]}
 
 
+def _paused_upgrade(plan: Plan, contender: str) -> Sample:
+    with open_lab(plan, contender, _PAUSED_SETTINGS) as lab, contextlib.ExitStack() as stack:
+        route = pod_to_pod(plan, lab, contender)
+        for reader, writer in _pairs(stack, route, _PAUSED_DOWNLOADS):
+            sent = apps.in_background(functools.partial(writer.sendall, bytes(_PAUSED_AFTER_BYTES)))
+            apps.read_exactly(reader, _PAUSED_AFTER_BYTES)
+            sent.result()
+            _pour([writer], _PAUSE_MILLISECONDS)
+        node = lab.nodes[0]
+        old, new = node.proxy, node.start_successor()
+        new.wait_ready()
+        before = peak = processes.memory_mib(old.pid, "VmHWM")
+        started = time.monotonic()
+        old.send_signal(signal.SIGTERM)
+        while old.running and time.monotonic() < started + WAIT_TIMEOUT:
+            with contextlib.suppress(OSError, StopIteration):  # It has just exited.
+                peak = processes.memory_mib(old.pid, "VmHWM")
+            time.sleep(0.001)
+        seconds = time.monotonic() - started
+        new.wait_metric(_HANDOVERS, _PAUSED_DOWNLOADS, direction="in", outcome="moved")
+        return {
+            "factor": peak / before,
+            "before": before,
+            "successor": processes.memory_mib(new.pid, "VmHWM"),
+            "seconds": seconds,
+        }
+
+
+_PAUSED_UPGRADE = fresh_each_round(
+    f"An upgrade with {_PAUSED_DOWNLOADS} paused downloads",
+    [
+        Measure("factor", "the predecessor's peak, times that before"),
+        Measure("before", "resident MiB before"),
+        Measure("successor", "the successor's peak, MiB"),
+        Measure("seconds", "seconds from SIGTERM to exit"),
+    ],
+    _paused_upgrade,
+)
+
 _STALLED = fresh_each_round(
     f"Round trips beside {_STALLED_STREAMS} streams that are stalled both ways",
     [
@@ -169,6 +212,8 @@ ROWS: dict[str, Row] = {
     ),
     # The peer's round trips would never end.
     "stalled": lambda plan: _STALLED(dataclasses.replace(plan, peer=None)),
+    # The peer hands nothing over.
+    "paused-upgrade": lambda plan: _PAUSED_UPGRADE(dataclasses.replace(plan, peer=None)),
     "noisy": fresh_each_round(
         "Round trips beside a pod that connects and sends flat out",
         [Measure("p99_us", "p99, µs"), Measure("p50_us", "p50, µs")],

@@ -2,13 +2,12 @@
 
 import functools
 import time
-from pathlib import Path
 
 from bench.plan import DIRECT, MissingProgramError, Plan, Row
 from bench.results import Measure, Sample, Table
-from bench.routes import Route, between, pinned_node, pod_to_pod, two_pods
+from bench.routes import Route, between, over_long_link, pinned_node, proc_net, two_pods
 from bench.traffic import BULK_MEASURES, Load, MakeRoute, measure_interleaved, measure_load
-from lab import Host, Lab, LabError, wait_until
+from lab import Host, Lab, LabError
 from lab.envoy import EnvoyWaypoint
 from lab.model import Authorization, Match
 
@@ -44,21 +43,6 @@ def _row(title: str, load: Load, make_route: MakeRoute) -> Row:
     )
 
 
-def _over_long_link(plan: Plan, lab: Lab, contender: str) -> Route:
-    """Moves the server to a second bridge, which a delay line joins to the first."""
-    route = pod_to_pod(plan, lab, contender)
-    delay = ["delay", "--device=near", "--device=far", f"--milliseconds={_DELAY_MILLISECONDS}"]
-    lab.outer.spawn([plan.load, *delay], cpus=[plan.load_cpu], stderr=None)
-    wait_until(lambda: "far:" in _proc_net(lab.outer, "dev"), "the delay line's devices")
-    lab.outer.namespace.ip(
-        "link add bridge1 up type bridge mcast_snooping 0",
-        "link set near up master bridge0 txqueuelen 10000",
-        "link set far up master bridge1 txqueuelen 10000",
-        f"link set {route.server.link} master bridge1",
-    )
-    return route
-
-
 def _long_link(plan: Plan) -> Table:
     load = Load("bulk", 1, seconds=_DELAYED_TURN_SECONDS)
     samples = measure_interleaved(
@@ -66,20 +50,15 @@ def _long_link(plan: Plan) -> Table:
         [*plan.meshes, *plan.among(DIRECT)],
         functools.partial(load.serve, plan),
         functools.partial(load.run, plan),
-        make_route=_over_long_link,
+        make_route=functools.partial(over_long_link, 2 * _DELAY_MILLISECONDS),
         rounds=plan.slow_rounds,
     )
     title = f"Bulk, 1 connection, {_DELAY_MILLISECONDS} ms of delay each way"
     return Table(title, [BULK_MEASURES[1]], samples)
 
 
-def _proc_net(host: Host, name: str) -> str:
-    with host.namespace.entered():
-        return Path("/proc/thread-self/net", name).read_text()
-
-
 def _connections_dialled(host: Host) -> int:
-    rows = [line.split() for line in _proc_net(host, "snmp").splitlines() if line[:4] == "Tcp:"]
+    rows = [line.split() for line in proc_net(host, "snmp").splitlines() if line[:4] == "Tcp:"]
     return int(rows[1][rows[0].index("ActiveOpens")])
 
 
