@@ -99,7 +99,9 @@ class CommandParser : Pinned {
     } catch (const CLI::CallForHelp&) {
       return HelpCommand{app_.help()};
     } catch (const CLI::RequiredError& error) {
-      return Fail("too few arguments: {}; see --help", error.what());
+      const std::string_view lack =
+          name == "redirect" ? "expected install or remove" : error.what();
+      return Fail("too few arguments: {}; see --help", lack);
     } catch (const CLI::ParseError& error) {
       std::string_view cause = error.what();
       const std::string_view option = TakeUntil(cause, ':');
