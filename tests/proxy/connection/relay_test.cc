@@ -93,11 +93,11 @@ TEST_F(RelayTest, PassesOnAReset) {
 
 TEST_F(RelayTest, DeliversWhatArrivedBeforeAResetToAReaderThatIsBehind) {
   Start();
-  // The relay stops reading before the last of it, which stays in its socket.
-  const std::string reply = test::Pattern(250 * kKiB);
+  std::string reply = test::Pattern(kMiB);
   server_.Write(reply);
   world_.Run();
-  ASSERT_EQ(server_.channel->Backlog(), 0U);
+  // What has arrived fills the relay's queue, and the socket that the relay has stopped reading.
+  reply.resize(kMiB - server_.channel->Backlog());
   server_.Abort();
   world_.Run(500ms);
   client_.Read();

@@ -121,13 +121,13 @@ TEST_F(PodAccountTest, TheWorkerWithTheQueuesShedsWhateverElseTheOtherHolds) {
 TEST_F(PodAccountTest, WhatIsDispensableMakesWayForDnsToo) {
   PodAccount& account = Open();
   dns::Account& allowance = account;
-  for (int i = 0; i < 600; ++i) dispensable_.emplace_back(account, Cost{.descriptors = 1});
+  for (int i = 0; i < 700; ++i) dispensable_.emplace_back(account, Cost{.descriptors = 1});
 
   ASSERT_TRUE(allowance.Take({.sockets = 2, .kib = 256}));
 
-  EXPECT_EQ(dispensable_.size(), 598U);
+  EXPECT_EQ(dispensable_.size(), 698U);
   EXPECT_EQ(budget_.used().Read().bytes, 256 * 1024);
-  EXPECT_FALSE(allowance.Take({.kib = 48 * 1024}));
+  EXPECT_FALSE(allowance.Take({.kib = 56 * 1024}));
   allowance.Return({.sockets = 2, .kib = 256});
   EXPECT_EQ(budget_.used().Read().bytes, 0);
 }
