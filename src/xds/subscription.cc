@@ -60,6 +60,7 @@ void Subscription::RemoveUnconfirmed() {
     if (held.unconfirmed) RemoveRecord(held);
     return held.unconfirmed;
   });
+  ShrinkIfSparse();
 }
 
 Result<> Subscription::Apply(const Resource& resource) {
@@ -151,6 +152,12 @@ void Subscription::Remove(std::string_view name) {
   if (found == held_.end()) return;
   RemoveRecord(*found);
   held_.erase(found);
+  ShrinkIfSparse();
+}
+
+void Subscription::ShrinkIfSparse() {
+  constexpr std::size_t kSpareSlots = 1024;
+  if (held_.bucket_count() > (8 * held_.size()) + kSpareSlots) held_.rehash(0);
 }
 
 void Subscription::RemoveRecord(const Held& held) {

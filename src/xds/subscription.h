@@ -93,6 +93,7 @@ class Subscription : Pinned {
   void NoteGlobal(const mesh::Policy& global);
   void Hold(std::string_view name, std::string_view version, Kind kind, bool replaces);
   void RemoveRecord(const Held& held);
+  void ShrinkIfSparse();
 
   Type type_;
   mesh::Store& store_;
