@@ -1,9 +1,10 @@
 // In nft's words, the rule is:
 //
 //   table inet culvert_onward { chain mark_1539 { type filter hook output priority -301;
-//     meta mark 0x1539 ct original zone set 15006; }; }
+//     meta mark 0x1539 ct original zone set 15006 meta mark set 0x539; }; }
 //
 // The application's replies cannot be told by a mark, so only the original direction has the zone.
+// The pod's own rules, which come later, see the usual mark.
 #include "inpod/onward_zone.h"
 
 #include <arpa/inet.h>
@@ -15,9 +16,13 @@
 
 #include <array>
 #include <cerrno>
+#include <chrono>
 #include <cstddef>
 #include <string>
+#include <utility>
 
+#include "base/error.h"
+#include "base/log.h"
 #include "base/ports.h"
 #include "inpod/pod.h"
 
@@ -28,6 +33,10 @@ constexpr const char* kZoneTable = "culvert_onward";
 constexpr std::uint16_t kZone = kPlaintextPort;
 constexpr std::int32_t kBeforeRawPriority = -301;
 constexpr std::uint8_t kOriginalDirection = 0;
+// The pod may flush its rules at any time.
+constexpr Duration kRuleCheckPeriod = std::chrono::milliseconds(100);
+// Asking for a module that is missing has the kernel run modprobe.
+constexpr Duration kRuleRetryPeriod = std::chrono::minutes(10);
 
 // Netlink messages, one after the other. All that this file writes takes under 1 KiB.
 class Requests {
@@ -73,7 +82,7 @@ void PutNested(nlmsghdr* message, std::uint16_t type, const Fill& fill) {
   mnl_attr_nest_end(message, nest);
 }
 
-void PutZoneExpressions(nlmsghdr* rule, std::uint32_t mark) {
+void PutZoneExpressions(nlmsghdr* rule, std::uint32_t pod_mark) {
   const auto expression = [rule](const char* name, const auto& fill) {
     PutNested(rule, NFTA_LIST_ELEM, [&] {
       mnl_attr_put_strz(rule, NFTA_EXPR_NAME, name);
@@ -90,7 +99,8 @@ void PutZoneExpressions(nlmsghdr* rule, std::uint32_t mark) {
   expression("cmp", [&] {
     number(NFTA_CMP_SREG, NFT_REG_1);
     number(NFTA_CMP_OP, NFT_CMP_EQ);
-    PutNested(rule, NFTA_CMP_DATA, [&] { mnl_attr_put_u32(rule, NFTA_DATA_VALUE, mark); });
+    PutNested(rule, NFTA_CMP_DATA,
+              [&] { mnl_attr_put_u32(rule, NFTA_DATA_VALUE, OnwardMark(pod_mark)); });
   });
   expression("immediate", [&] {
     number(NFTA_IMMEDIATE_DREG, NFT_REG_1);
@@ -101,6 +111,15 @@ void PutZoneExpressions(nlmsghdr* rule, std::uint32_t mark) {
     mnl_attr_put_u8(rule, NFTA_CT_DIRECTION, kOriginalDirection);
     number(NFTA_CT_SREG, NFT_REG_1);
   });
+  expression("immediate", [&] {
+    number(NFTA_IMMEDIATE_DREG, NFT_REG_1);
+    PutNested(rule, NFTA_IMMEDIATE_DATA,
+              [&] { mnl_attr_put_u32(rule, NFTA_DATA_VALUE, pod_mark); });
+  });
+  expression("meta", [&] {
+    number(NFTA_META_KEY, NFT_META_MARK);
+    number(NFTA_META_SREG, NFT_REG_1);
+  });
 }
 
 void NameChain(nlmsghdr* message, const std::string& chain) {
@@ -109,7 +128,7 @@ void NameChain(nlmsghdr* message, const std::string& chain) {
 }
 
 // A batch takes effect whole or not at all. Only its last request is answered, unless one fails.
-Result<> AddZoneChain(int socket, const std::string& chain, std::uint32_t mark) {
+Result<> AddZoneChain(int socket, const std::string& chain, std::uint32_t pod_mark) {
   Requests batch;
   batch.Add(NFNL_MSG_BATCH_BEGIN, 0, AF_UNSPEC);
   mnl_attr_put_strz(batch.AddNft(NFT_MSG_NEWTABLE, NLM_F_CREATE), NFTA_TABLE_NAME, kZoneTable);
@@ -126,23 +145,40 @@ Result<> AddZoneChain(int socket, const std::string& chain, std::uint32_t mark) 
   nlmsghdr* rule = batch.AddNft(NFT_MSG_NEWRULE, NLM_F_CREATE | NLM_F_APPEND | NLM_F_ACK);
   mnl_attr_put_strz(rule, NFTA_RULE_TABLE, kZoneTable);
   mnl_attr_put_strz(rule, NFTA_RULE_CHAIN, chain.c_str());
-  PutNested(rule, NFTA_RULE_EXPRESSIONS, [&] { PutZoneExpressions(rule, mark); });
+  PutNested(rule, NFTA_RULE_EXPRESSIONS, [&] { PutZoneExpressions(rule, pod_mark); });
   batch.Add(NFNL_MSG_BATCH_END, 0, AF_UNSPEC);
   return batch.Send(socket);
 }
 
-}  // namespace
-
-Result<> InstallOnwardZone(const Pod& pod) {
+Result<> InstallZoneRule(const Pod& pod) {
   const Result<UniqueFd> socket = pod.UnmarkedSocket(AF_NETLINK, SOCK_RAW, NETLINK_NETFILTER);
   if (!socket) return std::unexpected(socket.error());
-  const std::uint32_t mark = OnwardMark(pod.mark());
-  const std::string chain = fmt::format("mark_{:x}", mark);
+  const std::string chain = fmt::format("mark_{:x}", OnwardMark(pod.mark()));
   Requests query;
   NameChain(query.AddNft(NFT_MSG_GETCHAIN, 0), chain);
   Result<> found = query.Send(socket->get());
   if (found || found.error().code != ENOENT) return found;
-  return AddZoneChain(socket->get(), chain, mark);
+  return AddZoneChain(socket->get(), chain, pod.mark());
+}
+
+}  // namespace
+
+// A machine's rules know the proxy by its whole mark, so only a pod gets the zone.
+bool OnwardZone::Ensure(const Pod& pod) {
+  if (!pod.has_namespace() || pod.mark() == 0) return false;
+  const std::scoped_lock lock(mutex_);
+  const Instant now = std::chrono::steady_clock::now();
+  if (now < next_check_) return installed_;
+  const Result<> installed = InstallZoneRule(pod);
+  installed_ = installed.has_value();
+  next_check_ = now + (installed_ ? kRuleCheckPeriod : kRuleRetryPeriod);
+  if (!installed_ && !std::exchange(warned_, true)) {
+    log::Warn(log::kProxy,
+              "plaintext connections to {}/{} from ports below 32768 may collide with the proxy's "
+              "own, for want of a connection tracking zone: {}",
+              pod.ns(), pod.name(), installed.error().message);
+  }
+  return installed_;
 }
 
 }  // namespace culvert::inpod

@@ -2,8 +2,9 @@
 #pragma once
 
 #include <cstdint>
+#include <mutex>
 
-#include "base/error.h"
+#include "base/time.h"
 
 namespace culvert::inpod {
 
@@ -19,8 +20,18 @@ class Pod;
   return pod_mark ^ 0x1000U;
 }
 
-// Adds the nftables rule for that to the pod, unless it is there. It is never removed: a successor
-// needs it, and it matches no packet but ours.
-[[nodiscard]] Result<> InstallOnwardZone(const Pod& pod);
+// The nftables rule that gives one pod the zone. It is never removed: a successor needs it, and it
+// matches no packet but ours.
+class OnwardZone {
+ public:
+  // Installs the rule if it is missing, and tells whether it is there. Any thread may call it.
+  [[nodiscard]] bool Ensure(const Pod& pod);
+
+ private:
+  std::mutex mutex_;
+  Instant next_check_;
+  bool installed_ = false;
+  bool warned_ = false;
+};
 
 }  // namespace culvert::inpod

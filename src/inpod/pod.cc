@@ -13,8 +13,6 @@
 #include <utility>
 
 #include "base/check.h"
-#include "base/log.h"
-#include "inpod/onward_zone.h"
 
 namespace culvert::inpod {
 namespace {
@@ -67,21 +65,6 @@ Result<UniqueFd> Pod::UnmarkedSocket(int domain, int type, int protocol) const {
   const bool returned_home = ::setns(home->get(), CLONE_NEWNET) == 0;
   CULVERT_CHECK(returned_home);
   return fd;
-}
-
-// A machine's rules know the proxy by its whole mark, so only a pod gets the zone.
-bool Pod::HasOnwardZone() const {
-  if (!netns_ || mark_ == 0) return false;
-  std::call_once(zone_tried_, [this] {
-    const Result<> installed = InstallOnwardZone(*this);
-    has_zone_ = installed.has_value();
-    if (installed) return;
-    log::Warn(log::kProxy,
-              "plaintext connections to {}/{} from ports below 32768 may collide with the proxy's "
-              "own, for want of a connection tracking zone: {}",
-              info_.ns, info_.name, installed.error().message);
-  });
-  return has_zone_;
 }
 
 bool IsNetworkNamespace(int fd) {

@@ -3,13 +3,13 @@
 
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <string>
 
 #include "base/address.h"
 #include "base/error.h"
 #include "base/unique_fd.h"
 #include "inpod/network.h"
+#include "inpod/onward_zone.h"
 
 namespace culvert::inpod {
 
@@ -49,16 +49,14 @@ class Pod {
   [[nodiscard]] Result<UniqueFd> Socket(int domain, int type, int protocol) const;
   // Does the same without the mark, for listeners in the proxy's own namespace.
   [[nodiscard]] Result<UniqueFd> UnmarkedSocket(int domain, int type, int protocol) const;
-  // Tells whether sockets with OnwardMark() have a zone. The first call installs its rule.
-  [[nodiscard]] bool HasOnwardZone() const;
+  [[nodiscard]] OnwardZone& onward_zone() const { return onward_zone_; }
 
  private:
   PodInfo info_;
   UniqueFd netns_;
   std::uint32_t mark_;
   const Network* network_;
-  mutable std::once_flag zone_tried_;
-  mutable bool has_zone_ = false;
+  mutable OnwardZone onward_zone_;
 };
 
 using PodPtr = std::shared_ptr<const Pod>;
