@@ -17,10 +17,10 @@ struct SocketOptions;
 // The kind of peer decides how a socket is tuned.
 enum class PeerKind : std::uint8_t { kPlain, kTunnel, kOwnApplication };
 
-// These fields of the IP header start as Linux's defaults.
+// These fields of the IP header are left to the kernel while they are zero.
 struct IpOptions {
   std::uint8_t traffic_class = 0;  // The type of service, in IPv4.
-  std::uint8_t hop_limit = 64;
+  std::uint8_t hop_limit = 0;
 };
 
 struct DialRequest {

@@ -14,12 +14,15 @@
 namespace culvert::inpod {
 namespace {
 
-// The application's own socket has its port, so ours takes the next that is free.
+// The application's own socket has its port, and it may go on to that one's neighbours. Once ours
+// is bound, a listener of the application's may still share it.
 bool BindPrivilegedPort(int fd, const SocketAddress& source) {
   constexpr unsigned kCount = kFirstUnprivilegedPort - kFirstPrivilegedSourcePort;
+  const unsigned first = StandInPort(source.port) - kFirstPrivilegedSourcePort;
   for (unsigned i = 0; i < kCount; ++i) {
-    const unsigned port = kFirstPrivilegedSourcePort + ((source.port + i) % kCount);
+    const unsigned port = kFirstPrivilegedSourcePort + ((first + i) % kCount);
     const Result<> bound = Bind(fd, {source.ip, static_cast<std::uint16_t>(port)});
+    if (bound) std::ignore = SetOptions(fd, {{"SO_REUSEADDR", SOL_SOCKET, SO_REUSEADDR}});
     if (bound || bound.error().code != EADDRINUSE) return bound.has_value();
   }
   return false;
@@ -70,7 +73,7 @@ void ApplyChoices(int fd, const DialRequest& request) {
     std::ignore = SetOptions(
         fd, {{"traffic class", level, v4 ? IP_TOS : IPV6_TCLASS, options.traffic_class}});
   }
-  if (options.hop_limit != IpOptions().hop_limit) {
+  if (options.hop_limit != 0) {
     std::ignore =
         SetOptions(fd, {{"hop limit", level, v4 ? IP_TTL : IPV6_UNICAST_HOPS, options.hop_limit}});
   }
