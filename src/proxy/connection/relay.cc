@@ -24,6 +24,8 @@ constexpr Duration kLongestResetPoll = std::chrono::milliseconds(50);
 // This much of what preceded a reset is queued even on a congested tunnel. It is usually the
 // reason.
 constexpr std::size_t kLastAnswerBytes = 64 * kKiB;
+// This backlog is more than any window, so a stream gives no credit.
+constexpr std::size_t kAllUnread = UINT32_MAX;
 // A slowed relay reads this much at a time, and passes it on before it reads again.
 constexpr std::size_t kSlowedReadBytes = 16 * kKiB;
 
@@ -59,6 +61,8 @@ void Relay::Leg::Pace() {
   const bool slowed = relay_.owner_.OnQueued(Footprint() + other().Footprint());
   if (ended_ || !channel_) return;
   io::Channel* sink = Sink();
+  // A writer must not get the idea that a peer which has reset still takes its bytes.
+  if (sink == nullptr && relay_.drain_->reset_at) return channel_->Pace(0, kAllUnread);
   if (sink == nullptr) return channel_->Pace(io::Channel::kAnyAmount, 0);
   std::size_t room = sink->Room();
   if (slowed) room = sink->Backlog() > 0 ? 0 : std::min(room, kSlowedReadBytes);

@@ -116,6 +116,18 @@ TEST_F(RelayTest, AResetDoesNotWaitLongForAReaderThatHasStopped) {
   EXPECT_FALSE(owner_.relay);
 }
 
+TEST_F(RelayTest, TakesNoMoreFromAWriterWhileAResetWaits) {
+  Start();
+  server_.Write(test::Pattern(kMiB));
+  world_.Run();
+  server_.Abort();
+  world_.Run();
+  client_.Write(test::Pattern(kMiB));
+  world_.Run();
+  ASSERT_TRUE(owner_.relay);
+  EXPECT_GT(client_.channel->Backlog(), 512 * kKiB);
+}
+
 TEST_F(RelayTest, AResetWaitsNoMoreThanTenSecondsForASlowReader) {
   Start();
   server_.Write(test::Pattern(kMiB));
