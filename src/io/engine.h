@@ -153,6 +153,11 @@ class Engine : Pinned {
   virtual void ShutdownWrite(Descriptor& socket) = 0;
   // This is a hint, which an engine without a kernel may ignore.
   virtual void SetReceiveBuffer(Descriptor& /*socket*/, std::size_t /*bytes*/) {}
+  // So is this. It lets the kernel go on growing the receive buffer only while doubling that would
+  // stay within `bytes`. `held` and the result tell whether it is being held back.
+  virtual bool LimitReceiveBuffer(Descriptor& /*socket*/, std::size_t /*bytes*/, bool /*held*/) {
+    return false;
+  }
   [[nodiscard]] virtual SendProgress Progress(const Descriptor& socket) = 0;
   [[nodiscard]] virtual PathDelay MeasureDelay(const Descriptor& socket) = 0;
   // Returns the memory that the kernel holds in the socket's queues.

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <linux/sock_diag.h>
+#include <linux/socket.h>
 #include <linux/sockios.h>
 #include <linux/tcp.h>
 #include <netinet/in.h>
@@ -105,6 +106,18 @@ void KernelEngine::SetReceiveBuffer(Descriptor& socket, std::size_t bytes) {
   const int size = static_cast<int>(bytes);
   if (setsockopt(socket.fd(), SOL_SOCKET, SO_RCVBUFFORCE, &size, sizeof(size)) == 0) return;
   setsockopt(socket.fd(), SOL_SOCKET, SO_RCVBUF, &size, sizeof(size));
+}
+
+// Setting a size would end the kernel's tuning for good. SO_BUF_LOCK, of Linux 5.14, only pauses
+// it.
+bool KernelEngine::LimitReceiveBuffer(Descriptor& socket, std::size_t bytes, bool held) {
+  int size = 0;
+  socklen_t length = sizeof(size);
+  getsockopt(socket.fd(), SOL_SOCKET, SO_RCVBUF, &size, &length);
+  const bool hold = 2 * static_cast<std::size_t>(size) > bytes;
+  const int locks = hold ? SOCK_RCVBUF_LOCK : 0;
+  if (hold != held) setsockopt(socket.fd(), SOL_SOCKET, SO_BUF_LOCK, &locks, sizeof(locks));
+  return hold;
 }
 
 SendProgress KernelEngine::Progress(const Descriptor& socket) {

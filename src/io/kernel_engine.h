@@ -33,6 +33,7 @@ class KernelEngine : public Engine {
   int SendWhatFits(Descriptor& socket, ByteQueue& queue) final;
   void ShutdownWrite(Descriptor& socket) final;
   void SetReceiveBuffer(Descriptor& socket, std::size_t bytes) final;
+  bool LimitReceiveBuffer(Descriptor& socket, std::size_t bytes, bool held) final;
   SendProgress Progress(const Descriptor& socket) final;
   PathDelay MeasureDelay(const Descriptor& socket) final;
   std::size_t MeasureMemory(const Descriptor& socket) final;

@@ -20,6 +20,9 @@ constexpr int kBulkBytes = 16 * kKiB;
 constexpr std::size_t kForwardBytes = 512 * kKiB;
 // A fast socket may come to hold this in its receive buffer and its partner's send queue together.
 constexpr std::size_t kFastSocketBytes = 10 * kMiB;
+// The kernel grows a receive buffer only as it is read, and by default never past the second.
+constexpr std::size_t kBytesBetweenLimits = 32 * kKiB;
+constexpr std::size_t kLargestTunedBuffer = 32 * kMiB;
 
 }  // namespace
 
@@ -214,16 +217,25 @@ void Socket::OnReceived(int result, MutableBytes received) {
 void Socket::NoteRead(int bytes) {
   const auto count = static_cast<std::size_t>(bytes);
   NoteMoved(count);
-  // A socket that is neither pod-local nor spliced has no use for larger buffers.
+  const bool faces_network = receive_buffer_.stage() == ReceiveBuffer::Stage::kUnmanaged;
+  // A tunnel's socket, which has no partner, is always read and never spliced.
+  if (faces_network && partner_ == nullptr) return;
+  if (faces_network && meter_ != nullptr) LimitReceiveBuffer(count);
   const auto reserve = [this] {
-    if (partner_ == nullptr && receive_buffer_.stage() == ReceiveBuffer::Stage::kUnmanaged) {
-      return false;
-    }
     return meter_ == nullptr || meter_->account().ReserveBuffers(kFastSocketBytes);
   };
   if (const auto size = receive_buffer_.NoteRead(count, loop().now(), reserve)) {
     engine().SetReceiveBuffer(*this, *size);
   }
+}
+
+void Socket::LimitReceiveBuffer(std::size_t bytes_read) {
+  const std::size_t total = bytes_since_limit_ + bytes_read;
+  bytes_since_limit_ = total < kBytesBetweenLimits ? static_cast<std::uint16_t>(total) : 0;
+  if (bytes_since_limit_ > 0) return;
+  const std::size_t allowance = meter_->account().ReceiveBufferAllowance();
+  if (allowance >= kLargestTunedBuffer && !receive_buffer_held_) return;
+  receive_buffer_held_ = engine().LimitReceiveBuffer(*this, allowance, receive_buffer_held_);
 }
 
 // Forwarded bytes would overtake any that the partner still has to send.

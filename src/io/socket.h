@@ -79,6 +79,7 @@ class Socket final : public Channel,
   void OnReceived(int result, MutableBytes received);
   void OnDataAwaited();
   void NoteRead(int bytes);
+  void LimitReceiveBuffer(std::size_t bytes_read);
   void NoteMoved(std::size_t bytes) {
     if (meter_ != nullptr) meter_->NoteMoved(*this, bytes);
   }
@@ -101,6 +102,8 @@ class Socket final : public Channel,
   ReceiveBuffer receive_buffer_;
   std::uint32_t room_ = 0;  // What the reader asked for and no receive has been started for.
   int error_ = 0;           // The first errno. Sending stops; receiving may go on.
+  std::uint16_t bytes_since_limit_ = 0;
+  bool receive_buffer_held_ : 1 = false;
   bool reading_started_ : 1 = false;
   bool bulk_ : 1 = false;           // The last read was large.
   bool found_nothing_ : 1 = false;  // The last splice found nothing to read.

@@ -24,6 +24,8 @@ class SocketMeter : Pinned {
     // Buffers that fill in milliseconds cannot wait to be measured, so they are reserved first.
     [[nodiscard]] virtual bool ReserveBuffers(std::size_t bytes) = 0;
     virtual void ReturnBuffers(std::size_t bytes) = 0;
+    // Returns how far the kernel may grow one socket's receive buffer now.
+    [[nodiscard]] virtual std::size_t ReceiveBufferAllowance() const = 0;
 
    protected:
     Account() = default;

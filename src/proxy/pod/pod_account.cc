@@ -113,6 +113,11 @@ void PodAccount::ReturnBuffers(std::size_t bytes) {
   budget_.used().reserved_bytes() -= charge;
 }
 
+std::size_t PodAccount::ReceiveBufferAllowance() const {
+  constexpr std::size_t kBuffersInFreeMemory = 32;
+  return slowed() ? 0 : budget_.SocketBytesFor(free_bytes() / kBuffersInFreeMemory);
+}
+
 std::size_t PodAccount::free_bytes() const {
   return static_cast<std::size_t>(std::max<std::int64_t>(budget_.Free().bytes, 0));
 }

@@ -92,6 +92,7 @@ class PodAccount final : public hbone::Account,
   void OnSocketMemory(std::size_t before, std::size_t after) override;
   [[nodiscard]] bool ReserveBuffers(std::size_t bytes) override;
   void ReturnBuffers(std::size_t bytes) override;
+  [[nodiscard]] std::size_t ReceiveBufferAllowance() const override;
   void RunTask() override { owner_.OnBudgetShort(); }
 
   [[nodiscard]] std::string_view FindShortage(const Amount& more, Pressure limit);

@@ -66,6 +66,9 @@ class NodeBudget : Pinned {
   [[nodiscard]] std::size_t ChargeForSockets(std::size_t bytes) const {
     return bytes / socket_bytes_per_charged_byte_;
   }
+  [[nodiscard]] std::size_t SocketBytesFor(std::size_t charge) const {
+    return charge * socket_bytes_per_charged_byte_;
+  }
 
  private:
   Usage used_;
