@@ -2,6 +2,7 @@
 
 #include <openssl/err.h>
 #include <openssl/ssl.h>
+#include <openssl/x509v3.h>
 
 #include <optional>
 #include <set>
@@ -74,6 +75,8 @@ Result<> Install(SSL_CTX* context, const PrivateKey& key, std::span<const Certif
     }
   }
   for (const Certificate& root : roots) {
+    // This parses its extensions now. Otherwise the first worker to verify would write to it.
+    X509_get_extension_flags(root.get());
     if (X509_STORE_add_cert(SSL_CTX_get_cert_store(context), root.get()) != 1) {
       return FailOpenSsl("cannot use a root certificate");
     }
