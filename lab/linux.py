@@ -41,6 +41,10 @@ def _on_spare_thread(action: Callable[[], T]) -> T:
 
 
 @functools.cache
+def signal_main_thread(pid: int, number: int) -> None:
+    _check(_libc.tgkill(pid, pid, number))
+
+
 def gain_privileges() -> bool:
     """Enters a user namespace unless the process can already make network namespaces, and returns
     whether it did.

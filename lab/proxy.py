@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
-from lab import sandbox
+from lab import linux, sandbox
 from lab.metrics import Metrics
 from lab.network import Host
 from lab.waiting import WAIT_TIMEOUT, LabError, wait_until
@@ -187,6 +187,12 @@ class Proxy:
         if self.running:
             with contextlib.suppress(ProcessLookupError):  # A sandbox outlasts its process.
                 os.kill(self.pid, number)
+
+    def signal_main_thread(self, number: signal.Signals) -> None:
+        """Any thread of a stopped process may take a signal that is sent to the process, and
+        ThreadSanitizer never runs a handler on one of gRPC's."""
+        self._signalled = True
+        linux.signal_main_thread(self.pid, number)
 
     def terminate(self) -> None:
         """Sends SIGTERM, unless it has had a signal, once it is far enough along to handle one."""

@@ -145,7 +145,7 @@ def test_connections_that_are_queued_or_half_open_at_the_signal_are_served(lab: 
     queued = [mesh.pod.connect((each.ip, ECHO_PORT)) for each in (out, passthrough) * 20]
     queued += [mesh.outside.connect(mesh.pod.at(ECHO_PORT, ipv6=True)) for _ in range(20)]
 
-    old.send_signal(signal.SIGTERM)
+    old.signal_main_thread(signal.SIGTERM)
     for proxy in (new, old):
         proxy.send_signal(signal.SIGCONT)
 
