@@ -281,6 +281,23 @@ def test_what_the_kernel_holds_for_paused_downloads_is_charged(lab: Lab) -> None
         assert gauge(site, MEMORY_USED) - before >= in_proxy
 
 
+def test_paused_downloads_get_small_socket_buffers_and_are_not_cut_for_large_ones(lab: Lab) -> None:
+    with overloading(lab, {"CULVERT_MEMORY_BUDGET": "40Mi"}) as site:
+        outside = lab.host("outside")
+        pairs = [connected_pair(site.target, outside) for _ in range(20)]
+        for near, far in pairs:
+            sent = apps.in_background(partial(far.sendall, bytes(4 << 20)))
+            apps.read_exactly(near, 4 << 20)
+            sent.result(WAIT_TIMEOUT)
+
+        written = fill(*(far for _, far in pairs))
+
+        wait_until(lambda: gauge(site, SOCKET_MEMORY) > 2 << 20, "the sockets to be measured")
+        for near, far in pairs:
+            apps.read_exactly(near, written[far])
+        assert site.reached("memory_cut") == 0
+
+
 def test_a_removed_pod_gives_back_all_that_it_held(lab: Lab) -> None:
     with overloading(lab) as site:
 

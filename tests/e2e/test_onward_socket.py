@@ -1,13 +1,15 @@
 """The proxy's own connection looks like the application's, and gets in nobody's way."""
 
+import itertools
 import socket
 
 import pytest
-from common import ECHO_PORT, Mesh, both_families
+from common import ECHO_PORT, Mesh, both_families, echoes
 from fake_pods import plain_pod
 
-from lab import Host, Lab, apps
+from lab import Host, Lab, apps, wait_until
 from lab.apps import Address
+from lab.redirection import PROXY_MARK
 
 pytestmark = [pytest.mark.culvert_only, pytest.mark.one_engine]
 
@@ -125,3 +127,38 @@ def test_a_successor_finds_the_pods_rule_and_keeps_its_connections(mesh: Mesh) -
     late = connect_from(visitor, mesh.echo.peers[0][1], address)
     assert apps.round_trip(early) and apps.round_trip(late)
     assert mesh.server.run(["nft", "list", "ruleset"]).stdout.count("ct original zone set") == 1
+
+
+def test_a_pods_firewall_sees_the_proxys_usual_mark(mesh: Mesh) -> None:
+    mesh.server.namespace.nft(
+        "table inet own { chain out { type filter hook output priority -300;"
+        f" tcp dport {ECHO_PORT} meta mark != {PROXY_MARK} drop; }}; }}"
+    )
+
+    assert echoes(mesh.lab.host("visitor"), mesh.server.at(ECHO_PORT))
+
+
+def test_the_rule_comes_back_after_the_pod_has_deleted_it(mesh: Mesh) -> None:
+    visitor, address = mesh.lab.host("visitor"), mesh.server.at(ECHO_PORT)
+    early = connect_from(visitor, 2000, address)
+    ports = itertools.count(2001)
+
+    mesh.server.namespace.nft("delete table inet culvert_onward")
+
+    def is_back() -> bool:
+        connect_from(visitor, next(ports), address).close()
+        return "culvert_onward" in mesh.server.run(["nft", "list", "tables"]).stdout
+
+    wait_until(is_back, "the table")
+    assert apps.round_trip(early)
+
+
+def test_a_listener_may_share_the_privileged_port_that_the_proxy_dialled_from(lab: Lab) -> None:
+    client, site = lab.node("a").pod("client"), lab.host("site")
+    client.namespace.sysctl({"net.ipv4.ip_unprivileged_port_start": 0})
+    echo = site.serve(ECHO_PORT)
+    connection = connect_from(client, 700, site.at(ECHO_PORT))
+
+    client.listen(echo.peers[0][1], "0.0.0.0")
+
+    assert echo.peers[0][1] < 1024 and apps.round_trip(connection)
