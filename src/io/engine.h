@@ -153,8 +153,8 @@ class Engine : Pinned {
   virtual void ShutdownWrite(Descriptor& socket) = 0;
   // This is a hint, which an engine without a kernel may ignore.
   virtual void SetReceiveBuffer(Descriptor& /*socket*/, std::size_t /*bytes*/) {}
-  // So is this. It lets the kernel go on growing the receive buffer only while doubling that would
-  // stay within `bytes`. `held` and the result tell whether it is being held back.
+  // So is this. It keeps a receive buffer that the kernel tunes within `bytes`. `held` and the
+  // result tell whether the tuning is paused for that.
   virtual bool LimitReceiveBuffer(Descriptor& /*socket*/, std::size_t /*bytes*/, bool /*held*/) {
     return false;
   }

@@ -108,12 +108,13 @@ void KernelEngine::SetReceiveBuffer(Descriptor& socket, std::size_t bytes) {
   setsockopt(socket.fd(), SOL_SOCKET, SO_RCVBUF, &size, sizeof(size));
 }
 
-// Setting a size would end the kernel's tuning for good. SO_BUF_LOCK, of Linux 5.14, only pauses
-// it.
+// Setting a size ends the kernel's tuning. Only SO_BUF_LOCK, of Linux 5.14, can start it again.
 bool KernelEngine::LimitReceiveBuffer(Descriptor& socket, std::size_t bytes, bool held) {
   int size = 0;
   socklen_t length = sizeof(size);
   getsockopt(socket.fd(), SOL_SOCKET, SO_RCVBUF, &size, &length);
+  // On a short path the kernel grows it many times over in one step.
+  if (std::cmp_greater(size, bytes)) SetReceiveBuffer(socket, bytes / 2);
   const bool hold = 2 * static_cast<std::size_t>(size) > bytes;
   const int locks = hold ? SOCK_RCVBUF_LOCK : 0;
   if (hold != held) setsockopt(socket.fd(), SOL_SOCKET, SO_BUF_LOCK, &locks, sizeof(locks));

@@ -2,6 +2,7 @@
 
 import contextlib
 import socket
+from functools import partial
 
 import pytest
 from common import ECHO_PORT, ONE_WORKER, Mesh, connected_pair
@@ -32,6 +33,10 @@ def pour(connection: socket.socket) -> None:
             connection.sendall(bytes(apps.CHUNK_BYTES))
 
 
+def wait_until_acknowledged(connection: socket.socket) -> None:
+    wait_until(lambda: apps.unacknowledged(connection) == 0, "an acknowledgement")
+
+
 def test_an_early_answer_to_an_upload_arrives_over_a_link_that_is_full(lab: Lab) -> None:
     mesh = Mesh(lab, ONE_WORKER)
     paths = every_path(mesh)
@@ -40,18 +45,18 @@ def test_an_early_answer_to_an_upload_arrives_over_a_link_that_is_full(lab: Lab)
         host.run(["tc", *shaping.split()])
     for _ in range(4):
         reader, writer = connected_pair(mesh.client, mesh.server)
-        apps.in_background(lambda writer=writer: pour(writer))
+        apps.in_background(partial(pour, writer))
         apps.read_exactly(reader, 100_000)
-        apps.in_background(lambda reader=reader: apps.receive_checksummed(reader))
+        apps.in_background(partial(apps.receive_checksummed, reader))
 
     def check(path: Path) -> None:
         for _ in range(5):
             client, server = path.pair()
-            upload = apps.in_background(lambda client=client: pour(client))
+            upload = apps.in_background(partial(pour, client))
             apps.read_exactly(server, 1000)
             server.sendall(ANSWER)
             # A close discards what has not been sent, with or without a proxy.
-            wait_until(lambda server=server: apps.unacknowledged(server) == 0, "the answer to go")
+            wait_until_acknowledged(server)
             apps.abort(server)
             upload.result(WAIT_TIMEOUT)
             assert read_until_reset(client) == ANSWER
@@ -96,9 +101,7 @@ def test_an_urgent_byte_arrives_on_every_path(mesh: Mesh) -> None:
             receiver.setsockopt(socket.SOL_SOCKET, socket.SO_OOBINLINE, 1)
             # The large part has the proxy splice, where it can.
             for before in (b"ab", bytes(1 << 20)):
-                received = apps.in_background(
-                    lambda size=len(before) + 3, end=receiver: apps.read_exactly(end, size)
-                )
+                received = apps.in_background(partial(apps.read_exactly, receiver, len(before) + 3))
                 sender.sendall(before)
                 sender.send(b"!", socket.MSG_OOB)
                 sender.sendall(b"cd")

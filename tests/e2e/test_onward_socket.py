@@ -37,7 +37,7 @@ def client_as_seen(client: Host, source: Address, address: Address, server: Host
 def test_a_source_address_that_the_application_bound_is_kept(mesh: Mesh, ipv6: bool) -> None:
     lab, client = mesh.lab, mesh.client
     site, endpoint = lab.host("site"), plain_pod(lab, "endpoint")
-    vip = lab.service("web", {PORT: PORT}, endpoint).addresses[ipv6]
+    vip = str(lab.service("web", {PORT: PORT}, endpoint).addresses[ipv6])
     second, first = add_second_address(client, ipv6), client.at(0, ipv6)[0]
 
     for server, address in (
@@ -51,7 +51,7 @@ def test_a_source_address_that_the_application_bound_is_kept(mesh: Mesh, ipv6: b
 
 def test_an_address_that_routing_chose_for_a_service_is_not_used_for_its_endpoint(lab: Lab) -> None:
     client, endpoint = lab.node("a").pod("client"), plain_pod(lab, "endpoint")
-    vip = lab.service("web", {PORT: PORT}, endpoint).addresses[0]
+    vip = str(lab.service("web", {PORT: PORT}, endpoint).addresses[0])
     client.namespace.ip(f"route add {vip} dev eth0 src {add_second_address(client, ipv6=False)}")
 
     assert client_as_seen(client, ("", 0), (vip, PORT), endpoint)[0] == client.ipv4

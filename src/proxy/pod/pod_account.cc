@@ -115,7 +115,9 @@ void PodAccount::ReturnBuffers(std::size_t bytes) {
 
 std::size_t PodAccount::ReceiveBufferAllowance() const {
   constexpr std::size_t kBuffersInFreeMemory = 32;
-  return slowed() ? 0 : budget_.SocketBytesFor(free_bytes() / kBuffersInFreeMemory);
+  constexpr std::size_t kLeast = 256 * kKiB;
+  if (slowed()) return kLeast;
+  return std::max(budget_.SocketBytesFor(free_bytes() / kBuffersInFreeMemory), kLeast);
 }
 
 std::size_t PodAccount::free_bytes() const {
