@@ -40,60 +40,73 @@ class AuthorizationTest : public ::testing::Test {
   Match miss_{.destination_ports = {81}};
 };
 
+// Makes names and addresses from so few parts that they often meet.
+class RandomLists {
+ public:
+  std::string Word() {
+    std::string text;
+    for (std::uint64_t n = 1 + random_.Below(6); n > 0; --n) {
+      text += static_cast<char>('a' + random_.Below(3));
+    }
+    return text;
+  }
+
+  IpAddress Address() {
+    const bool v6 = random_.Below(4) == 0;
+    return Ip(fmt::format(fmt::runtime(v6 ? "a{:02x}:{:x}::" : "10.{}.{}.0"), random_.Below(64),
+                          random_.Below(64)));
+  }
+
+  Match LongMatch(int field) {
+    Match match;
+    for (int entry = 0; entry < 40; ++entry) {
+      const Cidr prefix = Cidr::Make(Address(), 14 + random_.Below(11)).value();
+      if (field == 0) match.namespaces.push_back(Pattern(""));
+      if (field == 1) match.principals.push_back(Pattern("cluster.local/ns/"));
+      if (field == 2) match.service_accounts.push_back({Word(), Word()});
+      if (field == 3) match.source_ips.push_back(prefix);
+      if (field == 4) match.destination_ips.push_back(prefix);
+    }
+    return match;
+  }
+
+ private:
+  StringMatch Pattern(const std::string& start) {
+    const auto kind = static_cast<Kind>(random_.Below(200) == 0 ? 3 : random_.Below(3));
+    return {kind, (kind == Kind::kSuffix ? "" : start) + Word() + Word().front()};
+  }
+
+  Random random_{1};
+};
+
+Match Negated(const Match& match) {
+  return {.not_namespaces = match.namespaces,
+          .not_principals = match.principals,
+          .not_service_accounts = match.service_accounts,
+          .not_source_ips = match.source_ips,
+          .not_destination_ips = match.destination_ips};
+}
+
 // A policy that is not in a Store has no index, so it is the reference.
 TEST_F(AuthorizationTest, LongListsMatchTheSameThroughTheirIndex) {
-  Random random(1);
-  const auto word = [&] {
-    std::string text;
-    for (std::uint64_t n = 1 + random.Below(6); n > 0; --n) text += "abc"[random.Below(3)];
-    return text;
-  };
-  const auto address = [&] {
-    return Ip(fmt::format(fmt::runtime(random.Below(4) == 0 ? "a{:02x}:{:x}::" : "10.{}.{}.0"),
-                          random.Below(64), random.Below(64)));
-  };
-  const auto name = [&](const std::string& start) {
-    const auto kind = static_cast<Kind>(random.Below(200) == 0 ? 3 : random.Below(3));
-    return StringMatch{kind, (kind == Kind::kSuffix ? "" : start) + word() + word().front()};
-  };
-  std::array<int, 2> outcomes{};
-  for (int round = 0; round < 200; ++round) {
-    Match match;
-    const bool negated = round % 2 == 1;
-    for (int entry = 0; entry < 40; ++entry) {
-      const Cidr prefix = Cidr::Make(address(), 14 + random.Below(11)).value();
-      switch (round / 2 % 5) {
-        case 0:
-          (negated ? match.not_namespaces : match.namespaces).push_back(name(""));
-          break;
-        case 1:
-          (negated ? match.not_principals : match.principals).push_back(name("cluster.local/ns/"));
-          break;
-        case 2:
-          (negated ? match.not_service_accounts : match.service_accounts)
-              .push_back({word(), word()});
-          break;
-        case 3:
-          (negated ? match.not_source_ips : match.source_ips).push_back(prefix);
-          break;
-        default:
-          (negated ? match.not_destination_ips : match.destination_ips).push_back(prefix);
-      }
-    }
-    const Policy plain{.name = "p", .ns = "ns", .rules = {{{match}}}};
+  RandomLists lists;
+  std::array<int, 2> times_by_rule{};
+  for (int round = 0; round < 100; ++round) {
+    const Match match = lists.LongMatch(round % 5);
+    const Policy plain{.name = "p", .ns = "ns", .rules = {{{Negated(match)}}, {{match}}}};
     store_.Upsert(plain);
     const Policy& indexed = *store_.Publish()->FindPolicy("ns/p");
     ASSERT_TRUE(indexed.rules[0][0][0].derived.index);
-    for (int connection = 0; connection < 50; ++connection) {
-      const SpiffeId identity = Id(word(), word());
+    for (int connection = 0; connection < 100; ++connection) {
+      const SpiffeId identity = Id(lists.Word(), lists.Word());
       const ConnectionFacts facts{
-          address(), connection % 10 == 0 ? nullptr : &identity, {address(), 80}};
-      const bool matches = MatchingRule(plain, facts).has_value();
-      ASSERT_EQ(MatchingRule(indexed, facts).has_value(), matches) << round << " " << connection;
-      if (!negated) ++outcomes.at(matches ? 1 : 0);
+          lists.Address(), connection % 10 == 0 ? nullptr : &identity, {lists.Address(), 80}};
+      const std::size_t rule = MatchingRule(plain, facts).value();
+      ASSERT_EQ(MatchingRule(indexed, facts), rule) << round << " " << connection;
+      ++times_by_rule.at(rule);
     }
   }
-  EXPECT_GT(std::ranges::min(outcomes), 500);
+  EXPECT_GT(std::ranges::min(times_by_rule), 1000);
 }
 
 TEST_F(AuthorizationTest, MappedPrefixesAreIpv6AndMatchNoIpv4Client) {
