@@ -146,8 +146,12 @@ bool Traffic::DependsOn(const Connection& connection, test::ProcessId process, s
     if (socket != nullptr && socket->owner == process && !socket->closed()) return true;
   }
   if (!connection.tunnelled() || !owns_tunnel) return false;
-  // A tunnel has the same owner as the sockets of its connections. But it also carries connections
-  // that have no such socket on this node: not yet, no longer, or because it is the gateway's.
+  // A stream that has ended both ways moves without its tunnel, which may still hold its last
+  // bytes.
+  if (connection.upload.finished && connection.download.finished) return true;
+  // Otherwise a tunnel has the same owner as the sockets of its connections. But it also carries
+  // connections that have no such socket on this node: not yet, no longer, or because it is the
+  // gateway's.
   if (node == connection.client_node) return near->closed();
   return far == nullptr || far->closed() || connection.path == Path::kDoubleHbone;
 }
