@@ -10,7 +10,6 @@ from fake_pods import HbonePod
 from paths import BOTH_WAYS, NEVER, Path, check_each, every_path
 
 from lab import WAIT_TIMEOUT, Lab, apps, wait_until
-from lab.tunnel import Stream
 
 pytestmark = pytest.mark.culvert_only
 
@@ -71,6 +70,7 @@ def test_what_a_client_sent_before_its_reset_reaches_a_server_that_is_slow_to_an
     peer = HbonePod(lab, "peer", lambda _stream: None)
     connection = client.connect(peer.pod.at(ECHO_PORT))
     stream = peer.server.wait_stream()
+    stream.timeout = WAIT_TIMEOUT
     connection.sendall(b"fire and forget")
     apps.abort(connection)
     stream.tunnel.ping()
@@ -86,7 +86,8 @@ def test_a_clients_reset_during_set_up_is_noticed_at_once(lab: Lab) -> None:
     client = node.pod("client")
     peer = HbonePod(lab, "peer", lambda _stream: None)
     connection = client.connect(peer.pod.at(ECHO_PORT))
-    stream: Stream = peer.server.wait_stream()
+    stream = peer.server.wait_stream()
+    stream.timeout = WAIT_TIMEOUT
 
     apps.abort(connection)
 
