@@ -78,7 +78,11 @@ def test_a_bad_server_is_refused(lab: Lab, fault: str) -> None:
 
 def requiring_a_policy(root: Authority) -> Authority:
     constraint = x509.PolicyConstraints(require_explicit_policy=0, inhibit_policy_mapping=None)
-    return Authority("strict", root, extensions=[constraint])
+    # OpenSSL 3.0.19 leaks the constraints of a CA that lists no policy.
+    listed = x509.CertificatePolicies(
+        [x509.PolicyInformation(x509.ObjectIdentifier("1.2.3"), None)]
+    )
+    return Authority("strict", root, extensions=[constraint, listed])
 
 
 BREACHES: dict[str, tuple[Forgery, str]] = {

@@ -164,8 +164,11 @@ TEST_F(Paths, NeedAPolicyIfACaOrTheAnchorRequiresOne) {
     EXPECT_TRUE(Handshake({strict.pem()}, {anchor}));
   }
 
-  const Authority distant = root_.Intermediate(
-      "distant", BareWith("policyConstraints", "critical,requireExplicitPolicy:2"));
+  // This CA lists a policy too, because OpenSSL 3.0.19 leaks the constraints of one that lists
+  // none.
+  spec = BareWith("policyConstraints", "critical,requireExplicitPolicy:2");
+  spec.extensions["certificatePolicies"] = policy;
+  const Authority distant = root_.Intermediate("distant", spec);
   Issue(distant);
   EXPECT_TRUE(Handshake({distant.pem()}, {root_.pem()}));
   EXPECT_TRUE(Handshake({}, {distant.pem()}));
