@@ -40,11 +40,11 @@ def _on_spare_thread(action: Callable[[], T]) -> T:
         return executor.submit(action).result()
 
 
-@functools.cache
 def signal_main_thread(pid: int, number: int) -> None:
     _check(_libc.tgkill(pid, pid, number))
 
 
+@functools.cache
 def gain_privileges() -> bool:
     """Enters a user namespace unless the process can already make network namespaces, and returns
     whether it did.
