@@ -19,6 +19,8 @@
 
 namespace culvert::config {
 
+inline constexpr std::string_view kMachineEnvironmentPath = "/etc/culvert/culvert.env";
+
 // A name becomes known by being read, so read each one whatever the other settings say.
 // Each Read leaves `into` alone if the variable is unset or bad.
 class Environment {
@@ -26,7 +28,19 @@ class Environment {
   using Variables = std::map<std::string, std::string, std::less<>>;
 
   explicit Environment(Variables variables) : variables_(std::move(variables)) {}
+  // Takes the process's variables and, over them, those of the file that CULVERT_ENV_FILE names.
+  // Each bad line is a fault, and the good ones count all the same.
   [[nodiscard]] static Environment OfProcess();
+  // This is for the commands that an operator runs beside the proxy. Without CULVERT_ENV_FILE it
+  // reads the machine's file, if there is one, for what the process's variables leave unset.
+  [[nodiscard]] static Environment OfMachine();
+  // Both of the above are this. An empty `machine_path` names no file.
+  [[nodiscard]] static Environment WithFile(Variables variables, std::string_view machine_path);
+
+  // Returns the path of the file that was to be read, or nothing.
+  [[nodiscard]] const std::string& file() const { return file_; }
+  // Returns whether the file is there but could not be read, so that its settings are unknown.
+  [[nodiscard]] bool file_unreadable() const { return file_unreadable_; }
 
   // Returns the value unchanged, for documents, whose indentation matters.
   [[nodiscard]] std::optional<std::string_view> Raw(std::string_view name);
@@ -65,8 +79,13 @@ class Environment {
   [[nodiscard]] std::optional<std::size_t> Choice(std::string_view name,
                                                   std::initializer_list<std::string_view> choices);
 
-  // Records a fault, with the variable's name and value. Never use it for a secret.
+  // Records a fault, with the variable's line, name and value. Never use it for a secret.
   void Reject(std::string_view name, std::string_view reason);
+  // Returns "path: line N: " for a variable of the file, and otherwise nothing.
+  [[nodiscard]] std::string Place(std::string_view name) const;
+  // Call this last. Protection would be off, unseen, if the file misspelt one of `names` or gave it
+  // two values, so for them either is a fault.
+  void RejectSlipsIn(std::initializer_list<std::string_view> names);
   void AddFault(std::string fault) { faults_.push_back(std::move(fault)); }
   void AddWarning(std::string warning) { warnings_.push_back(std::move(warning)); }
 
@@ -75,7 +94,20 @@ class Environment {
   [[nodiscard]] std::vector<std::string> Warnings() const;
 
  private:
+  struct Repetition {
+    std::string name;
+    std::string message;
+  };
+
+  void LoadFile(bool named);
+  // Returns each unknown variable that looks like a typo, with the known one that is nearest.
+  [[nodiscard]] std::map<std::string, std::string> Typos() const;
+
   Variables variables_;
+  std::string file_;
+  bool file_unreadable_ = false;
+  std::map<std::string, std::size_t, std::less<>> lines_;
+  std::vector<Repetition> repetitions_;
   std::set<std::string, std::less<>> known_;
   std::vector<std::string> faults_;
   std::vector<std::string> warnings_;

@@ -96,6 +96,8 @@ Settings ReadSettings(Environment& env, std::string_view mesh_config_path) {
                                               settings.proxy.memory_budget / kBudgetPerLabelByte);
   ReadHandover(env, settings);
   ReadControlPlaneSettings(env, config, settings);
+  static_cast<void>(env.Raw("REDIRECT_OPTIONS"));  // It is known, but only `redirect` uses it.
+  env.RejectSlipsIn({"CRL_PATH", "COMPLIANCE_POLICY", "LOCAL_XDS", "LOCAL_XDS_PATH"});
   return settings;
 }
 
