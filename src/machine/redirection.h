@@ -9,15 +9,10 @@
 #include "base/address.h"
 #include "base/error.h"
 #include "config/environment.h"
+#include "machine/report.h"
 #include "machine/step.h"
 
 namespace culvert::machine {
-
-// The traffic that bypasses the proxy.
-struct Exclusions {
-  std::vector<std::uint16_t> inbound_ports;
-  std::vector<Cidr> destinations;
-};
 
 // Reads the proxy's own settings from `env`, so that the rules fit its listeners. It fails if the
 // proxy would refuse to start with them, because the traffic would then go nowhere.

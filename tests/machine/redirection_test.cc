@@ -13,7 +13,7 @@ config::Environment Dedicated(const std::string& mark) {
 
 TEST(Redirection, TheRulesComeLastAndHoldTheMarkAndTheExclusions) {
   config::Environment env = Dedicated("4242");
-  const Exclusions exclusions{{22}, {Cidr::Parse("192.0.2.0/24").value()}};
+  const Exclusions exclusions{{22}, {}, {Cidr::Parse("192.0.2.0/24").value()}};
   const Step last = InstallationSteps(env, exclusions).value().back();
   ASSERT_EQ(last.command.front(), "nft");
   for (const char* rule :
