@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <utility>
 
 #include "base/address.h"
 #include "base/error.h"
@@ -31,6 +32,8 @@ struct DialRequest {
   // socket's.
   std::optional<SocketAddress> own_source;
   IpOptions ip_options;
+  // These are the two ends of the application's connection, if the socket carries only that one.
+  std::optional<std::pair<SocketAddress, SocketAddress>> on_behalf_of;
 };
 
 // Any thread may call it.
