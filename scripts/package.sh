@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # usage: ./run package deb | image [amd64|arm64] | test-arm64 | check [--with PATH]... [OPTION...]
+#                      | machines [--deb PATH] [--older PATH] [PYTEST_OPTION...]
 # Makes what is shipped, in build/package/, and tries it out.
 #   deb         a package for the Debian release of this machine
 #   image       the Debian 13 container image, built with buildah
@@ -7,8 +8,13 @@
 #   check       the scenarios for the dashboard, the alerts and whatever is in build/package/.
 #               Those for the chart need --with a folder that holds helm, etcd and kube-apiserver.
 #               Options are those of ./run interop
+#   machines    boots two Debian machines under systemd, and installs, disturbs, upgrades and removes
+#               the package there. It needs root. See docs/lab.md.
+#                 --deb    the package to try, in place of a fresh one
+#                 --older  an earlier release's package, to upgrade from
 source "$(dirname "$0")/common.sh"
 source scripts/image.sh
+source scripts/machine_root.sh
 
 readonly OUTPUT=build/package
 readonly PROMETHEUS=.cache/prometheus
@@ -66,11 +72,28 @@ check() {
   exec "$repository/run" interop "${made[@]}" "--with=repository=$repository" -k test_deploy "$@"
 }
 
+machines() {
+  read_paths "deb older" "$@"
+  ((EUID == 0)) || die "booting the machines needs root"
+  need_namespaces
+  need_packages lab test machines
+  if [[ ! -v PATHS[deb] ]]; then
+    make_deb
+    PATHS[deb]=$(realpath $OUTPUT/*.deb)
+    OPTIONS+=("--deb=${PATHS[deb]}")
+  fi
+  need_machine_root "${PATHS[@]}"
+  [[ -v PATHS[older] ]] || say "Not run: the upgrade from an earlier release, which needs --older"
+  exec "$PYTHON" -m pytest tests/package -v -p no:cacheprovider "--machine-root=$MACHINE_ROOT" \
+    "${OPTIONS[@]}"
+}
+
 mkdir -p $OUTPUT
 case ${1:-} in
   deb) make_deb ;;
   image) make_image "${2:-$NATIVE}" $OUTPUT ;;
   test-arm64) test_arm64 "${@:2}" ;;
   check) check "${@:2}" ;;
-  *) die "choose deb, image, test-arm64 or check: see ./run package --help" ;;
+  machines) machines "${@:2}" ;;
+  *) die "choose deb, image, test-arm64, check or machines: see ./run package --help" ;;
 esac

@@ -1,0 +1,1 @@
+"""Whole Debian machines under systemd, for trying the package. See docs/lab.md."""
