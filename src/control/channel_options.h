@@ -49,6 +49,8 @@ struct ChannelOptions {
   std::string cluster_id = "Kubernetes";  // It is sent beside the token.
   std::vector<Header> headers;            // *_HEADER_<N>.
   tls::Policy tls_policy;
+  // A dedicated proxy's own connections carry its packet mark, or its rules would capture them.
+  std::uint32_t mark = 0;
   // If set, the server is at this path and speaks no TLS; `server` and `roots` are then unused.
   std::string unix_socket;
 

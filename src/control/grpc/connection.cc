@@ -102,7 +102,7 @@ Result<std::unique_ptr<Pending>> Connection::OpenBridge() {
   }
   Result<SslPtr> session = context_.trust.NewSession();
   if (!session) return std::unexpected(session.error());
-  return OpenTlsBridge(context_.io, options.server, first_address_, *std::move(session),
+  return OpenTlsBridge(context_.io, options, first_address_, *std::move(session),
                        std::move(handlers));
 }
 

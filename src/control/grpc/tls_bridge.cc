@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <array>
-#include <boost/asio/connect.hpp>
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/ip/tcp.hpp>
 #include <boost/asio/local/stream_protocol.hpp>
@@ -61,14 +60,14 @@ class Bridge : public std::enable_shared_from_this<Bridge<Stream>>, Pinned {
     server_.async_connect(Unix::endpoint(path), Step("connect", [this] { Open(); }));
   }
 
-  void ConnectTls(asio::io_context& io, const ServerAddress& address, std::size_t first_address) {
-    auto connect = [this, port = address.port,
+  void ConnectTls(asio::io_context& io, const ServerAddress& address, std::uint32_t mark,
+                  std::size_t first_address) {
+    auto connect = [this, port = address.port, mark,
                     first_address](const Result<std::vector<IpAddress>>& found) {
       const auto self = this->shared_from_this();
       if (!found) return Abort(FailWith("cannot look up the name", found.error()));
       handlers_.on_found();
-      asio::async_connect(server_.lowest_layer(), Rotated(*found, port, first_address),
-                          Step("connect", [this](const Tcp::endpoint&) { Handshake(); }));
+      ConnectToFirst(Rotated(*found, port, first_address), mark, asio::error::not_found);
     };
     lookup_ = LookUp(io, address.host, connect);
   }
@@ -85,6 +84,26 @@ class Bridge : public std::enable_shared_from_this<Bridge<Stream>>, Pinned {
       if (error) return self->Abort(Fail("cannot {}: {}", action, error.message()));
       next(results...);
     };
+  }
+
+  // Asio's own loop over the addresses has no place to mark each socket.
+  void ConnectToFirst(std::vector<Tcp::endpoint> servers, std::uint32_t mark, AsioError error) {
+    if (servers.empty()) return Abort(Fail("cannot connect: {}", error.message()));
+    const Tcp::endpoint next = servers.front();
+    servers.erase(servers.begin());
+    auto& socket = server_.lowest_layer();
+    std::ignore = socket.close(error);
+    if (socket.open(next.protocol(), error)) return ConnectToFirst(std::move(servers), mark, error);
+    if (mark != 0 &&
+        ::setsockopt(socket.native_handle(), SOL_SOCKET, SO_MARK, &mark, sizeof(mark)) < 0) {
+      return Abort(FailErrno("set SO_MARK", errno));
+    }
+    socket.async_connect(next, [self = this->shared_from_this(), servers = std::move(servers),
+                                mark](const AsioError& result) mutable {
+      if (self->closed_) return;
+      if (!result) return self->Handshake();
+      self->ConnectToFirst(std::move(servers), mark, result);
+    });
   }
 
   void Abort(const std::unexpected<Error>& failure) {
@@ -169,12 +188,12 @@ class BridgeHandle final : public Pending {
 
 }  // namespace
 
-std::unique_ptr<Pending> OpenTlsBridge(asio::io_context& io, const ServerAddress& server,
+std::unique_ptr<Pending> OpenTlsBridge(asio::io_context& io, const ChannelOptions& options,
                                        std::size_t first_address, SslPtr session,
                                        BridgeHandlers handlers) {
   using Stream = asio::ssl::stream<Tcp::socket>;
   auto bridge = std::make_shared<Bridge<Stream>>(io, std::move(handlers), session.release());
-  bridge->ConnectTls(io, server, first_address);
+  bridge->ConnectTls(io, options.server, options.mark, first_address);
   return std::make_unique<BridgeHandle<Stream>>(std::move(bridge));
 }
 

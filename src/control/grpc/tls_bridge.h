@@ -29,7 +29,7 @@ struct BridgeHandlers {
 // A bridge has no deadline of its own. Destroying the handle closes it. The name's addresses are
 // tried in a ring, starting `first_address` places in.
 [[nodiscard]] std::unique_ptr<Pending> OpenTlsBridge(boost::asio::io_context& io,
-                                                     const ServerAddress& server,
+                                                     const ChannelOptions& options,
                                                      std::size_t first_address, SslPtr session,
                                                      BridgeHandlers handlers);
 [[nodiscard]] Result<std::unique_ptr<Pending>> OpenUnixBridge(boost::asio::io_context& io,
