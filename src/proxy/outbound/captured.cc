@@ -22,9 +22,11 @@ const CapturedProtocol kCapturedProtocol;
 
 void AcceptOutbound(ServedPod& pod, UniqueFd socket, const SocketAddress& peer,
                     const SocketAddress& target, Affinity::Use affinity) {
-  // A connection to the listener itself was not redirected, and would come back for ever.
+  // A connection to the listener itself was not redirected, and would come back for ever. One that
+  // a machine's rules have diverted keeps another host's address as its local one.
   const bool loops = pod.context().options.mesh.IsProxyPort(target.port) &&
-                     pod.sockets().LocalAddress(socket) == target;
+                     pod.sockets().LocalAddress(socket) == target &&
+                     pod.sockets().HasAddress(target.ip);
   io::Handle<io::Socket> client = pod.sockets().Adopt(std::move(socket));
   client->MarkPodLocal();
   if (!pod.Admit(kSetupCost, Direction::kOutbound, peer)) return;

@@ -37,7 +37,9 @@ IpAddress PodSockets::SourceFor(const IpAddress& destination, const Client& clie
 
 PodSockets::Dialled PodSockets::Dial(const SocketAddress& destination, const Client& client,
                                      const inpod::IpOptions& ip_options) const {
-  inpod::DialRequest request{.destination = destination, .ip_options = ip_options};
+  inpod::DialRequest request{.destination = destination,
+                             .ip_options = ip_options,
+                             .on_behalf_of = std::pair(client.source, client.addressed)};
   const IpAddress ip = SourceFor(destination.ip, client);
   // A privileged port counts only from the pod itself: forwarded traffic can claim any.
   const bool privileged =
