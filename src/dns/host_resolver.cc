@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "dns/pending_lookup.h"
+#include "dns/upstream_probe.h"
 
 namespace culvert::dns {
 namespace {
@@ -16,6 +17,8 @@ namespace {
 constexpr std::size_t kHostCacheBytes = 1536 * kKiB;
 // One family's addresses wait this long for the other's. Some resolvers never answer for AAAA.
 constexpr Duration kOtherFamilyWait = std::chrono::seconds(1);
+// A probe that is captured never leaves the machine.
+constexpr Duration kProbeTimeout = std::chrono::seconds(2);
 
 }  // namespace
 
@@ -65,6 +68,26 @@ class HostResolver::Search : Pinned {
     if (queries_.empty()) return Finish();
     const Route route =
         Route::Configured(resolver_.files_.resolv_conf(), resolver_.options_.server_port);
+    if (!resolver_.options_.behind_own_capture || !route.servers.front().address.ip.IsLoopback()) {
+      return Ask(route);
+    }
+    probe_ = MakeQuery(ProbeName(queries_.front().name), Family::kV4, /*edns=*/false);
+    if (!probe_) return Ask(route);
+    const Instant give_up = std::min(deadline_, resolver_.origin_.loop.now() + kProbeTimeout);
+    forwards_.emplace_back(
+        resolver_.origin_, *probe_, route, give_up,
+        [this, route](const Result<Message>& response) { Ask(PastStub(route, response)); });
+  }
+
+  // A stub that answers for the name itself, or whose queries are not captured, is the one to ask.
+  [[nodiscard]] Route PastStub(Route route, const Result<Message>& probed) const {
+    if (const auto upstream = probed ? ReadProbeAnswer(*probed) : std::nullopt) {
+      route.servers = {{{*upstream, resolver_.options_.server_port}}};
+    }
+    return route;
+  }
+
+  void Ask(const Route& route) {
     unanswered_ = queries_.size();
     for (const Query& query : queries_) {
       forwards_.emplace_back(
@@ -100,6 +123,7 @@ class HostResolver::Search : Pinned {
   std::vector<std::string> names_;
   std::size_t next_name_ = 0;
   std::vector<Query> queries_;
+  Result<Query> probe_;
   std::list<Forward> forwards_;
   std::size_t unanswered_ = 0;
   std::vector<IpAddress> addresses_;

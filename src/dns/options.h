@@ -4,6 +4,7 @@
 #include <chrono>
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include "base/time.h"
 
@@ -18,6 +19,10 @@ struct Options {
   // The proxy's own queries carry this packet mark. A dedicated proxy lives under the rules that
   // capture DNS.
   std::uint32_t mark = 0;
+  bool behind_own_capture = false;  // It is dedicated, and serves DNS.
+  // The mesh does not answer for these canonical names. They are the control plane's, which a
+  // dedicated proxy cannot reach at the address of its service.
+  std::vector<std::string> own_servers;
 
   std::string resolv_conf_path = "/etc/resolv.conf";
   std::string hosts_path = "/etc/hosts";

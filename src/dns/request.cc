@@ -12,6 +12,7 @@
 #include "base/text.h"
 #include "dns/metrics.h"
 #include "dns/names.h"
+#include "dns/upstream_probe.h"
 
 namespace culvert::dns {
 
@@ -27,6 +28,15 @@ Request::Request(Context& context, Origin& origin, Message wire, Arrival arrival
 
 void Request::RunTask() {
   if (!query_) return std::exchange(callback_, nullptr)(std::move(query_.error()));
+  if (std::ranges::count(context_.options.own_servers, query_->name) > 0) {
+    Count(nullptr);
+    return StartForward();
+  }
+  if (context_.options.dedicated && IsProbe(*query_)) {
+    const auto stubs_server = arrival_.find_resolver ? arrival_.find_resolver() : std::nullopt;
+    const Answer answer = stubs_server ? ProbeAnswer(stubs_server->ip) : Answer{Rcode::kNxDomain};
+    return Complete(Reply(answer), "probe", 0);
+  }
   const inpod::Pod& pod = *origin_.pod;
   const mesh::Workload* client =
       context_.mesh->FindLocalWorkload(pod.name(), pod.ns(), pod.service_account());
@@ -96,7 +106,10 @@ void Request::ReplyFromMesh(Answer answer) {
 const std::optional<Nameserver>& Request::AddressedResolver() {
   if (context_.options.pod_resolver && arrival_.find_resolver) {
     const std::optional<SocketAddress> address = std::exchange(arrival_.find_resolver, nullptr)();
-    if (address) addressed_resolver_ = Nameserver{*address};
+    if (address) addressed_resolver_ = context_.files.resolv_conf().ServerAt(*address);
+    if (address && arrival_.interface != 0 && IsLinkLocalV6(address->ip)) {
+      addressed_resolver_->interface = std::to_string(arrival_.interface);
+    }
   }
   return addressed_resolver_;
 }

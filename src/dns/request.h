@@ -45,6 +45,7 @@ struct Arrival {
   std::function<std::optional<SocketAddress>()> find_resolver;
   // Over TCP, this runs a zone transfer and delivers its replies.
   ZoneTransfer* transfer = nullptr;
+  std::uint32_t interface = 0;  // It is known for a datagram from a link-local address.
 };
 
 // Destroying a request cancels it.

@@ -77,6 +77,12 @@ ResolvConf ResolvConf::Parse(std::string_view text) {
   return conf;
 }
 
+Nameserver ResolvConf::ServerAt(const SocketAddress& address) const {
+  const auto listed = std::ranges::find(servers, address.ip,
+                                        [](const Nameserver& server) { return server.address.ip; });
+  return {address, listed == servers.end() ? "" : listed->interface};
+}
+
 std::optional<std::string> ResolvConf::ClusterDomain() const {
   const auto pair = std::ranges::adjacent_find(
       search_domains,

@@ -31,6 +31,8 @@ struct ResolvConf {
 
   // Like the C library, it skips what it does not understand.
   [[nodiscard]] static ResolvConf Parse(std::string_view text);
+  // Returns the server at `address`, with the interface that is listed for it, if any.
+  [[nodiscard]] Nameserver ServerAt(const SocketAddress& address) const;
   // Returns the D of a search list that holds "svc.D" and "D", as the kubelet writes it.
   [[nodiscard]] std::optional<std::string> ClusterDomain() const;
   // Returns the names to try for `hostname`, in order.

@@ -42,6 +42,12 @@ std::optional<IpAddress> ArrivalAddress(msghdr& message) {
   return std::nullopt;
 }
 
+std::uint32_t ScopeOf(const RawSocketAddress& address) {
+  sockaddr_in6 v6{};
+  std::memcpy(&v6, &address.storage, sizeof(v6));
+  return v6.sin6_family == AF_INET6 ? v6.sin6_scope_id : 0;
+}
+
 // An IPv6 socket takes the IPv4 form too, for an IPv4 client.
 void SetSourceAddress(msghdr& message, ControlSpace& space, const IpAddress& ip) {
   const bool v4 = ip.family() == Family::kV4;
@@ -100,9 +106,10 @@ bool UdpServer::ReceiveOne() {
     const std::optional<SocketAddress> resolver = conntrack_.OriginalDestination(client, local);
     return resolver == local ? std::nullopt : resolver;
   };
-  requests_.Add(Message(buffer.begin(), buffer.begin() + count),
-                {Transport::kUdp, loop_.now(), find_resolver},
-                [this, sender, local](Message reply) { Send(sender, local.ip, std::move(reply)); });
+  requests_.Add(
+      Message(buffer.begin(), buffer.begin() + count),
+      {.began = loop_.now(), .find_resolver = find_resolver, .interface = ScopeOf(sender)},
+      [this, sender, local](Message reply) { Send(sender, local.ip, std::move(reply)); });
   return true;
 }
 
