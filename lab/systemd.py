@@ -5,7 +5,6 @@ control group that is made for it. It needs real root.
 """
 
 import contextlib
-import os
 import re
 import socket
 from collections.abc import Mapping
@@ -14,6 +13,7 @@ from typing import Self
 
 from lab.apps import in_background
 from lab.cluster import Lab
+from lab.control_group import ControlGroup
 from lab.network import Host
 from lab.proxy import READINESS_PORT
 from lab.waiting import WAIT_TIMEOUT, LabError, wait_until
@@ -31,7 +31,7 @@ exec "$2" --user --unit=basic.target --log-target=journal"""
 # All that is changed in the units: where the settings are, and where the output goes.
 _DROP_IN = """[Service]
 EnvironmentFile=
-EnvironmentFile=/run/culvert.env
+Environment=CULVERT_ENV_FILE=/run/culvert.env
 WorkingDirectory=/
 StandardOutput=append:/run/log
 StandardError=inherit
@@ -46,7 +46,7 @@ class ServiceManager:
     ) -> None:
         self._host = host
         self._run = lab.directory / f"run-{host.link}"
-        self._group = _own_control_group() / lab.directory.name
+        self._group_name = lab.directory.name
         self._command = ["sh", "-c", _ENTER, str(self._run), str(lab.programs[0]), str(program)]
         files = {
             "units/basic.target": "[Unit]\n",
@@ -67,11 +67,10 @@ class ServiceManager:
         in_background(lambda: self._copy_to_log(journal))
 
     def __enter__(self) -> Self:
-        self._group.mkdir()
-        join = ["sh", "-ec", 'echo 0 >"$0/cgroup.procs"; exec unshare --cgroup "$@"']
+        self._group = ControlGroup(self._group_name)
         with (self._run / "log").open("a") as log:
             self._process = self._host.spawn(
-                [*join, self._group, *self._command],
+                [*self._group.entry_command, *self._command],
                 env={"XDG_RUNTIME_DIR": "/run", "SYSTEMD_UNIT_PATH": "/run/units", "HOME": "/run"},
                 stdout=log,
                 stderr=log,
@@ -86,12 +85,8 @@ class ServiceManager:
     def __exit__(self, _: object, error: BaseException | None, *__: object) -> None:
         if error:
             error.add_note(self.output()[-4000:])
-        (self._group / "cgroup.kill").write_text("1")
+        self._group.remove()
         self._process.wait(WAIT_TIMEOUT)
-        events = self._group / "cgroup.events"
-        wait_until(lambda: "populated 0" in events.read_text(), "systemd's processes to end")
-        for group, _groups, _files in os.walk(self._group, topdown=False):
-            Path(group).rmdir()
 
     def configure(self, settings: Mapping[str, str]) -> None:
         lines = (f"{name}={value}\n" for name, value in settings.items())
@@ -125,11 +120,3 @@ class ServiceManager:
     def _systemctl(self, *arguments: str) -> list[str]:
         script = 'mount --bind "$0" /run; XDG_RUNTIME_DIR=/run exec systemctl --user "$@"'
         return ["sh", "-ec", script, str(self._run), *arguments]
-
-
-def _own_control_group() -> Path:
-    mounts = re.findall(r"^\S+ (\S+) cgroup2 ", Path("/proc/self/mounts").read_text(), re.MULTILINE)
-    groups = re.findall(r"^0::/(.*)", Path("/proc/self/cgroup").read_text(), re.MULTILINE)
-    if not mounts or not groups:
-        raise LabError("systemd needs a mounted cgroup2 hierarchy")
-    return Path(mounts[0], groups[0])

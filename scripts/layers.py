@@ -38,15 +38,15 @@ _MAY_USE = {
     "proxy": "io tls/handshake mesh inpod proxy/shared proxy/worker",
     "handover": "inpod telemetry proxy/shared proxy/worker proxy",
     "config": "tls/handshake control xds identity inpod telemetry proxy/shared",
-    "machine": "io hbone inpod config",
+    "machine": "io hbone mesh inpod config",
     "admin/http": "",
     "admin": "telemetry admin/http",
     "admin/views": "tls/handshake mesh identity inpod inpod/zds proxy/shared config",
-    "app/process": "config",
+    "app/process": "config machine",
     "admin/profiles": "control admin/http admin",
     "app": (
         "hbone mesh control control/grpc xds xds/local identity inpod inpod/zds telemetry proxy "
-        "handover config admin/http admin admin/views admin/profiles"
+        "handover config machine admin/http admin admin/views admin/profiles"
     ),
     "cli": "xds/local identity config machine admin/http admin/views app/process app",
 }

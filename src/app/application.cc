@@ -27,7 +27,7 @@ constexpr Duration kLongestReadinessCheck = std::chrono::milliseconds(500);
 }  // namespace
 
 Application::Application(config::Settings settings, std::function<void()> on_ready)
-    : settings_(std::move(settings)),
+    : settings_(WithOwnTrafficExempt(std::move(settings))),
       registry_(settings_.metrics),
       servers_(thread_, registry_),
       on_ready_(std::move(on_ready)) {}
@@ -56,6 +56,11 @@ Result<> Application::Start() {
   if (Result<> started = certificates_->Start(settings_.certificates); !started) return started;
   pods_ = std::make_unique<Pods>(thread_, *workers_, certificates_->source(), settings_.pods);
   if (Result<> bound = pods_->Bind(inherited); !bound) return bound;
+  if (settings_.pods.dedicated && settings_.pods.mark != 0) {
+    standing_by_ = ports_are_borrowed;
+    Result<> started = redirection_.emplace().Start(pods_->machine_part(), standing_by_);
+    if (!started) return started;
+  }
   handover_ = std::make_unique<HandoverCoordinator>(settings_, thread_, *workers_, *pods_, servers_,
                                                     registry_);
   if (Result<> started = StartMeshSource(); !started) return started;
@@ -89,6 +94,7 @@ Result<> Application::StartMeshSource() {
     workers_->SetMesh(update.snapshot);
     // A dedicated proxy can be given no identity but its own.
     if (!settings_.pods.dedicated) certificates_->Follow(update);
+    if (redirection_) redirection_->Follow(*update.snapshot, *settings_.pods.dedicated);
   });
   return mesh_source_->Start([this] { OnMeshKnown(); });
 }
@@ -97,6 +103,7 @@ void Application::OnMeshKnown() {
   if (drain_deadline_) return;
   outcome_ = pods_->Serve(handover_->Join());
   if (!outcome_) return thread_.Stop();
+  if (redirection_ && !standing_by_) redirection_->OnServing();
   if (const auto& own = settings_.pods.dedicated) {
     const mesh::Workload* record =
         mesh_source_->snapshot().FindLocalWorkload(own->name, own->ns, own->service_account);
@@ -117,6 +124,7 @@ void Application::AddMetrics() {
   mesh_source_->AddMetrics(registry_);
   certificates_->AddMetrics(registry_);
   pods_->AddMetrics(registry_);
+  if (redirection_) redirection_->AddMetrics(registry_);
   telemetry::AddProcessMetrics(registry_);
 }
 
@@ -126,6 +134,7 @@ std::vector<std::string> Application::PendingForReadiness() const {
   std::vector<std::string> pending;
   if (!mesh_source_->synced()) pending.emplace_back("state manager");
   if (pods_->awaiting_agent()) pending.emplace_back("workload proxy manager");
+  if (redirection_ && !redirection_->keeper().in_place()) pending.emplace_back("redirection");
   if (pending.empty() && !was_ready_) pending.emplace_back(kAwaitingCertificates);
   return pending;
 }
@@ -138,6 +147,7 @@ std::vector<std::string> Application::CheckReadiness() {
   if (!certificates_->Complete() && now - *configured_at_ < kCertificateWait) return pending;
   was_ready_ = true;
   handover_->StopStandingBy();
+  if (redirection_) redirection_->OnServing();
   if (on_ready_) on_ready_();
   return {};
 }
@@ -149,6 +159,10 @@ void Application::AwaitReadiness(Duration interval) {
   readiness_timer_ = thread_.scheduler().After(interval, [this, interval] {
     AwaitReadiness(std::min(interval + (interval / 4), kLongestReadinessCheck));
   });
+}
+
+std::optional<machine::Report> Application::RedirectionReport() const {
+  return redirection_ ? std::optional(redirection_->keeper().report()) : std::nullopt;
 }
 
 void Application::ExpireMetrics() {
@@ -178,6 +192,7 @@ void Application::Drain(std::string_view cause) {
     log::Warn(log::kApp, "the drain's deadline has passed: closing the connections that are left");
     thread_.Stop();
   });
+  if (redirection_) redirection_->OnLeaving();
   handover_->Leave([this] {
     log::Info(log::kApp, "drained");
     thread_.Stop();

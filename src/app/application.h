@@ -14,6 +14,7 @@
 #include "app/handover_coordinator.h"
 #include "app/mesh_source.h"
 #include "app/pods.h"
+#include "app/redirection.h"
 #include "app/servers.h"
 #include "base/error.h"
 #include "base/pinned.h"
@@ -41,6 +42,8 @@ class Application : Pinned {
   // Becomes ready if nothing is pending any more, and returns what is still pending.
   std::vector<std::string> CheckReadiness();
   void AwaitReadiness(Duration interval);
+  // Returns nullopt unless the proxy is a machine's.
+  [[nodiscard]] std::optional<machine::Report> RedirectionReport() const;
   void ExpireMetrics();
   void OnSignal(int number);
   void Drain(std::string_view cause);
@@ -58,6 +61,8 @@ class Application : Pinned {
   const config::Settings settings_;
   ControlThread thread_;
   telemetry::Registry registry_;
+  std::optional<Redirection>
+      redirection_;  // It makes its last check once the listeners have closed.
   std::unique_ptr<proxy::Workers> workers_;
   std::unique_ptr<Certificates> certificates_;
   std::unique_ptr<Pods> pods_;
@@ -67,6 +72,7 @@ class Application : Pinned {
   std::function<void()> on_ready_;
   std::optional<Instant> configured_at_;  // Since then, only certificates are missing.
   bool was_ready_ = false;
+  bool standing_by_ = false;  // A predecessor serves the machine until this process is ready.
   Result<> outcome_;
   std::unique_ptr<control::Pending> readiness_timer_;
   std::unique_ptr<control::Pending> expiry_timer_;

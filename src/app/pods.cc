@@ -1,6 +1,14 @@
 #include "app/pods.h"
 
+#include <fmt/ranges.h>
+
+#include <cerrno>
 #include <utility>
+
+#include "base/log.h"
+#include "machine/kernel_state.h"
+#include "machine/marks.h"
+#include "machine/spare_ports.h"
 
 namespace culvert::app {
 
@@ -17,8 +25,7 @@ Result<> Pods::Bind(inpod::Inherited& inherited) {
   inpod::ListenerOptions options = settings_.listeners;
   // A successor inherits these, and a second proxy started by mistake should fail.
   options.reuse_port = false;
-  if (settings_.dedicated)
-    return BindSelfPod(*settings_.dedicated, settings_.mark, options, inherited);
+  if (settings_.dedicated) return BindMachine(options, inherited);
   if (Result<> allowed = inpod::CheckPrivileges(settings_.mark); !allowed) return allowed;
   if (!settings_.own) return {};
   // Lets the mesh scrape us in mutual TLS. No redirection rules apply to our own pod.
@@ -26,6 +33,34 @@ Result<> Pods::Bind(inpod::Inherited& inherited) {
   options.dns.reset();
   options.original_source = inpod::OriginalSource::kOff;
   return BindSelfPod(*settings_.own, 0, options, inherited);
+}
+
+Result<> Pods::BindMachine(inpod::ListenerOptions options, inpod::Inherited& inherited) {
+  const std::optional<machine::Plan> plan = machine::ReadStoredPlan().value_or(std::nullopt);
+  if (plan && !machine::IsUsableProxyMark(settings_.mark)) {
+    return Fail("PACKET_MARK={}: this machine's rules know the proxy by a mark, such as {}",
+                settings_.mark, machine::kUsualMark);
+  }
+  if (plan && !inherited.empty()) options = machine::OnPortsOf(plan->proxy, options);
+  const auto bind = [&] {
+    machine_part_ = machine::ProxyPart::Of(settings_.mark, options);
+    return BindSelfPod(*settings_.dedicated, settings_.mark, options, inherited);
+  };
+  const Result<> usual = bind();
+  if (usual || usual.error().code != EADDRINUSE || !plan ||
+      machine::HasTrustedListener(machine_part_.Ports()) ||
+      machine::HasTrustedListener(plan->proxy.Ports())) {
+    return usual;
+  }
+  constexpr int kSpareAttempts = 16;
+  for (int i = 0; i < kSpareAttempts; ++i) {
+    options = machine::OnSparePorts(options, RandomSeed());
+    if (!bind()) continue;
+    log::Warn(log::kApp, "another user holds a port of the proxy's ({}), so it listens on {}",
+              usual.error().message, fmt::join(machine_part_.Ports(), ", "));
+    return {};
+  }
+  return usual;
 }
 
 Result<> Pods::BindSelfPod(inpod::PodInfo info, std::uint32_t mark,

@@ -15,6 +15,7 @@
 #include "identity/source.h"
 #include "inpod/zds/client.h"
 #include "inpod/zds/pod_registry.h"
+#include "machine/plan.h"
 #include "proxy/workers.h"
 #include "telemetry/registry.h"
 
@@ -41,6 +42,8 @@ class Pods final : private inpod::PodHost {
   [[nodiscard]] bool awaiting_agent() const;
   [[nodiscard]] const inpod::PodRegistry& pod_registry() const { return pod_registry_; }
   [[nodiscard]] PodListeners& listeners() { return listeners_; }
+  // Returns where a dedicated proxy listens, once it is bound.
+  [[nodiscard]] const machine::ProxyPart& machine_part() const { return machine_part_; }
   // Returns the uid of the pod in the process's own namespace, or an empty string.
   [[nodiscard]] std::string self_pod_uid() const { return self_pod_ ? self_pod_->uid() : ""; }
   // Returns the node agent's pods, and the one in the process's own namespace.
@@ -49,6 +52,7 @@ class Pods final : private inpod::PodHost {
  private:
   Result<> Start(const inpod::PodPtr& pod) override;
   void Stop(const std::string& uid, Done done) override;
+  [[nodiscard]] Result<> BindMachine(inpod::ListenerOptions options, inpod::Inherited& inherited);
   [[nodiscard]] Result<> BindSelfPod(inpod::PodInfo info, std::uint32_t mark,
                                      const inpod::ListenerOptions& options,
                                      inpod::Inherited& inherited);
@@ -61,6 +65,7 @@ class Pods final : private inpod::PodHost {
   inpod::PodPtr self_pod_;  // The pod in the process's own namespace, if any.
   std::optional<inpod::Listeners> self_pod_listeners_;  // Serve() takes them.
   bool self_pod_inherited_ = false;
+  machine::ProxyPart machine_part_;
   PodListeners listeners_;
   std::map<std::string, inpod::Inherited> inherited_listeners_;  // Only Inherit() fills it.
   inpod::PodRegistry pod_registry_;

@@ -48,12 +48,13 @@ CLI::Option* AddArgument(CLI::App& command, const std::string& name, const std::
 // Adds an option that takes a comma list, and may be repeated. `parse` maps an item to an optional.
 template <typename Item, typename Parser>
 CLI::Option* AddList(CLI::App& command, const std::string& name, const std::string& help,
-                     Parser parse, const char* expected, std::vector<Item>& into) {
+                     Parser parse, const char* expected, std::optional<std::vector<Item>>& into) {
   const auto read = [parse, expected, &into](const std::string& list) -> Result<> {
+    if (!into) into.emplace();
     for (const std::string& text : config::SplitList(list)) {
       const std::optional<Item> item = parse(text);
       if (!item) return Fail("\"{}\" is not {}", text, expected);
-      into.push_back(*item);
+      into->push_back(*item);
     }
     return {};
   };
@@ -165,20 +166,30 @@ class CommandParser : Pinned {
   void AddRedirect() {
     CLI::App& command = Add(
         "redirect", "Send this machine's TCP traffic through a dedicated proxy, or stop doing so.",
-        "Runs nft and ip. To install, give it the same environment as the proxy.\n", redirect_);
-    command.add_option("ACTION", action_, "Either install or remove.")->type_name("")->required();
+        "Runs nft, ip and tc. `install` reads the proxy's settings and REDIRECT_OPTIONS, which "
+        "the\n"
+        "options below override. `repair` puts back what is missing of an installation.\n",
+        redirect_);
+    command.add_option("ACTION", action_, "One of install, repair and remove.")
+        ->type_name("")
+        ->required();
     AddList(command, "--exclude-inbound-ports", "Ports reached directly, with no policy.",
             ParsePort, "a port", redirect_.exclusions.inbound_ports)
         ->type_name("PORT,...");
-    AddList(command, "--exclude-outbound", "Addresses dialled directly, such as istiod's.",
-            Cidr::Parse, "an IP address or a prefix", redirect_.exclusions.destinations)
+    AddList(command, "--exclude-outbound-ports", "Ports dialled directly, unencrypted.", ParsePort,
+            "a port", redirect_.exclusions.outbound_ports)
+        ->type_name("PORT,...");
+    AddList(command, "--exclude-outbound", "Addresses dialled directly, unencrypted.", Cidr::Parse,
+            "an IP address or a prefix", redirect_.exclusions.destinations)
         ->type_name("PREFIX,...");
     command.add_flag("--dry-run", redirect_.dry_run, "Print the commands, and run none.")
         ->disable_flag_override();
     AddJsonFlag(command, redirect_.json);
     command.parse_complete_callback([this] {
-      redirect_.install = action_ == "install";
-      if (redirect_.install || action_ == "remove") return;
+      using enum RedirectCommand::Action;
+      redirect_.action = action_ == "install" ? kInstall : kRemove;
+      if (action_ == "repair") redirect_.action = kRepair;
+      if (redirect_.action != kRemove || action_ == "remove") return;
       throw std::invalid_argument(fmt::format("expected install or remove, not \"{}\"", action_));
     });
   }
@@ -275,8 +286,7 @@ Result<Command> ParseCommandLine(std::vector<std::string> arguments) {
   if (arguments.front() == "--version") arguments.front() = "version";
   // A script's unset variable gives an empty list, after which CLI11 would take the next argument.
   for (std::string& argument : arguments) {
-    if (argument == "--exclude-inbound-ports=" || argument == "--exclude-outbound=")
-      argument += ',';
+    if (argument.starts_with("--exclude-") && argument.ends_with('=')) argument += ',';
   }
   return CommandParser().Parse(std::move(arguments));
 }

@@ -11,7 +11,7 @@
 #include <string_view>
 
 #include "base/time.h"
-#include "machine/redirection.h"
+#include "machine/options.h"
 
 namespace culvert::cli {
 
@@ -28,8 +28,10 @@ struct ReloadCommand {
 };
 
 struct RedirectCommand {
-  bool install = false;
-  machine::Exclusions exclusions;
+  enum class Action : std::uint8_t { kInstall, kRepair, kRemove };
+
+  Action action = Action::kRemove;
+  machine::ExclusionOptions exclusions;
   bool dry_run = false;
   bool json = false;
 };

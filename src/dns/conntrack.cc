@@ -9,14 +9,16 @@
 #include <array>
 #include <cerrno>
 #include <cstdint>
-#include <initializer_list>
 #include <utility>
 
 #include "base/cursor.h"
 #include "base/log.h"
+#include "inpod/netlink.h"
 
 namespace culvert::dns {
 namespace {
+
+using inpod::FindAttribute;
 
 // The request takes about 100 bytes, and an entry with every extension about 600.
 constexpr std::size_t kNetlinkBytes = 2048;
@@ -43,24 +45,6 @@ const nlmsghdr* WriteRequest(void* buffer, const SocketAddress& from, const Sock
   mnl_attr_nest_end(request, ports);
   mnl_attr_nest_end(request, tuple);
   return request;
-}
-
-// Returns the payload at the end of a path of nested attributes; empty if there is none.
-Bytes FindAttribute(Bytes attributes, std::initializer_list<int> path) {
-  for (const int type : path) {
-    std::pair<int, Bytes> search(type, Bytes());
-    const auto visit = [](const nlattr* attribute, void* data) {
-      auto& [wanted, found] = *static_cast<decltype(search)*>(data);
-      if (mnl_attr_get_type(attribute) != wanted) return MNL_CB_OK;
-      found = {static_cast<const std::uint8_t*>(mnl_attr_get_payload(attribute)),
-               mnl_attr_get_payload_len(attribute)};
-      return MNL_CB_STOP;
-    };
-    mnl_attr_parse_payload(attributes.data(), attributes.size(), visit, &search);
-    attributes = search.second;
-    if (attributes.empty()) break;
-  }
-  return attributes;
 }
 
 int ReadEntry(const nlmsghdr* entry, void* destination) {

@@ -49,10 +49,15 @@ UniqueFd TakeInherited(Inherited* inherited, int type, const SocketAddress& addr
   return fd;
 }
 
+// A machine's rules divert only to transparent sockets, which no ordinary user can make.
+Result<> AcceptDiverted(int fd, const Pod& pod, Family family) {
+  return pod.is_machine() ? SetOptions(fd, {Transparent(family)}) : Result<>();
+}
+
 // Our settings replace the predecessor's, for the connections that are yet to come.
 Result<> Reconfigure(int fd, int type, const Pod& pod, const ListenerOptions& options) {
   Result<> step;
-  if (pod.has_namespace()) {
+  if (pod.has_namespace() || pod.is_machine()) {
     step = SetOptions(fd, {{"SO_MARK", SOL_SOCKET, SO_MARK, static_cast<int>(pod.mark())}});
   }
   if (!step || type == SOCK_DGRAM) return step;
@@ -64,16 +69,16 @@ Result<> Reconfigure(int fd, int type, const Pod& pod, const ListenerOptions& op
 Result<UniqueFd> Open(const Pod& pod, int type, const SocketAddress& address,
                       const ListenerOptions& options, Inherited* inherited) {
   if (UniqueFd fd = TakeInherited(inherited, type, address)) {
-    const Result<> reconfigured = Reconfigure(fd.get(), type, pod, options);
+    Result<> reconfigured = Reconfigure(fd.get(), type, pod, options);
+    if (reconfigured) reconfigured = AcceptDiverted(fd.get(), pod, address.ip.family());
     if (!reconfigured)
       return FailWith(fmt::format("inherited listener {}", address), reconfigured.error());
     return fd;
   }
-  const int domain = SocketDomain(address.ip.family());
-  Result<UniqueFd> fd =
-      pod.has_namespace() ? pod.Socket(domain, type, 0) : pod.UnmarkedSocket(domain, type, 0);
-  const Result<> ready =
-      fd ? Prepare(fd->get(), type, address, options) : std::unexpected(fd.error());
+  Result<UniqueFd> fd = pod.Socket(address.ip.family(), type);
+  Result<> ready = fd ? Prepare(fd->get(), type, address, options) : std::unexpected(fd.error());
+  // This comes after binding, which would otherwise succeed for an address that the machine lacks.
+  if (ready) ready = AcceptDiverted(fd->get(), pod, address.ip.family());
   if (ready) return fd;
   return FailWith(fmt::format("{} {}", type == SOCK_DGRAM ? "UDP" : "TCP", address), ready.error());
 }
@@ -106,7 +111,7 @@ Result<> Store(Result<T> opened, T& into) {
   return {};
 }
 
-// Only our dials need to be transparent, so the capability is tested on a spare socket.
+// In a pod only our dials are transparent, so the capability is tested on a spare socket.
 Result<bool> MayKeepSource(const Pod& pod, OriginalSource wanted) {
   if (wanted == OriginalSource::kOff) return false;
   const Result<UniqueFd> fd = pod.UnmarkedSocket(AF_INET, SOCK_STREAM, 0);

@@ -1,5 +1,6 @@
 #include "inpod/network.h"
 
+#include "inpod/acting_user.h"
 #include "inpod/onward.h"
 #include "inpod/pod.h"
 #include "inpod/socket_option.h"
@@ -12,7 +13,10 @@ class Kernel final : public Network {
  public:
   [[nodiscard]] Result<UniqueFd> OpenSocket(const Pod& pod, const SocketOptions& options,
                                             const DialRequest& request) const override {
-    Result<UniqueFd> fd = DialSocket(pod, request.destination, options, request.original_source);
+    Result<UniqueFd> fd = [&] {
+      const ActingUser user(pod, request);
+      return DialSocket(pod, request.destination, options, request.original_source);
+    }();
     if (fd && request.peer == PeerKind::kTunnel) ConfigureTunnel(fd->get());
     if (fd && request.peer == PeerKind::kOwnApplication) ConfigurePodLocal(fd->get());
     if (fd) ApplyChoices(fd->get(), request);

@@ -23,14 +23,11 @@
 
 #include "base/error.h"
 #include "base/log.h"
-#include "base/ports.h"
 #include "inpod/pod.h"
 
 namespace culvert::inpod {
 namespace {
 
-constexpr const char* kZoneTable = "culvert_onward";
-constexpr std::uint16_t kZone = kPlaintextPort;
 constexpr std::int32_t kBeforeRawPriority = -301;
 constexpr std::uint8_t kOriginalDirection = 0;
 // The pod may flush its rules at any time.
@@ -104,7 +101,8 @@ void PutZoneExpressions(nlmsghdr* rule, std::uint32_t pod_mark) {
   });
   expression("immediate", [&] {
     number(NFTA_IMMEDIATE_DREG, NFT_REG_1);
-    PutNested(rule, NFTA_IMMEDIATE_DATA, [&] { mnl_attr_put_u16(rule, NFTA_DATA_VALUE, kZone); });
+    PutNested(rule, NFTA_IMMEDIATE_DATA,
+              [&] { mnl_attr_put_u16(rule, NFTA_DATA_VALUE, kOnwardZone); });
   });
   expression("ct", [&] {
     number(NFTA_CT_KEY, NFT_CT_ZONE);
@@ -122,8 +120,8 @@ void PutZoneExpressions(nlmsghdr* rule, std::uint32_t pod_mark) {
   });
 }
 
-void NameChain(nlmsghdr* message, const std::string& chain) {
-  mnl_attr_put_strz(message, NFTA_CHAIN_TABLE, kZoneTable);
+void NameChain(nlmsghdr* message, const char* table, const std::string& chain) {
+  mnl_attr_put_strz(message, NFTA_CHAIN_TABLE, table);
   mnl_attr_put_strz(message, NFTA_CHAIN_NAME, chain.c_str());
 }
 
@@ -134,7 +132,7 @@ Result<> AddZoneChain(int socket, const std::string& chain, std::uint32_t pod_ma
   mnl_attr_put_strz(batch.AddNft(NFT_MSG_NEWTABLE, NLM_F_CREATE), NFTA_TABLE_NAME, kZoneTable);
 
   nlmsghdr* hooked = batch.AddNft(NFT_MSG_NEWCHAIN, NLM_F_CREATE);
-  NameChain(hooked, chain);
+  NameChain(hooked, kZoneTable, chain);
   mnl_attr_put_strz(hooked, NFTA_CHAIN_TYPE, "filter");
   PutNested(hooked, NFTA_CHAIN_HOOK, [hooked] {
     mnl_attr_put_u32(hooked, NFTA_HOOK_HOOKNUM, htonl(NF_INET_LOCAL_OUT));
@@ -153,19 +151,26 @@ Result<> AddZoneChain(int socket, const std::string& chain, std::uint32_t pod_ma
 Result<> InstallZoneRule(const Pod& pod) {
   const Result<UniqueFd> socket = pod.UnmarkedSocket(AF_NETLINK, SOCK_RAW, NETLINK_NETFILTER);
   if (!socket) return std::unexpected(socket.error());
-  const std::string chain = fmt::format("mark_{:x}", OnwardMark(pod.mark()));
-  Requests query;
-  NameChain(query.AddNft(NFT_MSG_GETCHAIN, 0), chain);
-  Result<> found = query.Send(socket->get());
+  const std::string chain = ZoneChain(pod.mark());
+  const auto find_in = [&](const char* table) {
+    Requests query;
+    NameChain(query.AddNft(NFT_MSG_GETCHAIN, 0), table, chain);
+    return query.Send(socket->get());
+  };
+  if (pod.is_machine() && find_in(kMachineTable)) return {};
+  Result<> found = find_in(kZoneTable);
   if (found || found.error().code != ENOENT) return found;
   return AddZoneChain(socket->get(), chain, pod.mark());
 }
 
 }  // namespace
 
-// A machine's rules know the proxy by its whole mark, so only a pod gets the zone.
+std::string ZoneChain(std::uint32_t pod_mark) {
+  return fmt::format("mark_{:x}", OnwardMark(pod_mark));
+}
+
 bool OnwardZone::Ensure(const Pod& pod) {
-  if (!pod.has_namespace() || pod.mark() == 0) return false;
+  if (pod.mark() == 0) return false;
   const std::scoped_lock lock(mutex_);
   const Instant now = std::chrono::steady_clock::now();
   if (now < next_check_) return installed_;

@@ -3,7 +3,9 @@
 
 #include <cstdint>
 #include <mutex>
+#include <string>
 
+#include "base/ports.h"
 #include "base/time.h"
 
 namespace culvert::inpod {
@@ -19,6 +21,12 @@ class Pod;
 [[nodiscard]] constexpr std::uint32_t OnwardMark(std::uint32_t pod_mark) {
   return pod_mark ^ 0x1000U;
 }
+
+inline constexpr std::uint16_t kOnwardZone = kPlaintextPort;
+inline constexpr const char* kZoneTable = "culvert_onward";
+// The rules of `culvert redirect` have the chain already, in their own table.
+inline constexpr const char* kMachineTable = "culvert";
+[[nodiscard]] std::string ZoneChain(std::uint32_t pod_mark);
 
 // The nftables rule that gives one pod the zone. It is never removed: a successor needs it, and it
 // matches no packet but ours.

@@ -37,6 +37,8 @@ class Pod {
   [[nodiscard]] std::uint32_t mark() const { return mark_; }
   [[nodiscard]] const Network& network() const { return *network_; }
   [[nodiscard]] bool has_namespace() const { return static_cast<bool>(netns_); }
+  // Tells whether it is a dedicated proxy's workload, under rules that know the proxy by its mark.
+  [[nodiscard]] bool is_machine() const { return !netns_ && mark_ != 0; }
   [[nodiscard]] int namespace_fd() const { return netns_.get(); }
   // Tells whether it has a namespace, and `netns` is the same one.
   [[nodiscard]] bool HasNamespace(int netns) const;
@@ -47,7 +49,7 @@ class Pod {
     return Socket(SocketDomain(family), type, 0);
   }
   [[nodiscard]] Result<UniqueFd> Socket(int domain, int type, int protocol) const;
-  // Does the same without the mark, for listeners in the proxy's own namespace.
+  // Does the same without the mark.
   [[nodiscard]] Result<UniqueFd> UnmarkedSocket(int domain, int type, int protocol) const;
   [[nodiscard]] OnwardZone& onward_zone() const { return onward_zone_; }
 

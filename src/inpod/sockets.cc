@@ -36,7 +36,8 @@ int Saturated(std::int64_t value) {
 
 Result<> BindOriginalSource(int fd, const Pod& pod, SocketAddress client) {
   if (Result<> set = SetOptions(fd, {Transparent(client.ip.family())}); !set) return set;
-  if (client.port != 0 && pod.onward_zone().Ensure(pod)) {
+  // A machine's peers also reach it past their own proxies, so a tunnel's client can collide too.
+  if ((client.port != 0 || pod.is_machine()) && pod.onward_zone().Ensure(pod)) {
     const auto mark = static_cast<int>(OnwardMark(pod.mark()));
     if (Result<> set = SetOptions(fd, {{"SO_MARK", SOL_SOCKET, SO_MARK, mark}}); !set) return set;
     if (client.port >= kFirstUnprivilegedPort) client.port = 0;

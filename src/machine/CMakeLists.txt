@@ -1,1 +1,1 @@
-culvert_library(PUBLIC culvert_config PRIVATE culvert_hbone culvert_inpod)
+culvert_library(PUBLIC culvert_config culvert_inpod culvert_mesh PRIVATE culvert_hbone)

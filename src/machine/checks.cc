@@ -1,5 +1,6 @@
 #include "machine/checks.h"
 
+#include <fmt/ranges.h>
 #include <sys/resource.h>
 #include <sys/utsname.h>
 
@@ -10,6 +11,7 @@
 #include "hbone/replay_check.h"
 #include "inpod/socket_option.h"
 #include "io/engine.h"
+#include "machine/redirection.h"
 
 namespace culvert::machine {
 namespace {
@@ -80,6 +82,33 @@ Finding CheckOriginalSource(inpod::OriginalSource wanted) {
                    "grant NET_ADMIN or NET_RAW, or set ENABLE_ORIG_SRC=false");
 }
 
+void CheckRedirection(std::vector<Finding>& findings) {
+  const Result<Report> report = Inspect();
+  if (!report) {
+    findings.push_back(
+        {"redirection", Outcome::kWarning, report.error().message, "run this as root"});
+    return;
+  }
+  if (!report->installed) {
+    findings.push_back({"redirection", Outcome::kWarning,
+                        "none is installed, so only other rules can send traffic to the proxy",
+                        "systemctl start culvert, or culvert redirect install"});
+    return;
+  }
+  for (const std::string& fault : report->faults) {
+    findings.push_back({"redirection", Outcome::kFault, fault, "culvert redirect repair"});
+  }
+  if (report->faults.empty()) findings.push_back({"redirection", Outcome::kOk, "in place"});
+  const auto listed = [](const auto& items) {
+    return items.empty() ? "none" : fmt::format("{}", fmt::join(items, ", "));
+  };
+  const Exclusions& excluded = report->exclusions;
+  findings.push_back({"exclusions", Outcome::kOk,
+                      fmt::format("inbound ports {}; outbound ports {}; addresses {}",
+                                  listed(excluded.inbound_ports), listed(excluded.outbound_ports),
+                                  listed(excluded.destinations))});
+}
+
 }  // namespace
 
 std::vector<Finding> CheckMachine(const config::Settings& settings) {
@@ -95,6 +124,7 @@ std::vector<Finding> CheckMachine(const config::Settings& settings) {
                                  "available", Outcome::kWarning,
                                  "enable it in the kernel, or set IPV6_ENABLED=false"));
   }
+  if (settings.pods.dedicated && settings.pods.mark != 0) CheckRedirection(findings);
   return findings;
 }
 

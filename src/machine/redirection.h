@@ -1,23 +1,35 @@
-// The nftables rules and routes that send a machine's traffic through a dedicated proxy.
-// Installation and removal can be repeated. The rules change in one transaction, so no connection
-// passes between the old ones and the new.
+// Installs, repairs and removes what sends a machine's traffic through a dedicated proxy. Each of
+// these can be repeated, and they take turns across processes.
 #pragma once
 
-#include <cstdint>
+#include <optional>
+#include <string>
 #include <vector>
 
-#include "base/address.h"
 #include "base/error.h"
-#include "config/environment.h"
+#include "machine/plan.h"
 #include "machine/report.h"
 #include "machine/step.h"
 
 namespace culvert::machine {
 
-// Reads the proxy's own settings from `env`, so that the rules fit its listeners. It fails if the
-// proxy would refuse to start with them, because the traffic would then go nowhere.
-[[nodiscard]] Result<std::vector<Step>> InstallationSteps(config::Environment& env,
-                                                          const Exclusions& exclusions);
-[[nodiscard]] std::vector<Step> RemovalSteps();
+struct Change {
+  std::vector<Step> steps;
+  std::vector<std::string> losses;  // These parts of an installed redirection were missing.
+  std::vector<std::string> cut;     // These connections predated the rules.
+  std::vector<std::string> warnings;
+  Result<> outcome;  // It fails if the redirection is still not as it should be.
+};
+
+enum class Mode : bool { kApply, kDryRun };
+
+// A running proxy's part of the stored plan stays, whatever `plan` says.
+[[nodiscard]] Change Install(Plan plan, Mode mode);
+// Brings the kernel back to the stored plan, if there is one. `proxy` replaces its part of that.
+[[nodiscard]] Change Repair(const std::optional<ProxyPart>& proxy, Mode mode);
+[[nodiscard]] Change Remove(Mode mode);
+
+// Describes the redirection, and changes nothing.
+[[nodiscard]] Result<Report> Inspect();
 
 }  // namespace culvert::machine

@@ -27,7 +27,6 @@ struct Report {
   std::vector<IpAddress> addresses;
   // Each is a sentence on a part that is not in place now, such as "the nftables rules are gone".
   std::vector<std::string> faults;
-  // Connections that predate the rules and could not be cut, each as "local with remote".
   std::vector<std::string> predating;
 
   // Only a running proxy knows these.

@@ -30,17 +30,20 @@ Result<> RunStep(Step step) {
   int status = 0;
   if (::waitpid(child, &status, 0) < 0) return FailErrno("waitpid", errno);
   if (status == 0 || step.may_fail) return {};
-  return Fail("{} failed. It needs CAP_NET_ADMIN; a machine without IPv6 needs IPV6_ENABLED=false",
-              argv.front());
+  return Fail(
+      "{} failed. It needs CAP_NET_ADMIN, and the kernel modules that docs/machines.md lists",
+      argv.front());
 }
 
 }  // namespace
 
 Result<> RunSteps(const std::vector<Step>& steps) {
+  Result<> outcome;
   for (const Step& step : steps) {
-    if (Result<> ran = RunStep(step); !ran) return ran;
+    const Result<> ran = RunStep(step);
+    if (outcome) outcome = ran;
   }
-  return {};
+  return outcome;
 }
 
 }  // namespace culvert::machine

@@ -13,8 +13,9 @@ struct Step {
   bool may_fail = false;             // It removes something that need not be there.
 };
 
-// Runs the steps in order, without a shell, and stops at the first failure. The programs write
-// their own errors to our standard error.
+// Runs the steps in order, without a shell, and returns the first failure. It goes on after that,
+// since each step closes the machine further. The programs write their own errors to our standard
+// error.
 [[nodiscard]] Result<> RunSteps(const std::vector<Step>& steps);
 
 }  // namespace culvert::machine

@@ -68,11 +68,15 @@ TEST(CommandLine, ExclusionsAddUpAndMayBeEmpty) {
   const auto redirect =
       Parse<RedirectCommand>({"redirect", "install", "--exclude-inbound-ports=22, 80",
                               "--exclude-inbound-ports=443", "--exclude-outbound=", "--dry-run"});
-  EXPECT_TRUE(redirect.install);
+  EXPECT_EQ(redirect.action, RedirectCommand::Action::kInstall);
   EXPECT_TRUE(redirect.dry_run);
   EXPECT_EQ(redirect.exclusions.inbound_ports, (std::vector<std::uint16_t>{22, 80, 443}));
-  EXPECT_TRUE(redirect.exclusions.destinations.empty());
-  EXPECT_FALSE(Parse<RedirectCommand>({"redirect", "remove"}).install);
+  EXPECT_TRUE(redirect.exclusions.destinations.value().empty());
+  EXPECT_FALSE(redirect.exclusions.outbound_ports);
+  EXPECT_EQ(Parse<RedirectCommand>({"redirect", "remove"}).action,
+            RedirectCommand::Action::kRemove);
+  EXPECT_EQ(Parse<RedirectCommand>({"redirect", "repair"}).action,
+            RedirectCommand::Action::kRepair);
 }
 
 TEST(CommandLine, AFileMayHaveTheNameOfACommand) {

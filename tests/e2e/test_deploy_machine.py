@@ -1,4 +1,4 @@
-"""Two virtual machines, installed and set up by the very commands that docs/install.md prints."""
+"""Two virtual machines, installed and set up by the very commands that docs/machines.md prints."""
 
 import re
 import shutil
@@ -27,7 +27,7 @@ exec chroot var/root env -i PATH=/usr/local/bin:/usr/sbin:/usr/bin sh -ec "$1"
 
 def _manual_block(holding: str) -> str:
     blocks = re.findall(
-        r"^```sh\n(.*?)^```", (_REPOSITORY / "docs/install.md").read_text(), re.M | re.S
+        r"^```sh\n(.*?)^```", (_REPOSITORY / "docs/machines.md").read_text(), re.M | re.S
     )
     (block,) = (block for block in blocks if holding in block)
     return str(block)
@@ -40,7 +40,7 @@ def _as_systemd_would(unit: str) -> str:
     def values(key: str) -> list[str]:
         return re.findall(rf"^{key}=(.*)", text, re.M)
 
-    lines = ["set -a", *values("Environment"), *(f". {file}" for file in values("EnvironmentFile"))]
+    lines = ["set -a", *values("Environment"), *(f". {x.lstrip('-')}" for x in values("EnvironmentFile"))]
     lines += [f"install -d -m 700 /run/{name}" for name in values("RuntimeDirectory")]
     confinement = ""
     for capabilities in values("CapabilityBoundingSet"):
@@ -67,13 +67,15 @@ def _set_up(lab: Lab, host: Host, installation: str, files: Path) -> Proxy:
 
 
 def _follow_the_manual(lab: Lab, installation: str, files: Path) -> None:
-    subprocess.run(["sh", "-ec", _manual_block("openssl req")], cwd=files, check=True)
-    web, db = lab.host("web", ["192.0.2.10"]), lab.host("db", ["192.0.2.20"])
+    making = f'culvert() {{ {lab.programs[0]} "$@"; }}\n{_manual_block("culvert cert root")}'
+    subprocess.run(["sh", "-ec", making], cwd=files, check=True)
+    web = lab.host("web", ["192.0.2.10", "2001:db8::10"])
+    db = lab.host("db", ["192.0.2.20", "2001:db8::20"])
     proxies = [_set_up(lab, host, installation, files) for host in (web, db)]
 
     server, outsider = db.serve(ECHO_PORT), lab.host("outsider")
     with Capture(lab.outer) as wire:
-        assert echoes(web, db.at(ECHO_PORT))
+        assert echoes(web, db.at(ECHO_PORT)) and echoes(web, db.at(ECHO_PORT, ipv6=True))
     assert wire.between(web, db)
     assert not wire.shows(b"ping")
     proxies[1].wait_log('src.identity="spiffe://cluster.local/ns/default/sa/web"')

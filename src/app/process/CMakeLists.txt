@@ -1,1 +1,1 @@
-culvert_library(PUBLIC culvert_config PRIVATE PkgConfig::CAP PkgConfig::SYMBOLIZE EXCEPT allocator.cc)
+culvert_library(PUBLIC culvert_config PRIVATE culvert_machine PkgConfig::CAP PkgConfig::SYMBOLIZE EXCEPT allocator.cc)

@@ -10,6 +10,7 @@
 
 #include "base/jemalloc.h"
 #include "base/pinned.h"
+#include "machine/kernel_state.h"
 
 // NOLINTBEGIN(*-vararg): prctl() is variadic.
 namespace culvert::app {
@@ -28,6 +29,8 @@ Capabilities NeededCapabilities(const config::Settings& settings) {
   needed[CAP_NET_ADMIN] = true;  // It allows marks, the client's address and conntrack.
   needed[CAP_NET_RAW] = true;    // It allows the first two if NET_ADMIN is not granted.
   needed[CAP_SYS_ADMIN] = !settings.pods.dedicated;  // It allows entering pods' namespaces.
+  // It allows dialling as the application's user, whom a machine's firewall may go by.
+  needed[CAP_SETUID] = settings.pods.dedicated && machine::ReadStoredPlan().value_or(std::nullopt);
   // Without CAP_IPC_LOCK, io_uring shares RLIMIT_MEMLOCK with every other process of the user.
   needed[CAP_IPC_LOCK] = settings.proxy.engine != io::EngineKind::kEpoll;
   needed[CAP_NET_BIND_SERVICE] = IsPrivileged(settings.admin_port) ||

@@ -1,6 +1,7 @@
 #include "proxy/inbound/plaintext.h"
 
 #include <memory>
+#include <optional>
 #include <utility>
 
 #include "proxy/inbound/inbound.h"
@@ -10,8 +11,9 @@ namespace {
 
 class PlaintextProtocol final : public InboundProtocol {
  public:
-  PlaintextProtocol(const ServedPod& pod, io::Channel& client, const SocketAddress& destination)
-      : pod_(pod), client_(client), destination_(destination) {}
+  PlaintextProtocol(const ServedPod& pod, io::Channel& client, const SocketAddress& destination,
+                    const std::optional<SocketAddress>& translated)
+      : pod_(pod), client_(client), destination_(destination), translated_(translated) {}
 
  private:
   Awaited<std::monostate> Authenticate(const mesh::Workload& /*local*/,
@@ -22,9 +24,11 @@ class PlaintextProtocol final : public InboundProtocol {
   [[nodiscard]] Result<mesh::InboundTarget, Failure> FindTarget(
       const mesh::Workload& local) const override {
     const WorkerContext& worker = pod_.context();
-    return mesh::RoutePlaintext(
-        *worker.mesh, worker.options.mesh, local, destination_,
-        [this](const IpAddress& ip) { return pod_.sockets().HasAddress(ip); });
+    Result<mesh::InboundTarget, Failure> target =
+        mesh::RoutePlaintext(*worker.mesh, worker.options.mesh, local, destination_,
+                             [this](const IpAddress& ip) { return pod_.sockets().HasAddress(ip); });
+    if (target && translated_) target->dial = *translated_;
+    return target;
   }
 
   void Accept(const mesh::Workload& /*local*/, const mesh::InboundTarget& /*target*/,
@@ -39,7 +43,17 @@ class PlaintextProtocol final : public InboundProtocol {
   const ServedPod& pod_;
   io::Channel& client_;
   SocketAddress destination_;
+  std::optional<SocketAddress> translated_;
 };
+
+// A machine's own rules may have sent the connection on to a container or to another port before
+// ours diverted it. They need not do the same for the proxy's dial.
+std::optional<SocketAddress> TranslatedDestination(const ServedPod& pod, const UniqueFd& socket) {
+  if (!pod.pod()->is_machine()) return std::nullopt;
+  const Result<SocketAddress> local = pod.sockets().LocalAddress(socket);
+  if (!local || pod.context().options.mesh.IsProxyPort(local->port)) return std::nullopt;
+  return *local;
+}
 
 }  // namespace
 
@@ -48,10 +62,11 @@ void AcceptPlaintext(ServedPod& pod, UniqueFd socket, const SocketAddress& peer)
   if (!target) {
     return telemetry::LogConnectionFailed(Direction::kInbound, peer, {}, target.error().message);
   }
+  const std::optional<SocketAddress> translated = TranslatedDestination(pod, socket);
   io::Handle<io::Socket> client = pod.sockets().Adopt(std::move(socket));
   if (!pod.Admit(kSetupCost, Direction::kInbound, peer)) return;
   client->MonitorWith(pod.context().stall_monitor);
-  auto protocol = std::make_unique<PlaintextProtocol>(pod, *client, *target);
+  auto protocol = std::make_unique<PlaintextProtocol>(pod, *client, *target, translated);
   pod.Add<Inbound>(std::move(protocol), Ends{Direction::kInbound, peer, *target}, std::move(client))
       .Start();
 }
