@@ -120,8 +120,11 @@ class Machine:
         """Starts a shell script as root, which stops at its first failure."""
         assert self._group
         first = (self._group.path / "payload/init.scope/cgroup.procs").read_text().split()[0]
+        # A shell does the fork. nsenter would stop when a shutdown stops its child, never reap it,
+        # and so keep the machine from ending.
+        fork = ["sh", "-c", 'bash -ec "$0"; exit', script]
         return subprocess.Popen(
-            ["nsenter", "--all", f"--target={first}", "bash", "-ec", script],
+            ["nsenter", "--all", "--no-fork", f"--target={first}", *fork],
             env=_ENVIRONMENT,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
