@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <array>
+#include <cctype>
 
+#include "base/spelling.h"
 #include "base/text.h"
 
 namespace culvert {
@@ -38,10 +40,36 @@ std::string PlainText(std::string_view text) {
   return plain;
 }
 
+bool SameWord(std::string_view one, std::string_view other) {
+  const auto take = [](std::string_view& word) {
+    word.remove_prefix(std::min(word.find_first_not_of("-_"), word.size()));
+    if (word.empty()) return -1;
+    const auto letter = static_cast<unsigned char>(word.front());
+    word.remove_prefix(1);
+    return std::tolower(letter);
+  };
+  while (!one.empty() || !other.empty()) {
+    if (take(one) != take(other)) return false;
+  }
+  return true;
+}
+
+std::string Suggestion(std::string_view typed, std::span<const std::string_view> words) {
+  constexpr std::size_t kLettersPerEdit = 3;
+  const std::optional<Spelling> nearest = NearestSpelling(typed, words);
+  if (!nearest || nearest->edits * kLettersPerEdit > nearest->text.size()) return "";
+  return "; did you mean " + std::string(nearest->text) + '?';
+}
+
+std::string_view WithoutSpiffeScheme(std::string_view text) {
+  constexpr std::string_view kScheme = "spiffe://";
+  return ToLower(text.substr(0, kScheme.size())) == kScheme ? text.substr(kScheme.size()) : text;
+}
+
 std::optional<bool> ParseYesOrNo(std::string_view text) {
   const std::string word = ToLower(text);
-  if (word == "true" || word == "yes" || word == "on" || word == "1") return true;
-  if (word == "false" || word == "no" || word == "off" || word == "0") return false;
+  if (word == "true" || word == "yes" || word == "y" || word == "on" || word == "1") return true;
+  if (word == "false" || word == "no" || word == "n" || word == "off" || word == "0") return false;
   return std::nullopt;
 }
 

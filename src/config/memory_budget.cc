@@ -3,9 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <string_view>
-#include <utility>
 
 #include "base/bytes.h"
 
@@ -24,21 +22,7 @@ constexpr std::uint64_t kFixedReserveBytes = 8 * kMiB;
 constexpr std::uint64_t kLimitPerReservedByte = 4;
 
 Result<std::uint64_t> ParseBudget(std::string_view text) {
-  constexpr auto kSuffixes =
-      std::to_array<std::pair<std::string_view, std::uint64_t>>({{"Ki", kKiB},
-                                                                 {"Mi", kMiB},
-                                                                 {"Gi", kMiB * kKiB},
-                                                                 {"k", 1000},
-                                                                 {"M", 1'000'000},
-                                                                 {"G", 1'000'000'000},
-                                                                 {"", 1}});
-  for (const auto& [suffix, unit] : kSuffixes) {
-    if (!text.ends_with(suffix)) continue;
-    const Result<std::uint64_t> count =
-        ParseNumber(text.substr(0, text.size() - suffix.size()), 1, kMaxBudgetBytes / unit);
-    if (count && *count * unit >= kMinBudgetBytes) return *count * unit;
-  }
-  return Fail("expected a size of 16Mi or more, such as 512Mi or 2Gi");
+  return ParseBytes(text, kMinBudgetBytes, kMaxBudgetBytes);
 }
 
 }  // namespace

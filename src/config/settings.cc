@@ -27,7 +27,8 @@ ProxyConfig ReadProxyConfig(Environment& env, const std::string& mesh_config_pat
   if (const Result<> read = OverlayProxyConfig(env.Raw("PROXY_CONFIG").value_or(""), config);
       !read) {
     // Reject() would quote the value, and proxyMetadata can hold credentials.
-    env.AddFault(fmt::format("PROXY_CONFIG: {}", read.error().message));
+    env.AddFault(
+        fmt::format("{}PROXY_CONFIG: {}", env.Place("PROXY_CONFIG"), read.error().message));
   }
   for (auto& [key, value] : env.WithPrefix("ISTIO_META_")) config.metadata[key] = std::move(value);
   return config;
@@ -73,7 +74,7 @@ void ReadHandover(Environment& env, Settings& settings) {
   env.Read("CULVERT_HANDOVER_DIR", settings.handover_directory);
   env.Read("CULVERT_HANDOVER_TIMEOUT", settings.handover_timeout, std::chrono::milliseconds(1),
            std::chrono::hours(1));
-  if (env.Choice("CULVERT_HANDOVER", {"on", "true", "off", "false"}) >= 2U) {
+  if (!env.Parse("CULVERT_HANDOVER", ParseBool).value_or(true)) {
     settings.handover_directory.clear();
   }
 }

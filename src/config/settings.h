@@ -40,6 +40,7 @@ struct MeshSourceSettings {
   bool on_demand = false;
   std::string local_path;
   std::optional<std::string> local_text;
+  std::optional<inpod::PodInfo> dedicated;  // The mesh must describe this workload.
 };
 
 enum class CertificateSource : std::uint8_t { kIstio, kFiles, kSpire };

@@ -142,6 +142,7 @@ void ReadControlPlaneSettings(Environment& env, const ProxyConfig& config, Setti
   source.node = ReadNode(env, config);
   source.node.root_namespaces = ReadRootNamespaces(env, source);
   ReadLocalSource(env, source);
+  source.dedicated = settings.pods.dedicated;
   env.Read("XDS_ON_DEMAND", source.on_demand);
   if (source.on_demand && settings.pods.listeners.dns) {
     env.Reject("XDS_ON_DEMAND", "DNS needs the whole mesh; set ISTIO_META_DNS_CAPTURE=false");

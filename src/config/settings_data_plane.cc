@@ -4,6 +4,7 @@
 
 #include "base/spiffe_id.h"
 #include "base/text.h"
+#include "base/typed_text.h"
 #include "config/cgroup.h"
 #include "config/memory_budget.h"
 #include "config/settings_parts.h"
@@ -37,10 +38,14 @@ inpod::SocketOptions ReadSocketOptions(Environment& env) {
 }
 
 void ReadTunnels(Environment& env, hbone::Settings& hbone) {
-  env.ReadNumber("HTTP2_STREAM_WINDOW_SIZE", hbone.max_stream_window, 1, hbone::kMaxWindowBytes);
-  env.ReadNumber("HTTP2_CONNECTION_WINDOW_SIZE", hbone.connection_window, 1,
-                 hbone::kMaxWindowBytes);
-  env.ReadNumber("HTTP2_FRAME_SIZE", hbone.max_frame, hbone::kMinFrameBytes, hbone::kMaxFrameBytes);
+  const auto read_bytes = [&env]<typename Size>(std::string_view name, Size& into,
+                                                std::uint64_t min, std::uint64_t max) {
+    const auto bytes = env.Parse(name, [&](auto text) { return ParseBytes(text, min, max); });
+    if (bytes) into = static_cast<Size>(*bytes);
+  };
+  read_bytes("HTTP2_STREAM_WINDOW_SIZE", hbone.max_stream_window, 1, hbone::kMaxWindowBytes);
+  read_bytes("HTTP2_CONNECTION_WINDOW_SIZE", hbone.connection_window, 1, hbone::kMaxWindowBytes);
+  read_bytes("HTTP2_FRAME_SIZE", hbone.max_frame, hbone::kMinFrameBytes, hbone::kMaxFrameBytes);
   env.ReadNumber("POOL_MAX_STREAMS_PER_CONNECTION", hbone.max_pooled_streams, 1, UINT16_MAX);
   env.Read("POOL_UNUSED_RELEASE_TIMEOUT", hbone.pool_idle_timeout, Duration::zero());
   env.Read("CULVERT_PING_INTERVAL", hbone.ping_interval);
@@ -49,7 +54,8 @@ void ReadTunnels(Environment& env, hbone::Settings& hbone) {
 
 Result<std::vector<std::string>> ParseTrustDomains(std::string_view text) {
   std::vector<std::string> domains = SplitList(text);
-  for (const std::string& domain : domains) {
+  for (std::string& domain : domains) {
+    domain = std::string(WithoutSpiffeScheme(domain));
     if (!SpiffeId::Make(domain, "ns", "sa")) {
       return Fail("\"{}\" is not a trust domain, such as example.org", domain);
     }
@@ -93,8 +99,8 @@ std::optional<T> ParseMetadata(Environment& env, const ProxyConfig& config, cons
   if (entry == config.metadata.end()) return std::nullopt;
   const Result<T> value = parser(entry->second);
   if (value) return *value;
-  env.AddFault(fmt::format("{}{}=\"{}\": {}", from_variable ? "" : "proxyMetadata ", name,
-                           entry->second, value.error().message));
+  env.AddFault(fmt::format("{}{}=\"{}\": {}", from_variable ? env.Place(name) : "proxyMetadata ",
+                           name, entry->second, value.error().message));
   return std::nullopt;
 }
 
@@ -156,6 +162,10 @@ void ReadMode(Environment& env, PodSettings& pods) {
       env.Reject("PROXY_WORKLOAD_INFO", "dedicated mode needs namespace/name/serviceaccount");
     }
   } else {
+    // A machine that lacks this line would wait for a node agent, and never say why.
+    if (!env.Place("PROXY_WORKLOAD_INFO").empty() && !env.Raw("PROXY_MODE")) {
+      env.Reject("PROXY_WORKLOAD_INFO", "it needs PROXY_MODE=dedicated");
+    }
     pods.mark = kSharedModeMark;
     const bool known = !own.name.empty() && !own.ns.empty() && !own.service_account.empty();
     if (known && pods.listeners.hbone_port) pods.own = std::move(own);

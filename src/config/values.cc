@@ -8,16 +8,16 @@
 #include <cmath>
 #include <optional>
 
-#include "base/spelling.h"
+#include "base/bytes.h"
 #include "base/text.h"
+#include "base/typed_text.h"
 
 namespace culvert::config {
 namespace {
 
-// A value that is more edits than this from every choice is not taken for a typo.
-constexpr std::size_t kMaxChoiceEdits = 2;
 // Adding this duration to a clock is still far from overflowing.
 constexpr Duration kLongestDuration = std::chrono::years(50);
+constexpr long double kLargestDecimal = 1e19L;
 constexpr double kMaxCpus = 1e6;
 
 struct Unit {
@@ -53,38 +53,69 @@ std::string_view TakePrefix(std::string_view& text, std::size_t length) {
   return prefix;
 }
 
-// Returns nanoseconds. A long double holds each value up to the limit exactly, and cannot overflow.
+// Takes digits with at most one point. A long double holds each whole value that is in range
+// exactly, and cannot overflow.
+std::optional<long double> TakeDecimal(std::string_view& text) {
+  const std::string_view digits = TakePrefix(text, text.find_first_not_of("0123456789."));
+  long double number = 0;
+  const auto [end, error] = std::from_chars(digits.begin(), digits.end(), number);
+  if (error != std::errc() || end != digits.end() || number > kLargestDecimal) return std::nullopt;
+  return number;
+}
+
+// Returns nanoseconds.
 std::optional<long double> TakeTerm(std::string_view& text) {
-  constexpr std::string_view kDigits = "0123456789";
-  const Result<std::uint64_t> count =
-      ParseNumber(TakePrefix(text, text.find_first_not_of(kDigits)), 0, UINT64_MAX);
+  const std::optional<long double> count = TakeDecimal(text);
   const std::optional<Duration> unit =
       FindUnit(TakePrefix(text, text.find_first_of("0123456789+* ")));
   if (!count || !unit) return std::nullopt;
-  return static_cast<long double>(*count) * static_cast<long double>(unit->count());
+  return std::round(*count * static_cast<long double>(unit->count()));
+}
+
+// `unit` is in lower case.
+std::optional<long double> BytesPerUnit(std::string_view unit) {
+  if (unit.ends_with('b')) unit.remove_suffix(1);
+  if (unit.empty()) return 1;
+  const std::size_t power = std::string_view("kmgt").find(unit.front());
+  const bool binary = unit.substr(1) == "i";
+  if (power == std::string_view::npos || (unit.size() > 1 && !binary)) return std::nullopt;
+  return std::pow(static_cast<long double>(binary ? kKiB : 1000), power + 1);
 }
 
 }  // namespace
 
 Result<std::size_t> ParseChoice(std::string_view text, std::span<const std::string_view> choices) {
-  const auto found = std::ranges::find(choices, ToLower(text));
+  const auto found = std::ranges::find_if(choices, [text](auto it) { return SameWord(text, it); });
   if (found != choices.end()) return static_cast<std::size_t>(found - choices.begin());
-  const std::string expected = fmt::format("expected {}", fmt::join(choices, " or "));
-  const std::optional<Spelling> nearest = NearestSpelling(text, choices);
-  if (!nearest || nearest->edits > kMaxChoiceEdits) return Fail("{}", expected);
-  return Fail("{}; did you mean {}?", expected, nearest->text);
+  return Fail("expected {}{}", fmt::join(choices, " or "), Suggestion(text, choices));
 }
 
 Result<bool> ParseBool(std::string_view text) {
-  const auto index = ParseChoice(text, std::array<std::string_view, 2>{"true", "false"});
-  if (!index) return std::unexpected(index.error());
-  return *index == 0;
+  if (const std::optional<bool> value = ParseYesOrNo(text)) return *value;
+  return Fail("expected true or false{}",
+              Suggestion(text, std::array<std::string_view, 2>{"true", "false"}));
+}
+
+Result<std::uint64_t> ParseBytes(std::string_view text, std::uint64_t min, std::uint64_t max) {
+  if (text.starts_with('+')) text.remove_prefix(1);
+  const std::optional<long double> count = TakeDecimal(text);
+  const std::optional<long double> unit = BytesPerUnit(ToLower(text));
+  if (!count || !unit) return Fail("expected a size, such as 65536, 4MiB or 1.5GB");
+  const long double bytes = std::round(*count * *unit);
+  if (bytes < static_cast<long double>(min) || bytes > static_cast<long double>(max)) {
+    return Fail("expected a size from {} to {} bytes", min, max);
+  }
+  return static_cast<std::uint64_t>(bytes);
 }
 
 Result<std::uint64_t> ParseNumber(std::string_view text, std::uint64_t min, std::uint64_t max) {
   if (text.starts_with('+')) text.remove_prefix(1);
+  // nft and ip print marks in hexadecimal.
+  const bool hexadecimal = text.starts_with("0x") || text.starts_with("0X");
+  if (hexadecimal) text.remove_prefix(2);
   std::uint64_t number = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
+  const auto [end, error] =
+      std::from_chars(text.begin(), text.end(), number, hexadecimal ? 16 : 10);
   if (error != std::errc() || end != text.end() || number < min || number > max) {
     return Fail("expected a whole number from {} to {}", min, max);
   }
@@ -97,7 +128,7 @@ Result<Duration> ParseDuration(std::string_view text) {
   long double total = 0;
   for (char operation = '+';;) {
     const std::optional<long double> term = TakeTerm(rest);
-    if (!term) return Fail("expected a duration in whole numbers, such as 500ms, 10s or 1h30m");
+    if (!term) return Fail("expected a duration, such as 500ms, 1.5s or 1h30m");
     // A product counts its factors in seconds, so that "1m * 10" is ten minutes.
     total = operation == '*' ? total * *term / std::nano::den : total + *term;
     if (total > static_cast<long double>(kLongestDuration.count())) {

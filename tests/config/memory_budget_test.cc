@@ -35,11 +35,13 @@ TEST(MemoryBudget, ChargesSocketsInFullUnlessTheLimitLeavesThemOut) {
 }
 
 TEST(MemoryBudget, FollowsTheSettingWhateverTheLimit) {
-  for (const char* text : {"1Gi", "1024Mi", "1048576Ki", "1073741824"}) {
+  for (const char* text : {"1Gi", "1024Mi", "1048576Ki", "1073741824", "1GiB", "1024 MiB",
+                           "1024mib", "1.0Gi", "1073.741824MB", "1073741824B"}) {
     Environment env(Environment::Variables{{"CULVERT_MEMORY_BUDGET", text}});
     EXPECT_EQ(ReadMemoryBudget(env, kMachineBytes, 512 * kMiB), 1024 * kMiB) << text;
   }
-  for (const char* text : {"", "0", "15Mi", "1.5Gi", "1GB", "Gi", "99999999999Gi"}) {
+  for (const char* text :
+       {"", "0", "15Mi", "1,5Gi", "1GiBs", "1iB", "-1Gi", "Gi", "99999999999Gi"}) {
     Environment env(Environment::Variables{{"CULVERT_MEMORY_BUDGET", text}});
     std::ignore = ReadMemoryBudget(env, kMachineBytes, 512 * kMiB);
     EXPECT_EQ(env.faults().size(), 1U) << text;

@@ -36,13 +36,51 @@ std::string OnlyFault(Variables variables) {
 }
 
 TEST(Durations, AreSummedTermsInAnySpelling) {
-  for (const char* text : {"90", "90s", "1m30s", " 1 M + 30 Sec ", "1min 30000ms", "9s * 10"}) {
+  for (const char* text : {"90", "90s", "1m30s", " 1 M + 30 Sec ", "1min 30000ms", "9s * 10",
+                           "1.5m", "0.025 h", "89.5s .5s"}) {
     EXPECT_EQ(ParseDuration(text).value_or(Duration()), 90s) << text;
   }
-  for (const char* text :
-       {"", "s", "1.5s", "-1s", "1s+", "1 fortnight", "51y", "1y*1y", "99999999999999999999999"}) {
+  for (const char* text : {"", "s", "1.5.0s", "1,5s", ".s", "1e3", "nan", "-1s", "1s+",
+                           "1 fortnight", "51y", "1y*1y", "99999999999999999999999"}) {
     EXPECT_FALSE(ParseDuration(text)) << text;
   }
+}
+
+TEST(Durations, HaveExactFractions) {
+  EXPECT_EQ(ParseDuration("1.5s").value(), 1500ms);
+  EXPECT_EQ(ParseDuration("0.3s").value(), 300ms);
+  EXPECT_EQ(ParseDuration("1.001").value(), 1001ms);
+}
+
+TEST(Settings, EveryWordForYesAndNoIsRead) {
+  for (const char* no : {"no", "No", "OFF", "n", "0", "false"}) {
+    const Settings settings = Valid({{"CULVERT_HANDOVER", no}, {"ISTIO_META_DNS_CAPTURE", no}});
+    EXPECT_EQ(settings.handover_directory, "") << no;
+    EXPECT_FALSE(settings.pods.listeners.dns) << no;
+  }
+  for (const char* yes : {"yes", "On", "Y", "1", "TRUE"}) {
+    const Settings settings = Valid({{"CULVERT_HANDOVER", yes}, {"TLS12_ENABLED", yes}});
+    EXPECT_NE(settings.handover_directory, "") << yes;
+    EXPECT_TRUE(settings.certificates.request.tls_policy.allow_tls12) << yes;
+  }
+}
+
+TEST(Settings, AdviceNeverNamesTheOpposite) {
+  for (const char* text : {"of", "non", "nope", "never", "tr", "2"}) {
+    EXPECT_TRUE(OnlyFault({{"CULVERT_HANDOVER", text}}).ends_with("expected true or false"))
+        << text;
+  }
+}
+
+TEST(Settings, OtherPlainFormsAreRead) {
+  const Settings settings = Valid({{"PACKET_MARK", "0x539"},
+                                   {"CULVERT_IO_ENGINE", "io-uring"},
+                                   {"HTTP2_STREAM_WINDOW_SIZE", "2MiB"},
+                                   {"TRUST_DOMAIN_ALIASES", "spiffe://a.org"}});
+  EXPECT_EQ(settings.pods.mark, 1337);
+  EXPECT_EQ(settings.proxy.engine, io::EngineKind::kIoUring);
+  EXPECT_EQ(settings.proxy.hbone.max_stream_window, 2 * kMiB);
+  EXPECT_EQ(settings.proxy.trust_domain_aliases, std::vector<std::string>{"a.org"});
 }
 
 TEST(Settings, ASmallBudgetBoundsTheLabelsOfMetrics) {
@@ -126,7 +164,7 @@ TEST(Settings, EachBadValueIsNamedWithItsVariable) {
                                              {"CULVERT_PING_INTERVAL", "0"},
                                              {"ZTUNNEL_WORKER_THREADS", "101%"},
                                              {"ZTUNNEL_RESOURCE_CPU_LIMIT", "nan"},
-                                             {"TRUST_DOMAIN_ALIASES", "spiffe://a.org"},
+                                             {"TRUST_DOMAIN_ALIASES", "https://a.org"},
                                              {"ISTIO_META_DNS_PROXY_ADDR", "dns:53"},
                                              {"XDS_ON_DEMAND", "true"}}) {
     const std::string fault = OnlyFault({{name, value}});

@@ -44,7 +44,7 @@ def engine_lines(proxy: Proxy) -> list[str]:
         ("POOL_UNUSED_RELEASE_TIMEOUT", "soon"),
         ("PROXY_MODE", "sidecar"),
         pytest.param("CULVERT_IO_ENGINE", "kqueue", marks=pytest.mark.culvert_only),
-        pytest.param("CULVERT_CONNECT_TIMEOUT", "1.5s", marks=pytest.mark.culvert_only),
+        pytest.param("CULVERT_CONNECT_TIMEOUT", "1,5s", marks=pytest.mark.culvert_only),
     ],
 )
 def test_a_bad_setting_is_fatal_and_named_with_its_value(lab: Lab, name: str, value: str) -> None:
