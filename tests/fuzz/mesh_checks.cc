@@ -35,6 +35,7 @@ workloads:
 - name: guarded
   namespace: ns
   workloadIps: [10.0.0.4]
+  protocol: TCP
   services: {}
   waypoint: {destination: /10.0.0.3, hboneMtlsPort: 15008}
 services:

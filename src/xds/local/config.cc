@@ -2,12 +2,15 @@
 
 #include <fmt/core.h>
 
+#include <tuple>
 #include <unordered_map>
 #include <utility>
 
 #include "base/read_file.h"
+#include "base/typed_text.h"
 #include "xds/local/fields.h"
 #include "xds/local/records.h"
+#include "xds/local/review.h"
 #include "xds/local/yaml.h"
 
 namespace culvert::xds {
@@ -62,7 +65,7 @@ Result<> JoinListedEndpoints(const std::vector<yaml::ServiceEntry>& entries,
       const auto found = by_uid.find(uid.text);
       if (found == by_uid.end()) {
         if (uids.empty()) return yaml::FailAt(uid, "an endpoint is listed, but no workload");
-        return std::unexpected(yaml::FindWord(uid, "workload", uid.text, uids).error());
+        return yaml::FailUnknown(uid, "workload", uid.text, uids);
       }
       if (endpoint.healthy || service.load_balancing.allow_unhealthy) {
         joined[found->second].push_back({{service.ns, service.hostname}, endpoint.ports});
@@ -76,9 +79,28 @@ Result<> JoinListedEndpoints(const std::vector<yaml::ServiceEntry>& entries,
   return {};
 }
 
+// Leaves out the top-level keys that are there only to hold anchors.
+yaml::Node WithoutTemplates(const yaml::Node& root) {
+  if (root.kind != yaml::Node::Kind::kMap) return root;
+  yaml::Node rest = root;
+  rest.children.clear();
+  for (std::size_t i = 0; i + 1 < root.children.size(); i += 2) {
+    const auto& [key, value] = std::tie(root.children[i], root.children[i + 1]);
+    const bool section = SameWord(key->text, "workloads") || SameWord(key->text, "services") ||
+                         SameWord(key->text, "policies");
+    // A value that is itself an alias has the earlier line of its anchor.
+    const bool anchors =
+        (value->aliased && value->line >= key->line) || key->text.starts_with("x-");
+    if (section || !anchors) {
+      rest.children.insert(rest.children.end(), {key, value});
+    }
+  }
+  return rest;
+}
+
 }  // namespace
 
-Result<LocalConfig> ParseLocalConfig(std::string_view yaml) {
+Result<LocalConfig> ParseLocalConfig(std::string_view yaml, const LocalContext& context) {
   if (yaml.size() > kMaxLocalConfigBytes) {
     return Fail("the text is larger than {} MiB", kMaxLocalConfigBytes / kMiB);
   }
@@ -86,20 +108,25 @@ Result<LocalConfig> ParseLocalConfig(std::string_view yaml) {
   if (!root) return std::unexpected(root.error());
   LocalConfig config;
   std::vector<yaml::ServiceEntry> entries;
-  Result<> decoded = yaml::DecodeFields(**root, "top-level",
+  Result<> decoded = yaml::DecodeFields(WithoutTemplates(**root), "top-level",
                                         {{"workloads", Section("workload", config.workloads)},
                                          {"services", Section("service", entries)},
                                          {"policies", Section("policy", config.policies)}});
   if (decoded) decoded = JoinListedEndpoints(entries, config.workloads);
+  yaml::Review review(**root, context, config);
+  if ((*root)->kind == yaml::Node::Kind::kNull)
+    review.Warn(**root, "the text is empty; write `{}` for an empty mesh");
+  if (decoded) decoded = ReviewWorkloads(review);
+  if (decoded) decoded = ReviewPolicies(review);
   if (!decoded) return std::unexpected(decoded.error());
   for (yaml::ServiceEntry& entry : entries) config.services.push_back(std::move(entry.service));
   return config;
 }
 
-Result<LocalConfig> ReadLocalConfig(const std::string& path) {
+Result<LocalConfig> ReadLocalConfig(const std::string& path, const LocalContext& context) {
   const Result<std::string> text = ReadFile(path, kMaxLocalConfigBytes);
   if (!text) return std::unexpected(text.error());
-  Result<LocalConfig> config = ParseLocalConfig(*text);
+  Result<LocalConfig> config = ParseLocalConfig(*text, context);
   if (!config) return FailWith(path, config.error());
   return config;
 }

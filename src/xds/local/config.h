@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -22,12 +23,29 @@ struct LocalConfig {
   std::vector<mesh::Workload> workloads;
   std::vector<mesh::Service> services;
   std::vector<mesh::Policy> policies;
+  // Each begins "line N: ", and tells of something that may be meant, but rarely is.
+  std::vector<std::string> warnings;
 };
 
-// Any error rejects the whole text. An error begins "line N: ", unless the text is too large to
-// look at.
-[[nodiscard]] Result<LocalConfig> ParseLocalConfig(std::string_view yaml);
+// What the proxy's settings say about the text.
+struct LocalContext {
+  struct OwnWorkload {
+    std::string ns;
+    std::string name;
+    std::string service_account;
+    std::string node;  // If it is empty, the workload may be on any.
+  };
+
+  bool whole_mesh = true;          // No control plane supplies what the text leaves out.
+  std::optional<OwnWorkload> own;  // It is set in dedicated mode.
+};
+
+// Any error rejects the whole text, and so does a slip that would weaken protection unseen. An
+// error begins "line N: ", unless the text is too large to look at.
+[[nodiscard]] Result<LocalConfig> ParseLocalConfig(std::string_view yaml,
+                                                   const LocalContext& context = {});
 // Parses a file in the same way. An error also names the path.
-[[nodiscard]] Result<LocalConfig> ReadLocalConfig(const std::string& path);
+[[nodiscard]] Result<LocalConfig> ReadLocalConfig(const std::string& path,
+                                                  const LocalContext& context = {});
 
 }  // namespace culvert::xds

@@ -25,12 +25,22 @@ using Decoder = std::function<Result<>(const Node&)>;
 // Returns the error "expected <what>, found <the node>".
 [[nodiscard]] std::unexpected<Error> FailExpecting(const Node& node, std::string_view what);
 
-// Returns the index of `word` in `words`. An error, at the node's line, names the nearest.
+// Returns the error "unknown <what> <word>", with the nearest of `words` if that is near.
+[[nodiscard]] std::unexpected<Error> FailUnknown(const Node& node, std::string_view what,
+                                                 std::string_view word,
+                                                 std::span<const std::string_view> words);
+// Returns the index of `word` in `words`, whatever its case, hyphens and underscores.
 [[nodiscard]] Result<std::size_t> FindWord(const Node& node, std::string_view what,
                                            std::string_view word,
                                            std::span<const std::string_view> words);
 
-// A null node is an empty list or map. An item may not be null, nor a key be repeated.
+// Returns the value of `key` in a map that has been decoded, or null if it is not given.
+[[nodiscard]] const Node* FindField(const Node& map, std::string_view key);
+// Returns an item of a list that has been decoded.
+[[nodiscard]] const Node& ItemAt(const Node& list, std::size_t index);
+
+// A null node is an empty list or map, and a scalar is a list of one. An item may not be null, nor
+// a key be repeated.
 [[nodiscard]] Result<> ForEachItem(const Node& list, const Decoder& decode);
 [[nodiscard]] Result<> ForEachPair(
     const Node& map, const std::function<Result<>(const Node& key, const Node& value)>& decode);

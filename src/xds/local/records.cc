@@ -5,6 +5,7 @@
 #include <string_view>
 #include <utility>
 
+#include "base/typed_text.h"
 #include "mesh/spellings.h"
 #include "xds/local/fields.h"
 
@@ -12,6 +13,8 @@ namespace culvert::xds::yaml {
 
 namespace words = mesh::spellings;
 constexpr Presence kRequired = Presence::kRequired;
+constexpr std::string_view kStringMatchForms =
+    "`!Exact text`, `!Prefix text`, `!Suffix text` or `!Presence []`";
 
 // These are static, and not in an unnamed namespace, so that the templates of fields.h find them
 // through their Node argument.
@@ -103,6 +106,11 @@ Result<> Decode(const Node& node, mesh::Workload& out) {
   const auto policies = [&](const Node& list) {
     return DecodePolicyKeys(list, out.authorization_policies);
   };
+  const auto trust_domain = [&](const Node& text) {
+    Result<> decoded = Decode(text, out.trust_domain);
+    out.trust_domain = WithoutSpiffeScheme(text.text);
+    return decoded;
+  };
   return DecodeFields(node, "workload",
                       {{"workloadIps", Into(out.ips), kRequired},
                        {"namespace", Namespace(out.ns), kRequired},
@@ -110,7 +118,7 @@ Result<> Decode(const Node& node, mesh::Workload& out) {
                        {"uid", Into(out.uid)},
                        {"name", Into(out.name)},
                        {"serviceAccount", Into(out.service_account)},
-                       {"trustDomain", Into(out.trust_domain)},
+                       {"trustDomain", trust_domain},
                        {"network", Into(out.network)},
                        {"node", Into(out.node)},
                        {"hostname", Into(out.hostname)},
@@ -199,12 +207,29 @@ Result<> Decode(const Node& node, ServiceEntry& out) {
                        {"endpoints", Into(out.endpoints)}});
 }
 
-// Decodes `!Exact text`, or `Exact: text` as the dump writes it.
-static Result<> Decode(const Node& node, mesh::StringMatch& out) {
-  const bool keyed = node.tag.empty() && node.kind == Node::Kind::kMap && node.children.size() == 2;
-  if (!keyed && node.tag.empty()) {
-    return FailExpecting(node, "`!Exact text`, `!Prefix text`, `!Suffix text` or `!Presence []`");
+// Decodes text as an AuthorizationPolicy has it, with a star at one end or none.
+static Result<> DecodePattern(const Node& node, mesh::StringMatch& out) {
+  using enum mesh::StringMatch::Kind;
+  std::string_view text = node.text;
+  if (text.starts_with('*')) {
+    text.remove_prefix(1);
+    out.kind = text.empty() ? kPresence : kSuffix;
+  } else if (text.ends_with('*')) {
+    text.remove_suffix(1);
+    out.kind = kPrefix;
   }
+  if (node.text.empty() || text.find_first_of("* ") != std::string_view::npos) {
+    return FailExpecting(node, kStringMatchForms);
+  }
+  out.text = text;
+  return {};
+}
+
+// Decodes `!Exact text`, `Exact: text` as the dump writes it, or a pattern.
+static Result<> Decode(const Node& node, mesh::StringMatch& out) {
+  if (node.tag.empty() && node.kind == Node::Kind::kScalar) return DecodePattern(node, out);
+  const bool keyed = node.tag.empty() && node.kind == Node::Kind::kMap && node.children.size() == 2;
+  if (!keyed && node.tag.empty()) return FailExpecting(node, kStringMatchForms);
   const Result<std::size_t> kind =
       FindWord(node, "match", keyed ? node.children[0]->text : node.tag, words::kStringMatches);
   if (!kind) return std::unexpected(kind.error());
@@ -226,11 +251,26 @@ static Result<> Decode(const Node& node, mesh::ServiceAccountMatch& out) {
                        {"serviceAccount", Into(out.service_account), kRequired}});
 }
 
+// The log and certificates show an identity with its scheme, which a principal does not have.
+static void DropSchemes(std::vector<mesh::StringMatch>& principals) {
+  using enum mesh::StringMatch::Kind;
+  for (mesh::StringMatch& match : principals) {
+    const std::string bare(WithoutSpiffeScheme(match.text));
+    if (bare.size() == match.text.size()) continue;
+    if (match.kind == kSuffix) match.kind = kExact;  // Nothing can come before the scheme.
+    if (match.kind == kPrefix && bare.empty()) match.kind = kPresence;
+    match.text = bare;
+  }
+}
+
 static Result<> Decode(const Node& node, mesh::Match& out) {
   std::vector<Field> fields;
   words::ForEachMatchField(
       out, [&](std::string_view key, auto& list) { fields.push_back({key, Into(list)}); });
-  return DecodeFields(node, "match", fields);
+  Result<> decoded = DecodeFields(node, "match", fields);
+  DropSchemes(out.principals);
+  DropSchemes(out.not_principals);
+  return decoded;
 }
 
 Result<> Decode(const Node& node, mesh::Policy& out) {

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <cerrno>
 #include <chrono>
 #include <utility>
 
@@ -11,30 +12,42 @@
 namespace culvert::xds {
 namespace {
 
-// The delay is long enough for an editor to finish writing, so that half a file is not taken for
-// the whole.
+// The delay is long enough for an editor to save, which may take several steps.
 constexpr Duration kLocalConfigDebounce = std::chrono::milliseconds(250);
 
 }  // namespace
 
-Result<> LocalSource::LoadText(std::string_view yaml) { return Apply(ParseLocalConfig(yaml)); }
+Result<> LocalSource::LoadText(std::string_view yaml) {
+  return Apply(ParseLocalConfig(yaml, context_));
+}
 
 Result<> LocalSource::LoadAndWatch(boost::asio::io_context& io, const std::string& path) {
-  auto watch = control::WatchFile(io, path, kLocalConfigDebounce, [this, path] { Reload(path); });
-  Result<> loaded = Apply(ReadLocalConfig(path));
+  auto watch = control::WatchFile(io, path, kLocalConfigDebounce, [this] { Reload(); });
+  scheduler_ = control::MakeScheduler(io);
+  file_.emplace(path, kMaxLocalConfigBytes);
+  Result<> loaded = LoadFile(file_->Read());
   if (loaded) watch_ = std::move(watch);
   return loaded;
 }
 
-void LocalSource::Reload(const std::string& path) {
-  const Result<> loaded = Apply(ReadLocalConfig(path));
-  if (loaded) {
-    reload_error_.reset();
-    return;
-  }
-  reload_error_ = loaded.error();
+void LocalSource::Reload() {
+  const Result<> loaded = LoadFile(file_->Read());
+  // The watch does not fire when the writer closes the file.
+  const bool busy = !loaded && loaded.error().code == EAGAIN;
+  retry_ = busy ? scheduler_->After(kLocalConfigDebounce, [this] { Reload(); }) : nullptr;
+  if (loaded) return reload_error_.reset();
+  const std::optional<Error> previous = std::exchange(reload_error_, loaded.error());
+  if (busy && previous && previous->code == EAGAIN) return;
   log::Error(log::kXds, "local configuration not reloaded, keeping the last good one: {}",
              loaded.error().message);
+}
+
+Result<> LocalSource::LoadFile(Result<std::string> text) {
+  if (!text) return std::unexpected(text.error());
+  if (const Result<> loaded = LoadText(*text); !loaded)
+    return FailWith(file_->path(), loaded.error());
+  file_->Accept(std::move(*text));
+  return {};
 }
 
 Result<> LocalSource::Apply(Result<LocalConfig> config) {
@@ -59,10 +72,14 @@ Result<> LocalSource::Apply(Result<LocalConfig> config) {
     if (!keys.services.contains(key)) store_.RemoveService(key);
   }
   for (const std::string& key : written_.policies) {
-    if (!keys.policies.contains(key)) store_.RemovePolicy(key);
+    if (keys.policies.contains(key)) continue;
+    log::Info(log::kXds, "local configuration: policy {} is removed", key);
+    store_.RemovePolicy(key);
   }
   written_ = std::move(keys);
   store_.Publish();
+  warnings_ = std::move(config->warnings);
+  for (const std::string& text : warnings_) log::Warn(log::kXds, "local configuration: {}", text);
   log::Info(log::kXds, "local configuration loaded: {} workloads, {} services, {} policies",
             written_.workloads.size(), written_.services.size(), written_.policies.size());
   return {};

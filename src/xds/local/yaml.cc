@@ -9,9 +9,11 @@
 #include <cstddef>
 #include <sstream>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "base/bytes.h"
 #include "base/text.h"
+#include "base/typed_text.h"
 
 namespace culvert::xds::yaml {
 namespace {
@@ -27,9 +29,49 @@ constexpr std::ptrdiff_t kMaxPunctuation = 600'000;
 // Empty documents are harmless, but yaml-cpp finds no end of them after a stray comma.
 constexpr int kMaxDocuments = 16;
 
+// A tag and an anchor fit in this, between where a scalar begins and its text.
+constexpr std::size_t kMaxPropertyBytes = 256;
+
+[[noreturn]] void ThrowAt(const Node& node, const std::string& reason) {
+  YAML::Mark mark;
+  mark.line = node.line - 1;
+  throw YAML::ParserException(mark, reason);
+}
+
+// A map's own keys win over merged ones, and of those the first wins.
+void ResolveMergeKey(Node& map) {
+  auto& pairs = map.children;
+  std::size_t at = 0;
+  while (at < pairs.size() && pairs[at]->text != "<<") at += 2;
+  if (at >= pairs.size()) return;
+  const std::shared_ptr<const Node> key = pairs[at];
+  const std::shared_ptr<const Node> value = pairs[at + 1];
+  const auto position = pairs.begin() + static_cast<std::ptrdiff_t>(at);
+  pairs.erase(position, position + 2);
+
+  std::unordered_set<std::string_view> taken;
+  auto take_keys = [&, next = std::size_t{0}]() mutable {
+    for (; next < pairs.size(); next += 2) taken.insert(pairs[next]->text);
+  };
+  take_keys();
+  if (taken.contains("<<")) ThrowAt(*key, "`<<` is given twice; write `<<: [*one, *other]`");
+  for (const auto& from : value->kind == Node::Kind::kList ? value->children : std::vector{value}) {
+    if (from->kind != Node::Kind::kMap || !from->tag.empty()) {
+      ThrowAt(*key, "`<<` takes a map, such as `*name`, or a list of maps");
+    }
+    for (std::size_t i = 0; i < from->children.size(); i += 2) {
+      if (taken.contains(from->children[i]->text)) continue;
+      pairs.insert(pairs.end(), {from->children[i], from->children[i + 1]});
+    }
+    take_keys();
+  }
+}
+
 // Builds the tree from the parser's events. Throwing is the only way to stop the parser.
 class TreeBuilder final : public YAML::EventHandler {
  public:
+  explicit TreeBuilder(std::string_view source) : source_(source) {}
+
   [[nodiscard]] const std::shared_ptr<const Node>& root() const { return root_; }
 
   void OnDocumentStart(const YAML::Mark& mark) override {
@@ -43,6 +85,11 @@ class TreeBuilder final : public YAML::EventHandler {
   }
   void OnScalar(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
                 const std::string& value) override {
+    if (SwallowsLines(mark, Trim(value))) {
+      throw YAML::ParserException(
+          mark,
+          "this value runs on into the lines below; close its quote, or check their indentation");
+    }
     Open(mark, Node::Kind::kScalar, tag, anchor).text = Trim(value);
     Charge(mark, value.size());
     Close();
@@ -51,6 +98,7 @@ class TreeBuilder final : public YAML::EventHandler {
     const auto found = anchors_.find(anchor);
     if (found == anchors_.end()) throw YAML::ParserException(mark, "an alias is inside itself");
     Charge(mark, found->second.bytes);
+    found->second.node->aliased = true;
     Attach(found->second.node);
   }
   void OnSequenceStart(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
@@ -62,7 +110,10 @@ class TreeBuilder final : public YAML::EventHandler {
     Open(mark, Node::Kind::kMap, tag, anchor);
   }
   void OnSequenceEnd() override { Close(); }
-  void OnMapEnd() override { Close(); }
+  void OnMapEnd() override {
+    ResolveMergeKey(*open_.back().node);
+    Close();
+  }
 
  private:
   struct Unfinished {
@@ -71,9 +122,20 @@ class TreeBuilder final : public YAML::EventHandler {
     std::size_t bytes_before;
   };
   struct Anchored {
-    std::shared_ptr<const Node> node;
+    std::shared_ptr<Node> node;
     std::size_t bytes;
   };
+
+  // YAML lets a value span lines, and yaml-cpp lets a quote run to the end of the file. No value of
+  // ours does either, so one that holds the syntax of further lines has taken them by mistake.
+  [[nodiscard]] bool SwallowsLines(const YAML::Mark& mark, std::string_view value) const {
+    if (value.contains('\n')) return true;
+    if (!value.contains(' ')) return false;
+    const bool has_syntax = value.contains(": ") || value.contains(" - ") || value.contains(" #") ||
+                            value.ends_with(':');
+    const std::size_t start = std::min(static_cast<std::size_t>(mark.pos), source_.size());
+    return has_syntax && !source_.substr(start, kMaxPropertyBytes + value.size()).contains(value);
+  }
 
   void Charge(const YAML::Mark& mark, std::size_t bytes) {
     bytes_ += bytes;
@@ -119,6 +181,7 @@ class TreeBuilder final : public YAML::EventHandler {
     }
   }
 
+  std::string_view source_;
   std::shared_ptr<const Node> root_ = std::make_shared<Node>();
   std::vector<Unfinished> open_;
   std::unordered_map<YAML::anchor_t, Anchored> anchors_;
@@ -126,22 +189,18 @@ class TreeBuilder final : public YAML::EventHandler {
   int documents_ = 0;
 };
 
-// yaml-cpp does not take a lone CR for a line break, so one comment would swallow the whole file.
-// Text pasted from a web page has no-break spaces. UTF-16, known by its zeros, is left alone.
-std::string WithPlainSpacing(std::string_view text) {
-  if (text.contains('\0')) return std::string(text);
-  constexpr std::string_view kNoBreakSpace = "\xC2\xA0";
-  std::string plain;
-  plain.reserve(text.size());
-  while (!text.empty()) {
-    const bool no_break = text.starts_with(kNoBreakSpace);
-    const bool lone_return = text.starts_with('\r') && !text.starts_with("\r\n");
-    if (no_break) text.remove_prefix(1);
-    plain += no_break ? ' ' : text.front();
-    if (lone_return) plain.back() = '\n';
-    text.remove_prefix(1);
-  }
-  return plain;
+// yaml-cpp decodes UTF-16 itself. It does not take a lone CR for a line break, so that one comment
+// would swallow the whole file, and it takes some control characters for the end of the text.
+Result<std::string> Prepare(std::string_view text) {
+  const bool utf16 = text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff") ||
+                     std::ranges::count(text.substr(0, 2), '\0') == 1;
+  if (utf16) return std::string(text);
+  std::string plain = PlainText(text);
+  const auto control = std::ranges::find_if(
+      plain, [](unsigned char c) { return c < ' ' && c != '\n' && c != '\t'; });
+  if (control == plain.end()) return plain;
+  return Fail("line {}: bad YAML: the control character {:#04x}; the file may be damaged",
+              std::count(plain.begin(), control, '\n') + 1, static_cast<int>(*control));
 }
 
 }  // namespace
@@ -151,14 +210,18 @@ Result<std::shared_ptr<const Node>> Parse(std::string_view text) {
   if (std::ranges::count_if(text, is_punctuation) > kMaxPunctuation) {
     return Fail("too many values: over {} brackets, commas and colons", kMaxPunctuation);
   }
-  std::istringstream stream(WithPlainSpacing(text));
-  TreeBuilder builder;
+  const Result<std::string> source = Prepare(text);
+  if (!source) return std::unexpected(source.error());
+  std::istringstream stream(*source);
+  TreeBuilder builder(*source);
   try {
     YAML::Parser parser(stream);
     while (parser.HandleNextDocument(builder)) {
     }
   } catch (const YAML::Exception& error) {
-    return Fail("line {}: bad YAML: {}", std::max(error.mark.line, 0) + 1, error.msg);
+    const bool stray = error.msg == YAML::ErrorMsg::UNKNOWN_TOKEN;
+    return Fail("line {}: bad YAML: {}", std::max(error.mark.line, 0) + 1,
+                stray ? "a character that can begin no value, such as ` or @" : error.msg);
   }
   return builder.root();
 }

@@ -18,10 +18,12 @@ struct Node {
   enum class Kind : std::uint8_t { kNull, kScalar, kList, kMap };
 
   Kind kind = Kind::kNull;
+  bool aliased = false;  // An alias names this node.
   int line = 1;
   std::string tag;   // "Exact" for `!Exact`; empty if it has none of the file's own.
   std::string text;  // A scalar's text, without white space at either end.
-  // A list's items, or a map's keys and values in turn. An alias shares the node that it names.
+  // A list's items, or a map's keys and values in turn. An alias shares the node that it names,
+  // and a merge key has been replaced by the pairs that it brings.
   std::vector<std::shared_ptr<const Node>> children;
 };
 

@@ -85,5 +85,41 @@ TEST_F(LocalSourceTest, ABadEditOrADeletionKeepsTheLastGoodStateUntilAGoodEdit) 
   EXPECT_FALSE(source_.reload_error());
 }
 
+TEST_F(LocalSourceTest, AFileIsNotLoadedUntilItsWriterHasClosedIt) {
+  WriteConfig(OneOfEach("a"));
+  ASSERT_TRUE(source_.LoadAndWatch(io_, path_));
+  const std::string text = OneOfEach("b");
+  const std::size_t half = text.find("policies");
+
+  std::ofstream writer(path_);
+  writer << text.substr(0, half) << std::flush;
+  ASSERT_TRUE(RunUntil([&] { return source_.reload_error() || Held("b") > 0; }));
+  EXPECT_EQ(Held("a"), 3);
+  writer << text.substr(half) << std::flush;
+  // Nothing announces the close, so let the last write be noticed before it.
+  io_.run_for(std::chrono::milliseconds(400));
+  EXPECT_EQ(Held("a"), 3);
+  writer.close();
+  ASSERT_TRUE(RunUntil([&] { return Held("b") == 3; }));
+  EXPECT_FALSE(source_.reload_error());
+}
+
+TEST_F(LocalSourceTest, AFileThatIsEmptiedOrCutOffInALineIsRefused) {
+  const std::string text = "policies:\n- rules: [[]]\n  name: web\n";
+  WriteConfig(text);
+  FinishedFile file(path_, kMaxLocalConfigBytes);
+  file.Accept(text);
+  const auto outcome = [&](std::string_view written) {
+    WriteConfig(written);
+    const Result<std::string> read = file.Read();
+    return read ? "read" : read.error().message.substr(path_.size());
+  };
+  EXPECT_TRUE(outcome("").starts_with(": line 1: the file is empty"));
+  EXPECT_TRUE(
+      outcome(text.substr(0, text.size() - 2)).starts_with(": line 3: the file is cut off"));
+  EXPECT_EQ(outcome(text.substr(0, text.size() - 1)), "read");
+  EXPECT_EQ(outcome("{}"), "read");
+}
+
 }  // namespace
 }  // namespace culvert::xds
