@@ -10,6 +10,23 @@
 #include "app/application.h"
 
 namespace culvert::app {
+namespace {
+
+admin::Circumstances CircumstancesOf(const config::MeshSourceSettings& settings,
+                                     const MeshSource& source,
+                                     std::optional<machine::Report> report) {
+  admin::Circumstances circumstances;
+  if (settings.local_text || !settings.local_path.empty()) {
+    circumstances.local_config = {.file = settings.local_path,
+                                  .error = source.local().reload_error().value_or(Error()).message,
+                                  .warnings = source.local().warnings()};
+  }
+  if (report)
+    circumstances.machine = {std::move(*report), &source.snapshot(), source.OwnWorkload()};
+  return circumstances;
+}
+
+}  // namespace
 
 std::vector<admin::Page> Application::AdminPages() {
   std::vector<admin::Page> pages = {
@@ -57,18 +74,21 @@ admin::Response Application::DumpPage(proxy::Inspection traffic) const {
 admin::Response Application::ExplainPage(const admin::Request& request) const {
   Result<std::string> answer =
       admin::Explain(mesh_source_->snapshot(), settings_.proxy.mesh,
-                     request.Parameter("from").value_or(""), request.Parameter("to").value_or(""));
+                     request.Parameter("from").value_or(""), request.Parameter("to").value_or(""),
+                     CircumstancesOf(settings_.mesh_source, *mesh_source_, RedirectionReport()));
   if (!answer) return admin::Refusal(admin::kBadRequest, answer.error().message);
   return {admin::kOk, std::move(*answer), admin::kJson};
 }
 
 admin::Response Application::StatusPage(proxy::Inspection traffic) const {
-  admin::Status status{.engine = io::EngineName(workers_->engine()),
-                       .workers = settings_.proxy.worker_count,
-                       .pending = PendingForReadiness(),
-                       .pods = pods_->All(),
-                       .certificates = certificates_->manager().Certificates(),
-                       .traffic = std::move(traffic)};
+  admin::Status status{
+      .engine = io::EngineName(workers_->engine()),
+      .workers = settings_.proxy.worker_count,
+      .pending = PendingForReadiness(),
+      .circumstances = CircumstancesOf(settings_.mesh_source, *mesh_source_, RedirectionReport()),
+      .pods = pods_->All(),
+      .certificates = certificates_->manager().Certificates(),
+      .traffic = std::move(traffic)};
   if (const xds::Client* xds = mesh_source_->client())
     status.xds_connected = xds->stats().connected;
   for (const std::string_view key : mesh_source_->snapshot().MissingPolicies()) {

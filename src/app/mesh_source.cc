@@ -17,8 +17,19 @@ constexpr Duration kChecksDelay = std::chrono::seconds(1);
 
 }  // namespace
 
+xds::LocalContext LocalContextOf(const config::MeshSourceSettings& settings) {
+  xds::LocalContext context{.whole_mesh = !settings.xds};
+  if (const auto& own = settings.dedicated) {
+    context.own = {own->ns, own->name, own->service_account, settings.node.node_name};
+  }
+  return context;
+}
+
 MeshSource::MeshSource(ControlThread& thread, const config::MeshSourceSettings& settings)
-    : thread_(thread), settings_(settings), store_(settings.node.node_name) {
+    : thread_(thread),
+      settings_(settings),
+      store_(settings.node.node_name),
+      local_(store_, LocalContextOf(settings)) {
   store_.Subscribe([this](const mesh::Update& /*update*/) { ScheduleChecks(); });
 }
 
@@ -57,6 +68,7 @@ void MeshSource::ScheduleChecks() {
   if (!synced_ || checks_timer_) return;
   checks_timer_ = thread_.scheduler().After(kChecksDelay, [this] {
     ReportMissingPolicies();
+    ReportMissingWorkload();
     store_.FreeRetired();  // In a quiet mesh no further update would.
     checks_timer_.reset();
   });
@@ -69,6 +81,20 @@ void MeshSource::ReportMissingPolicies() {
     log::Warn(log::kState, "policy {} is missing: a workload on this node names it", key);
   }
   missing_policies_ = std::move(missing);
+}
+
+const mesh::Workload* MeshSource::OwnWorkload() const {
+  const auto& own = settings_.dedicated;
+  return own ? snapshot().FindLocalWorkload(own->name, own->ns, own->service_account) : nullptr;
+}
+
+void MeshSource::ReportMissingWorkload() {
+  if (std::exchange(lacked_own_workload_, LacksOwnWorkload()) || !lacked_own_workload_) return;
+  const inpod::PodInfo& own = *settings_.dedicated;
+  log::Error(log::kState,
+             "the mesh has no workload {}/{}/{}, which PROXY_WORKLOAD_INFO names: nothing is "
+             "carried until it has",
+             own.ns, own.name, own.service_account);
 }
 
 void MeshSource::AddMetrics(telemetry::Registry& registry) const {

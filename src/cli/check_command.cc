@@ -10,6 +10,8 @@
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/configuration_checks.h"
+#include "cli/machine_settings.h"
+#include "cli/mesh_checks.h"
 #include "machine/checks.h"
 
 namespace culvert::cli {
@@ -23,8 +25,12 @@ std::string_view OutcomeName(const Finding& finding) {
 }
 
 std::vector<Finding> CheckEverything() {
-  config::Environment env = config::Environment::OfProcess();
-  const config::Settings settings = config::ReadSettings(env);
+  config::Environment env = config::Environment::OfMachine();
+  if (env.file_unreadable()) {
+    // Anything else would be a check of the defaults, which this machine does not run with.
+    return {{"settings", machine::Outcome::kFault, env.faults().front(), "run this as root"}};
+  }
+  const config::Settings settings = ReadMachineSettings(env);
   // The checks must succeed with no more privileges than the proxy keeps.
   if (const Result<> confined = app::Confine(settings); !confined) {
     env.AddFault(confined.error().message);
@@ -32,6 +38,16 @@ std::vector<Finding> CheckEverything() {
   std::vector<Finding> findings = CheckConfiguration(env, settings);
   std::ranges::move(machine::CheckMachine(settings), std::back_inserter(findings));
   return findings;
+}
+
+// A file that is to replace this machine's gets the verdict that the proxy would give it.
+std::vector<Finding> CheckFile(const std::string& path) {
+  config::Environment env = config::Environment::OfMachine();
+  config::MeshSourceSettings source = config::ReadSettings(env).mesh_source;
+  if (!source.local_text && source.local_path.empty()) source = {};
+  source.local_text.reset();
+  source.local_path = path;
+  return CheckLocalConfig(source);
 }
 
 void PrintFindings(const std::vector<Finding>& findings) {
@@ -55,8 +71,7 @@ void PrintFindingsAsJson(const std::vector<Finding>& findings, bool ok) {
 }  // namespace
 
 int Run(const CheckCommand& command) {
-  const std::vector<Finding> findings =
-      command.file ? std::vector{CheckLocalFile(*command.file)} : CheckEverything();
+  const std::vector<Finding> findings = command.file ? CheckFile(*command.file) : CheckEverything();
   const bool ok = std::ranges::count(findings, machine::Outcome::kFault, &Finding::outcome) == 0;
   if (command.json) {
     PrintFindingsAsJson(findings, ok);

@@ -19,7 +19,7 @@ namespace culvert::cli {
 namespace {
 
 constexpr const char* kRunInThePod =
-    "Asks the admin port on 127.0.0.1, so run it in the proxy's pod.\n";
+    "Asks the admin port on 127.0.0.1, so run it in the proxy's pod or on its machine.\n";
 
 // Puts the usage line first, where CLI11 would put the description.
 class HelpFormatter : public CLI::Formatter {
@@ -196,7 +196,7 @@ class CommandParser : Pinned {
 
   CLI::App& AddQuery(const char* name, const char* summary) {
     CLI::App& command = Add(name, summary, kRunInThePod, query_);
-    AddArgument(command, "--admin-port", "The admin port, if the environment does not name it.",
+    AddArgument(command, "--admin-port", "The admin port, if the settings do not name it.",
                 [this](const std::string& text) -> Result<> {
                   query_.admin_port = ParsePort(text);
                   if (!query_.admin_port) return Fail("--admin-port \"{}\": expected a port", text);
@@ -210,7 +210,7 @@ class CommandParser : Pinned {
 
   void AddStatus() {
     AddQuery("status", "Show the running proxy's pods, certificates, traffic and refusals.")
-        .parse_complete_callback([this] { query_.target = "/status"; });
+        .parse_complete_callback([this] { query_.target = kStatusPath; });
   }
 
   void AddExplain() {
@@ -227,14 +227,16 @@ class CommandParser : Pinned {
   }
 
   void AddCheck() {
-    CLI::App& command = Add("check", "Check the settings and the machine, and name remedies.",
-                            "Reads the environment as the proxy would, and connects to nothing.\n"
-                            "Exits with 1 if it finds a fault.\n",
-                            check_);
+    CLI::App& command =
+        Add("check", "Check the settings and the machine, and name remedies.",
+            "Reads the environment and /etc/culvert/culvert.env, and connects to nothing.\n"
+            "Exits with 1 if it finds a fault.\n",
+            check_);
     AddArgument(command, "FILE", "Check only this local configuration.",
-                [this](const std::string& path) {
+                [this](const std::string& path) -> Result<> {
+                  if (path.empty()) return Fail("FILE is empty");
                   check_.file = path;
-                  return Result<>();
+                  return {};
                 });
     AddJsonFlag(command, check_.json);
   }

@@ -36,6 +36,8 @@ struct RedirectCommand {
   bool json = false;
 };
 
+inline constexpr std::string_view kStatusPath = "/status";
+
 // `status` and `explain` both fetch one page from the running proxy's admin port.
 struct QueryCommand {
   std::string target;

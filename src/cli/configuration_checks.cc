@@ -4,12 +4,13 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <iterator>
 #include <utility>
 
 #include "app/control_thread.h"
 #include "base/bytes.h"
 #include "base/read_file.h"
-#include "xds/local/config.h"
+#include "cli/mesh_checks.h"
 
 namespace culvert::cli {
 namespace {
@@ -19,15 +20,6 @@ using machine::FindingOf;
 using machine::Outcome;
 
 constexpr std::size_t kMaxSecretBytes = 1 * kMiB;
-
-Finding LocalConfigFinding(const Result<xds::LocalConfig>& config) {
-  const std::string summary =
-      config ? fmt::format("{} workloads, {} services, {} policies", config->workloads.size(),
-                           config->services.size(), config->policies.size())
-             : "";
-  return FindingOf("local configuration", config, summary, Outcome::kFault,
-                   "correct the YAML; docs/local-config.md lists the keys");
-}
 
 // The proxy starts without the roots and the token, and uses them once they appear.
 void CheckSecrets(const std::string& peer, const control::ChannelOptions& channel,
@@ -76,10 +68,6 @@ void CheckCertificateSource(const config::CertificateSettings& settings,
 
 }  // namespace
 
-Finding CheckLocalFile(const std::string& path) {
-  return LocalConfigFinding(xds::ReadLocalConfig(path));
-}
-
 std::vector<Finding> CheckConfiguration(const config::Environment& env,
                                         const config::Settings& settings) {
   std::vector<Finding> findings;
@@ -88,14 +76,15 @@ std::vector<Finding> CheckConfiguration(const config::Environment& env,
                         "correct or unset it; docs/configuration.md lists the values"});
   }
   for (const std::string& warning : env.Warnings()) {
-    findings.push_back({"settings", Outcome::kWarning, warning, "rename it, or unset it"});
+    findings.push_back({"settings", Outcome::kWarning, warning, "rename it, or remove it"});
   }
-  if (findings.empty()) findings.push_back({"settings", Outcome::kOk, "valid"});
+  if (findings.empty()) {
+    findings.push_back(
+        {"settings", Outcome::kOk, env.file().empty() ? "valid" : env.file() + " is valid"});
+  }
 
   const config::MeshSourceSettings& source = settings.mesh_source;
-  if (source.local_text)
-    findings.push_back(LocalConfigFinding(xds::ParseLocalConfig(*source.local_text)));
-  if (!source.local_path.empty()) findings.push_back(CheckLocalFile(source.local_path));
+  std::ranges::move(CheckLocalConfig(source), std::back_inserter(findings));
   if (source.xds) CheckSecrets("XDS", *source.xds, findings);
   CheckCertificateSource(settings.certificates, findings);
   if (!settings.pods.dedicated) {

@@ -1,7 +1,6 @@
 // Checks the settings and the files that they name. Nothing here opens a connection.
 #pragma once
 
-#include <string>
 #include <vector>
 
 #include "config/environment.h"
@@ -13,6 +12,5 @@ namespace culvert::cli {
 // `settings` must have been read from `env`.
 [[nodiscard]] std::vector<machine::Finding> CheckConfiguration(const config::Environment& env,
                                                                const config::Settings& settings);
-[[nodiscard]] machine::Finding CheckLocalFile(const std::string& path);
 
 }  // namespace culvert::cli

@@ -6,7 +6,6 @@
 #include <cctype>
 #include <vector>
 
-#include "admin/views/json.h"
 #include "base/bytes.h"
 #include "base/text.h"
 
@@ -17,6 +16,8 @@ using admin::Json;
 
 // The proxy's own answers nest four deep.
 constexpr int kMaxJsonDepth = 16;
+// A longer list gets a line for each item.
+constexpr std::size_t kMaxListColumns = 80;
 
 // Turns "peerIdentity" into "peer identity".
 std::string Words(std::string_view key) {
@@ -88,6 +89,11 @@ void AppendMembers(std::string& out, const Json& parent, const std::string& inde
   for (const auto& [key, value] : parent.items()) {
     const bool flat = IsFlat(value);
     if (flat ? Cell(value).empty() : value.empty()) continue;
+    if (flat && value.is_array() && Cell(value).size() > kMaxListColumns) {
+      out += fmt::format("{}{}:\n", indent, Words(key));
+      for (const Json& item : value) out += fmt::format("{}  {}\n", indent, ScalarCell(item));
+      continue;
+    }
     if (!flat && indent.empty()) out += '\n';
     out += fmt::format("{}{}:{}\n", indent, Words(key), flat ? ' ' + Cell(value) : "");
     if (flat) continue;
@@ -101,12 +107,18 @@ void AppendMembers(std::string& out, const Json& parent, const std::string& inde
 
 }  // namespace
 
-Result<std::string> JsonAsText(std::string_view json) {
+Result<Json> ParseAnswer(std::string_view json) {
   const auto shallow = [](int depth, auto&&... /*unused*/) { return depth <= kMaxJsonDepth; };
-  const Json parsed = Json::parse(json, shallow, /*allow_exceptions=*/false);
+  Json parsed = Json::parse(json, shallow, /*allow_exceptions=*/false);
   if (!parsed.is_object()) return Fail("the answer is not a JSON object");
+  return parsed;
+}
+
+Result<std::string> JsonAsText(std::string_view json) {
+  const Result<Json> parsed = ParseAnswer(json);
+  if (!parsed) return std::unexpected(parsed.error());
   std::string out;
-  AppendMembers(out, parsed, "");
+  AppendMembers(out, *parsed, "");
   return out;
 }
 

@@ -6,16 +6,20 @@
 #include <cerrno>
 #include <cstdlib>
 
+#include "admin/views/machine_json.h"
 #include "base/address.h"
 #include "base/bytes.h"
 #include "base/text.h"
 #include "base/unique_fd.h"
 #include "cli/commands.h"
 #include "cli/json_as_text.h"
-#include "config/settings.h"
+#include "cli/local_mesh.h"
+#include "cli/machine_settings.h"
 
 namespace culvert::cli {
 namespace {
+
+using admin::Json;
 
 constexpr timeval kAdminTimeout{.tv_sec = 10};
 constexpr std::size_t kMaxAnswerBytes = 16 * kMiB;
@@ -48,8 +52,11 @@ Result<std::string> AskProxy(std::uint16_t port, std::string_view target) {
   const Result<std::string> answer =
       Exchange(server, fmt::format("GET {} HTTP/1.0\r\n\r\n", target));
   if (!answer) {
-    return Fail("no proxy answers at {} ({}); run this in its pod, or give --admin-port", server,
-                answer.error().message);
+    return std::unexpected(Error{
+        fmt::format(
+            "no proxy answers at {} ({}); run this beside a running one, or give --admin-port",
+            server, answer.error().message),
+        answer.error().code});
   }
   constexpr std::string_view kEndOfHead = "\r\n\r\n";
   const std::size_t end = answer->find(kEndOfHead);
@@ -60,17 +67,44 @@ Result<std::string> AskProxy(std::uint16_t port, std::string_view target) {
   return Fail("{}", Trim(body));
 }
 
+// The proxy read its settings at its start, so only the file can say whether it would start again.
+Json SettingsFileJson(const config::Environment& env) {
+  return {{"file", env.file()}, {"errors", env.faults()}, {"warnings", env.Warnings()}};
+}
+
+// Shows what can be known of a machine whose proxy is down, which is often why it is.
+Json StatusWithoutProxy(const config::MeshSourceSettings& source) {
+  const LocalMesh local(source);
+  return {{"running", false},
+          {"ready", false},
+          {"localConfiguration", admin::LocalConfigJson(local.state())},
+          {"machine", admin::MachineJson(local.InspectMachine())}};
+}
+
+int Print(Result<std::string> json, bool as_json) {
+  if (json && !as_json) json = JsonAsText(*json);
+  if (!json) return PrintError(json.error().message);
+  fmt::print("{}\n", Trim(*json));
+  return EXIT_SUCCESS;
+}
+
 }  // namespace
 
 int Run(const QueryCommand& command) {
   // Inside the proxy's container the environment is the proxy's own.
-  config::Environment env = config::Environment::OfProcess();
-  Result<std::string> text =
-      AskProxy(command.admin_port.value_or(config::ReadSettings(env).admin_port), command.target);
-  if (text && !command.json) text = JsonAsText(*text);
-  if (!text) return PrintError(text.error().message);
-  fmt::print("{}\n", Trim(*text));
-  return EXIT_SUCCESS;
+  config::Environment env = config::Environment::OfMachine();
+  const config::Settings settings = ReadMachineSettings(env);
+  const Result<std::string> answer =
+      AskProxy(command.admin_port.value_or(settings.admin_port), command.target);
+  const bool down = !answer && answer.error().code == ECONNREFUSED;
+  if (env.file().empty() || command.target != kStatusPath || !(answer || down)) {
+    return Print(answer, command.json);
+  }
+  Result<Json> status = down ? StatusWithoutProxy(settings.mesh_source) : ParseAnswer(*answer);
+  if (!status) return PrintError(status.error().message);
+  (*status)["settings"] = SettingsFileJson(env);
+  const int printed = Print(admin::ToText(*status), command.json);
+  return down ? PrintError(answer.error().message) : printed;
 }
 
 }  // namespace culvert::cli

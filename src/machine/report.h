@@ -27,7 +27,6 @@ struct Report {
   std::vector<IpAddress> addresses;
   // Each is a sentence on a part that is not in place now, such as "the nftables rules are gone".
   std::vector<std::string> faults;
-  std::vector<std::string> predating;
 
   // Only a running proxy knows these.
   std::optional<WallTime> gone_since;  // It is set while the rules cannot be put back.

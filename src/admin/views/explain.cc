@@ -128,8 +128,9 @@ std::string ToJson(const mesh::Snapshot& mesh, const Explanation& answer) {
 }  // namespace
 
 Result<std::string> Explain(const mesh::Snapshot& mesh, const mesh::Settings& settings,
-                            std::string_view from, std::string_view to) {
-  const Result<Explanation> answer = BuildExplanation(mesh, settings, from, to);
+                            std::string_view from, std::string_view to,
+                            const Circumstances& circumstances) {
+  const Result<Explanation> answer = BuildExplanation(mesh, settings, from, to, circumstances);
   if (!answer) return std::unexpected(answer.error());
   return ToJson(mesh, *answer);
 }

@@ -4,6 +4,7 @@
 #include <string>
 #include <string_view>
 
+#include "admin/views/machine_state.h"
 #include "base/error.h"
 #include "mesh/settings.h"
 #include "mesh/snapshot.h"
@@ -14,6 +15,7 @@ namespace culvert::admin {
 // the functions that route and authorize real connections. Only a bad question is an error.
 [[nodiscard]] Result<std::string> Explain(const mesh::Snapshot& mesh,
                                           const mesh::Settings& settings, std::string_view from,
-                                          std::string_view to);
+                                          std::string_view to,
+                                          const Circumstances& circumstances = {});
 
 }  // namespace culvert::admin

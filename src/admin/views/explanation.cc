@@ -97,11 +97,38 @@ void SortByUid(std::vector<mesh::Candidate>& candidates) {
                     [](const auto& it) { return std::string_view(it.workload->uid); });
 }
 
+template <typename T>
+bool Has(const std::vector<T>& items, const T& item) {
+  return std::ranges::find(items, item) != items.end();
+}
+
+// Says what makes the answer differ from what the operator's files lead them to expect.
+void AddCaveats(Explanation& answer, const Circumstances& circumstances) {
+  if (const auto& local = circumstances.local_config; local && !local->error.empty()) {
+    answer.notes.push_back(
+        "the answer is from the last good configuration, since the file is rejected: " +
+        local->error);
+  }
+  if (!circumstances.machine) return;
+  const machine::Report& report = circumstances.machine->report;
+  if (!report.installed)
+    answer.notes.emplace_back("`culvert redirect` has installed no rules on this machine");
+  answer.notes.insert(answer.notes.end(), report.faults.begin(), report.faults.end());
+  if (Has(UnlistedAddresses(*circumstances.machine), answer.to.ip)) {
+    answer.notes.emplace_back(
+        "this machine has the address, but its workload does not list it, so no tunnel leads "
+        "there");
+  }
+}
+
 class Explainer {
  public:
   Explainer(const mesh::Snapshot& mesh, const mesh::Settings& settings, const Client& from,
-            const SocketAddress& to)
-      : mesh_(&mesh), settings_(&settings), answer_{.from = from, .to = to} {
+            const SocketAddress& to, const std::optional<MachineState>& machine)
+      : mesh_(&mesh),
+        settings_(&settings),
+        machine_(machine ? &*machine : nullptr),
+        answer_{.from = from, .to = to} {
     const mesh::Workload* source = from.workload;
     network_ = source != nullptr ? source->network.view() : settings.network;
     const mesh::Owner owner =
@@ -112,22 +139,59 @@ class Explainer {
 
   Explanation Run() && {
     const mesh::Workload* source = answer_.from.workload;
-    if (source != nullptr && IsMeshed(*source)) {
+    if (LeavesUnredirected()) {
+      answer_.from.identity = nullptr;
+      InPlaintext("excluded",
+                  "this machine's rules exclude the destination, so the connection has no identity "
+                  "and no encryption");
+    } else if (source != nullptr && IsMeshed(*source)) {
       FromPod(*source);
+      if (ArrivesUnredirected()) {
+        answer_.notes.emplace_back(
+            "this machine's rules exclude the port: a client that dials it outside a tunnel meets "
+            "no policy");
+      }
+    } else if (ArrivesUnredirected()) {
+      answer_.route = "excluded";
+      answer_.reason = "this machine's rules exclude the port, so no policy applies";
     } else {
-      FromOutsider();
+      InPlaintext("plaintext",
+                  "the source is not in the mesh, so it has no identity and uses no waypoint");
     }
     if (answer_.decision && !IsMeshed(*answer_.decision->workload)) {
       answer_.notes.emplace_back(
           "the destination is not marked as in the mesh, and only a proxy enforces policies");
     }
+    if (answer_.route == "excluded" && answer_.decision) {
+      answer_.notes.emplace_back(
+          "the verdict holds unless the destination excludes the port as well, as it does SSH's by "
+          "default");
+    }
     return std::move(answer_);
   }
 
  private:
-  void FromOutsider() {
-    answer_.route = "plaintext";
-    answer_.reason = "the source is not in the mesh, so it has no identity and uses no waypoint";
+  [[nodiscard]] bool IsThisMachine(const mesh::Workload* workload, const IpAddress& ip) const {
+    return machine_ != nullptr && ((workload != nullptr && workload == machine_->workload) ||
+                                   Has(machine_->report.addresses, ip));
+  }
+
+  [[nodiscard]] bool LeavesUnredirected() const {
+    if (!IsThisMachine(answer_.from.workload, answer_.from.ip)) return false;
+    const machine::Exclusions& excluded = machine_->report.exclusions;
+    return Has(excluded.outbound_ports, answer_.to.port) ||
+           std::ranges::any_of(excluded.destinations,
+                               [&](const Cidr& prefix) { return prefix.Contains(answer_.to.ip); });
+  }
+
+  [[nodiscard]] bool ArrivesUnredirected() const {
+    return IsThisMachine(owner_, answer_.to.ip) &&
+           Has(machine_->report.exclusions.inbound_ports, answer_.to.port);
+  }
+
+  void InPlaintext(std::string_view route, std::string_view reason) {
+    answer_.route = route;
+    answer_.reason = reason;
     for (const mesh::Candidate& to : Destinations()) {
       answer_.endpoints.push_back({to.workload, to.port, Decide(answer_.from, to)});
     }
@@ -230,6 +294,7 @@ class Explainer {
 
   const mesh::Snapshot* mesh_;
   const mesh::Settings* settings_;
+  const MachineState* machine_;  // It is null in shared mode.
   std::string_view network_;
   const mesh::Workload* owner_ = nullptr;  // The workload that has the address dialled.
   Explanation answer_;
@@ -238,14 +303,17 @@ class Explainer {
 }  // namespace
 
 Result<Explanation> BuildExplanation(const mesh::Snapshot& mesh, const mesh::Settings& settings,
-                                     std::string_view from, std::string_view to) {
+                                     std::string_view from, std::string_view to,
+                                     const Circumstances& circumstances) {
   const std::optional<SocketAddress> target = SocketAddress::Parse(Trim(to));
   if (!target || target->port == 0) {
     return Fail(R"(to="{}": expected ip:port, such as 10.0.0.1:80 or [fd00::1]:80)", to);
   }
   const Result<Client> source = FindSource(mesh, settings, Trim(from), target->ip);
   if (!source) return std::unexpected(source.error());
-  return Explainer(mesh, settings, *source, *target).Run();
+  Explanation answer = Explainer(mesh, settings, *source, *target, circumstances.machine).Run();
+  AddCaveats(answer, circumstances);
+  return answer;
 }
 
 }  // namespace culvert::admin

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "admin/views/machine_state.h"
 #include "base/address.h"
 #include "base/error.h"
 #include "base/failure.h"
@@ -52,11 +53,12 @@ struct Explanation {
   std::vector<ExplainedEndpoint> endpoints;  // By uid.
   std::set<SpiffeId> identities;
   std::optional<InboundDecision> decision;  // The first refusal, or else the first of all.
-  std::vector<std::string_view> notes;
+  std::vector<std::string> notes;
 };
 
 [[nodiscard]] Result<Explanation> BuildExplanation(const mesh::Snapshot& mesh,
                                                    const mesh::Settings& settings,
-                                                   std::string_view from, std::string_view to);
+                                                   std::string_view from, std::string_view to,
+                                                   const Circumstances& circumstances);
 
 }  // namespace culvert::admin

@@ -1,7 +1,5 @@
 #include "admin/views/status.h"
 
-#include <fmt/chrono.h>
-
 #include <algorithm>
 #include <array>
 #include <functional>
@@ -9,6 +7,7 @@
 #include <span>
 
 #include "admin/views/json.h"
+#include "admin/views/machine_json.h"
 
 namespace culvert::admin {
 namespace {
@@ -20,10 +19,6 @@ struct PodSummary {
 };
 
 using PodSummaries = std::map<std::string, PodSummary>;  // By uid.
-
-std::string TimeText(WallTime time) {
-  return fmt::format("{:%FT%TZ}", fmt::gmtime(std::chrono::system_clock::to_time_t(time)));
-}
 
 const char* DirectionText(bool inbound) { return inbound ? "inbound" : "outbound"; }
 
@@ -133,6 +128,8 @@ std::string StatusJson(Status status) {
                  {"missingPolicies", status.missing_policies},
                  {"openTunnels", traffic.tunnels.size()},
                  {"openConnections", traffic.connections.size()},
+                 {"localConfiguration", LocalConfigJson(status.circumstances.local_config)},
+                 {"machine", MachineJson(status.circumstances.machine)},
                  {"pods", PodRows(status, pods)},
                  {"certificates", CertificateRows(status)},
                  {"busiestTunnels", TunnelRows(traffic.tunnels, pods)},

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "admin/views/machine_state.h"
 #include "identity/manager.h"
 #include "inpod/zds/pod_registry.h"
 #include "proxy/shared/inspection.h"
@@ -22,6 +23,7 @@ struct Status {
   std::vector<std::string> pending;   // The conditions that readiness waits for.
   std::optional<bool> xds_connected;  // It is unset if xDS is off.
   std::vector<std::string> missing_policies;
+  Circumstances circumstances;
   std::vector<inpod::PodRegistry::Entry> pods;
   std::vector<identity::CertificateStatus> certificates;
   proxy::Inspection traffic;
