@@ -9,6 +9,7 @@ class Firewall:
     unit: str
     set_up: Callable[[Sequence[int]], str]  # Gives a script that leaves these ports open.
     reload: str
+    reloads_without_a_gap: bool = True
 
 
 def _firewalld(ports: Sequence[int]) -> str:
@@ -50,6 +51,6 @@ def _nftables(ports: Sequence[int]) -> str:
 
 FIREWALLS = {
     "firewalld": Firewall("firewalld", _firewalld, "firewall-cmd --reload"),
-    "ufw": Firewall("ufw", _ufw, "ufw reload"),
+    "ufw": Firewall("ufw", _ufw, "ufw reload", reloads_without_a_gap=False),
     "nftables": Firewall("nftables", _nftables, "systemctl reload nftables"),
 }

@@ -132,6 +132,8 @@ def test_the_rules_come_back_after_a_flush(protected: Site) -> None:
 @every_firewall
 def test_reloading_the_firewall_opens_nothing(protected: Site) -> None:
     protected.db.run(protected.firewall.reload)
+    if not protected.firewall.reloads_without_a_gap:
+        _assert_working(protected, but=[PORT_OPENED])
     _assert_working(protected)
 
 
