@@ -134,7 +134,8 @@ std::vector<std::string> Application::PendingForReadiness() const {
   std::vector<std::string> pending;
   if (!mesh_source_->synced()) pending.emplace_back("state manager");
   if (pods_->awaiting_agent()) pending.emplace_back("workload proxy manager");
-  if (redirection_ && !redirection_->keeper().in_place()) pending.emplace_back("redirection");
+  if (redirection_ && !redirection_->AllowsReadiness(was_ready_))
+    pending.emplace_back("redirection");
   if (pending.empty() && !was_ready_) pending.emplace_back(kAwaitingCertificates);
   return pending;
 }
@@ -162,7 +163,7 @@ void Application::AwaitReadiness(Duration interval) {
 }
 
 std::optional<machine::Report> Application::RedirectionReport() const {
-  return redirection_ ? std::optional(redirection_->keeper().report()) : std::nullopt;
+  return redirection_ ? std::optional(redirection_->report()) : std::nullopt;
 }
 
 void Application::ExpireMetrics() {

@@ -26,7 +26,12 @@ class Redirection : Pinned {
   void OnLeaving();
   void AddMetrics(telemetry::Registry& registry) const;
 
-  [[nodiscard]] const machine::Keeper& keeper() const { return *keeper_; }
+  // Only the first readiness waits for the rules to follow the proxy. After that, only their loss
+  // counts.
+  [[nodiscard]] bool AllowsReadiness(bool was_ready) const {
+    return !report().gone_since && (was_ready || keeper_->up_to_date());
+  }
+  [[nodiscard]] machine::Report report() const { return keeper_->report(); }
 
  private:
   void Describe();

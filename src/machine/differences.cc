@@ -1,7 +1,7 @@
 #include "machine/differences.h"
 
 #include <algorithm>
-#include <iterator>
+#include <set>
 #include <utility>
 
 #include "machine/marks.h"
@@ -116,10 +116,22 @@ Step StepToDetach(const Interface& interface) {
   return {{"tc", "qdisc", "delete", "dev", interface.name, "clsact"}};
 }
 
+// A bridge's subnets count too, since a container's replies to a tunnel are meant for the proxy.
+std::vector<Cidr> GuardedSources(const KernelState& state) {
+  const std::vector<IpAddress> addresses = state.Addresses();
+  if (std::ranges::all_of(addresses, IsLinkLocal)) return {};  // The real ones are yet to come.
+  std::set<Cidr> sources;
+  for (const IpAddress& ip : addresses) sources.insert(*Cidr::Make(ip, ip.bit_count()));
+  for (const Interface& interface : state.interfaces) {
+    for (const Cidr& subnet : interface.subnets) {
+      if (interface.is_bridge && !IsLinkLocal(subnet.network())) sources.insert(subnet);
+    }
+  }
+  return {sources.begin(), sources.end()};
+}
+
 void CompareGuards(const KernelState& state, const Plan& plan, std::vector<Difference>& found) {
-  std::vector<IpAddress> sources = state.Addresses();
-  if (std::ranges::all_of(sources, IsLinkLocal)) sources.clear();  // The real ones are yet to come.
-  const Result<Program> guard = GuardProgram(plan, sources);
+  const Result<Program> guard = GuardProgram(plan, GuardedSources(state));
   for (const Interface& interface : state.interfaces) {
     if (interface.loopback) continue;
     const auto unguarded = [&](std::string_view cause, std::vector<Step> steps = {}) {

@@ -5,6 +5,7 @@
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 
@@ -62,18 +63,23 @@ class Assembler {
   Program program_;
 };
 
-void JumpIfFrom(Assembler& code, Family family, std::span<const IpAddress> sources,
+void JumpIfFrom(Assembler& code, Family family, std::span<const Cidr> sources,
                 std::vector<std::size_t>& label) {
+  constexpr unsigned kWordBits = 32;
   if (sources.empty()) return code.Jump(label);
-  for (const IpAddress& ip : sources) {
-    if (ip.family() != family) continue;
-    Cursor words(ip.bytes());
-    for (int offset = family == Family::kV4 ? 12 : 8; !words.rest().empty(); offset += 4) {
-      const std::uint32_t word = words.TakeU32().value_or(0);
+  for (const Cidr& source : sources) {
+    if (source.network().family() != family) continue;
+    Cursor words(source.network().bytes());
+    int offset = family == Family::kV4 ? 12 : 8;
+    for (unsigned left = source.prefix_length(); left > 0; offset += 4) {
+      const unsigned bits = std::min(left, kWordBits);
+      left -= bits;
       code.Load(BPF_W, Header(offset));
-      // A mismatch skips two instructions for each word that is left, and the jump.
-      code.Add(BPF_JMP | BPF_JEQ | BPF_K, word, 0,
-               static_cast<std::uint8_t>((words.rest().size() / 2) + 1));
+      code.Add(BPF_ALU | BPF_AND | BPF_K, ~0U << (kWordBits - bits));
+      // A mismatch skips three instructions for each word that is left, and the jump.
+      const unsigned skipped = (3 * ((left + kWordBits - 1) / kWordBits)) + 1;
+      code.Add(BPF_JMP | BPF_JEQ | BPF_K, words.TakeU32().value_or(0), 0,
+               static_cast<std::uint8_t>(skipped));
     }
     code.Jump(label);
   }
@@ -102,7 +108,7 @@ void JudgeSegment(Assembler& code, const Exclusions& excluded) {
 }  // namespace
 
 // RFC 791, section 3.1, and RFC 8200, section 3, give the offsets.
-Result<Program> GuardProgram(const Plan& plan, std::span<const IpAddress> sources) {
+Result<Program> GuardProgram(const Plan& plan, std::span<const Cidr> sources) {
   Assembler code;
   std::vector<std::size_t> ipv6;
   std::vector<std::size_t> segment;

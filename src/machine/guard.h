@@ -20,9 +20,10 @@ namespace culvert::machine {
 using Program = std::vector<sock_filter>;
 
 // The program drops TCP from `sources`, unless it is the proxy's, has an excluded port, or was let
-// out by the rules. Other sources are guests', which the machine only carries. With no `sources`,
-// as at boot, it holds them all. It fails if tc could not load so long a program.
-[[nodiscard]] Result<Program> GuardProgram(const Plan& plan, std::span<const IpAddress> sources);
+// out by the rules. Other sources are those of guests that share an interface, or are only routed.
+// With no `sources`, as at boot, it holds them all. It fails if tc could not load so long a
+// program.
+[[nodiscard]] Result<Program> GuardProgram(const Plan& plan, std::span<const Cidr> sources);
 
 // A plan is stored as a program that never runs. So it lasts exactly as long as the guard and the
 // network namespace, as a file would not, and a sandboxed proxy can change it.

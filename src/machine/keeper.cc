@@ -77,9 +77,9 @@ void Keeper::Describe(std::optional<ProxyPart> proxy) {
   Wake();
 }
 
-bool Keeper::in_place() const {
+bool Keeper::up_to_date() const {
   const std::scoped_lock lock(mutex_);
-  return !report_.gone_since && (described_ || !report_.installed);
+  return described_ || !report_.installed;
 }
 
 Report Keeper::report() const {

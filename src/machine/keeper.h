@@ -27,8 +27,8 @@ class Keeper : Pinned {
 
   // Keeps the rules fit for `proxy`. With nullopt that is left to a predecessor or a successor.
   void Describe(std::optional<ProxyPart> proxy);
-  // Tells whether traffic reaches the proxy as described, or no redirection is installed.
-  [[nodiscard]] bool in_place() const;
+  // Tells whether the rules have caught up with the description, or none are installed.
+  [[nodiscard]] bool up_to_date() const;
   [[nodiscard]] Report report() const;
 
  private:

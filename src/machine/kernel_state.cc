@@ -72,11 +72,13 @@ Result<> ReadLinks(Interfaces& interfaces) {
         link.Number(IFLA_MASTER) != 0 && link.Text({IFLA_LINKINFO, IFLA_INFO_SLAVE_KIND}) != "vrf";
     const bool unplaced = !up && link.Text({IFLA_LINKINFO, IFLA_INFO_KIND}) == "veth" &&
                           link.Find({IFLA_LINK_NETNSID}).empty();
-    interfaces[header.ifi_index] = {.name = std::string(link.Text({IFLA_IFNAME})),
-                                    .index = header.ifi_index,
-                                    .loopback = loopback,
-                                    .needs_guard = !loopback && !is_port && !unplaced,
-                                    .up = up};
+    interfaces[header.ifi_index] = {
+        .name = std::string(link.Text({IFLA_IFNAME})),
+        .index = header.ifi_index,
+        .loopback = loopback,
+        .needs_guard = !loopback && !is_port && !unplaced,
+        .up = up,
+        .is_bridge = link.Text({IFLA_LINKINFO, IFLA_INFO_KIND}) == "bridge"};
   }
   return {};
 }
@@ -89,7 +91,11 @@ Result<> ReadInterfaceAddresses(Interfaces& interfaces) {
     auto ip = IpAddress::FromBytes(address.Find({IFA_LOCAL}));
     if (!ip) ip = IpAddress::FromBytes(address.Find({IFA_ADDRESS}));
     const auto found = interfaces.find(static_cast<int>(address.header().ifa_index));
-    if (ip && found != interfaces.end()) found->second.addresses.push_back(*ip);
+    if (!ip || found == interfaces.end()) continue;
+    found->second.addresses.push_back(*ip);
+    if (const auto subnet = Cidr::Make(*ip, address.header().ifa_prefixlen)) {
+      found->second.subnets.push_back(*subnet);
+    }
   }
   return {};
 }

@@ -33,6 +33,8 @@ struct Interface {
   bool needs_guard = false;
   bool up = false;
   std::vector<IpAddress> addresses;
+  bool is_bridge = false;
+  std::vector<Cidr> subnets;
   std::string qdisc;  // It is "clsact", "ingress", which has no way out, or empty.
   std::optional<Filter> filter;
   std::set<std::uint32_t> other_priorities;  // These are others' filters on the way out.

@@ -140,6 +140,7 @@ void KeepRepliesLocal(Script& script, std::uint32_t mark) {
   script.Rule(
       "{proxy} {syn} fib saddr type != local ct mark set ct mark & {keep} | {local} accept");
   script.Rule("{proxy} accept");
+  script.Rule("{syn} ct status & dnat == 0 accept");  // It is yet to be diverted.
   script.Rule("ct mark & {mask} == {local} meta mark set {local}");
 }
 
@@ -226,6 +227,8 @@ void CaptureOutbound(Script& script, const Exclusions& excluded) {
   // Sockets that the first release accepted and handed over have no mark.
   script.Rule("tcp sport {{ {0}, {1} }} ct direction reply meta skuid 0 accept", kPlaintextPort,
               kHbonePort);
+  // An application may dial from an excluded port, and then its later packets must stay here too.
+  script.RuleFor(excluded.inbound_ports, "tcp sport {0} ct mark set ct mark & {keep} | {local}");
   script.Rule("meta mark set {outbound}");
 
   script.Chain("leaving", "filter hook postrouting priority 2000");
@@ -234,7 +237,8 @@ void CaptureOutbound(Script& script, const Exclusions& excluded) {
   script.Rule("{proxy} accept");
   // The routing rule is gone, or another has got ahead of it.
   script.Rule("meta mark {{ {local}, {outbound} }} drop");
-  script.Rule("fib saddr type local meta mark set meta mark | {0}", kPassedBit);
+  script.Rule("fib saddr type local meta mark set meta mark | {0} accept", kPassedBit);
+  script.Rule("meta iifkind \"bridge\" meta mark set meta mark | {0}", kPassedBit);
 }
 
 // TPROXY takes only a transparent socket, so no other user's listener gets these packets.
@@ -278,6 +282,7 @@ void CaptureInbound(Script& script, const Plan& plan) {
   script.Chain("translated");
   script.Rule("meta mark & {0} == 0 accept", kCapturedBit);
   script.Rule("meta mark set meta mark & {0}", ~kCapturedBit);
+  script.Rule("tcp dport {0} fib daddr type local goto to_hbone", kHbonePort);
   script.Rule("fib daddr type local goto to_plaintext");
   script.Rule("ct mark set ct mark & {keep} | {0}", kPublishedConnection);
   script.Rule("{not_syn} meta mark set {local} goto to_plaintext");

@@ -72,7 +72,8 @@ class Machine:
             "link add docker0 up type bridge mcast_snooping 0",
             "address add 172.17.0.1/16 dev docker0",
             "address add fd00:17::1/64 dev docker0 nodad",
-            f"link add veth0 up master docker0 type veth peer eth0 netns {container.namespace.path}",
+            "link add veth0 up master docker0 type veth"
+            f" peer eth0 netns {container.namespace.path}",
         )
         container.namespace.ip(
             "link set eth0 up",
@@ -95,9 +96,7 @@ def as_user(uid: int) -> Iterator[None]:
         _libc.setfsuid(own)
 
 
-def socket_of(
-    host: Host, uid: int, ip: str, kind: int = socket.SOCK_STREAM
-) -> socket.socket:
+def socket_of(host: Host, uid: int, ip: str, kind: int = socket.SOCK_STREAM) -> socket.socket:
     """A user's socket of the family of `ip`. The caller closes it."""
     with host.namespace.entered(), as_user(uid):
         return socket.socket(socket.AF_INET6 if ":" in ip else socket.AF_INET, kind)

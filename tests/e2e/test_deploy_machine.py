@@ -40,7 +40,11 @@ def _as_systemd_would(unit: str) -> str:
     def values(key: str) -> list[str]:
         return re.findall(rf"^{key}=(.*)", text, re.M)
 
-    lines = ["set -a", *values("Environment"), *(f". {x.lstrip('-')}" for x in values("EnvironmentFile"))]
+    lines = [
+        "set -a",
+        *values("Environment"),
+        *(f". {x.lstrip('-')}" for x in values("EnvironmentFile")),
+    ]
     lines += [f"install -d -m 700 /run/{name}" for name in values("RuntimeDirectory")]
     confinement = ""
     for capabilities in values("CapabilityBoundingSet"):

@@ -1,6 +1,7 @@
 """A machine's own firewall gives the same verdicts with culvert as without."""
 
 import contextlib
+import signal
 
 import pytest
 from common import both_families
@@ -31,7 +32,8 @@ _INBOUND = {
         chain input {{ type filter hook input priority 0; iifname lo accept; {_USUAL}
             ct state invalid drop; fib daddr type != local drop
             tcp dport {{ {_OPEN}, 15008 }} accept; {_DROP}; }}""",
-    "one_rule": f"chain input {{ type filter hook input priority 0; tcp dport {_CLOSED} {_DROP}; }}",
+    "one_rule": f"""
+        chain input {{ type filter hook input priority 0; tcp dport {_CLOSED} {_DROP}; }}""",
 }
 
 _DOCKER = f"""
@@ -203,6 +205,38 @@ def test_a_containers_published_port_is_under_both_the_firewall_and_policy(
     assert not works(outsider, host.at(_OPEN, ipv6))
 
 
+@both_families
+def test_a_containers_replies_to_a_tunnel_do_not_leak_during_a_flush(
+    lab: Lab, machine: Machine, ipv6: bool
+) -> None:
+    host, pod, container = machine.host, lab.node("a").pod("pod"), machine.add_container()
+    host.namespace.nft(_DOCKER)
+    proxy = machine.start()
+    with container.listen(80) as listener:
+        client, server = pod.connect(host.at(_OPEN, ipv6)), container.accept(listener)
+
+    with Capture(lab.outer) as wire:
+        proxy.send_signal(signal.SIGSTOP)
+        try:
+            host.namespace.nft("flush ruleset")
+            server.sendall(b"secret")
+        finally:
+            host.namespace.nft(_DOCKER)
+            proxy.send_signal(signal.SIGCONT)
+        assert apps.read_exactly(client, 6) == b"secret"
+    assert not wire.shows(b"secret")
+
+
+def test_what_the_machine_only_routes_passes(lab: Lab, machine: Machine) -> None:
+    site, container = lab.host("site"), machine.add_container()
+    site.namespace.ip(f"route add {CONTAINER[0]} via {machine.host.ipv4} dev eth0 onlink")
+    for server in (site, container):
+        server.serve(_OPEN)
+    machine.install()
+
+    assert works(container, site.at(_OPEN)) and works(site, container.at(_OPEN))
+
+
 def test_a_port_that_the_machine_redirects_to_another_keeps_working(
     lab: Lab, machine: Machine
 ) -> None:
@@ -210,7 +244,7 @@ def test_a_port_that_the_machine_redirects_to_another_keeps_working(
     machine.host.serve(_OPEN)
     _load(
         machine,
-        f"chain in {{ type nat hook prerouting priority -100; tcp dport 80 redirect to :{_OPEN}; }}",
+        f"chain in {{ type nat hook prerouting priority 0; tcp dport 80 redirect to :{_OPEN}; }}",
     )
     proxy = machine.start()
 

@@ -18,6 +18,7 @@ from lab.network import CONTROL_HOSTNAME
 pytestmark = [pytest.mark.culvert_only, pytest.mark.one_engine]
 
 _SHOP = "shop.default.svc.cluster.local"
+_RST = 0x04
 
 
 @pytest.fixture
@@ -175,7 +176,7 @@ def test_an_open_ssh_session_lives_through_installation_and_others_are_cut(
     lab: Lab, machine: Machine
 ) -> None:
     host, operator = machine.host, lab.host("operator")
-    sessions = [connected_pair(*ends, SSH_PORT) for ends in ((operator, host), (host, operator))]
+    sessions = [connected_pair(operator, host, SSH_PORT), connected_pair(host, operator, SSH_PORT)]
     # A stateful firewall knows these two, so they would not meet a rule for new connections.
     host.namespace.nft(
         "table inet firewall { chain in { type filter hook input priority 0; ct state new; }; }"
@@ -231,6 +232,17 @@ def test_a_tunnel_to_an_excluded_port_is_answered_through_the_tunnel(
     machine.start()
     with Capture(lab.outer) as wire:
         assert works(pod, machine.host.at(SSH_PORT))
+    assert not wire.shows(b"ping")
+
+
+def test_a_connection_from_an_excluded_port_is_tunnelled(lab: Lab, machine: Machine) -> None:
+    pod = lab.node("a").pod("pod")
+    pod.serve(ECHO_PORT)
+    machine.start()
+    with Capture(lab.outer) as wire, machine.host.open_socket() as connection:
+        connection.bind(("", SSH_PORT))
+        connection.connect(pod.at(ECHO_PORT))
+        assert apps.round_trip(connection)
     assert not wire.shows(b"ping")
 
 
@@ -317,7 +329,9 @@ def test_a_socket_that_is_bound_to_an_interface_is_captured(
     proxy.wait_access(direction="outbound", dst_addr=apps.authority(site.at(ECHO_PORT, ipv6)))
 
 
-def _serve_datagrams(host: Host, address: tuple[str | int, ...], respond: Callable[[bytes], bytes]) -> None:
+def _serve_datagrams(
+    host: Host, address: tuple[str | int, ...], respond: Callable[[bytes], bytes]
+) -> None:
     server = datagram_socket(host, str(address[0]))
     server.bind(address)
     server.settimeout(None)
@@ -383,6 +397,9 @@ def test_no_byte_is_sent_to_an_unlisted_address_of_a_machine_that_admits_no_plai
         assert works(web.host, db.host.at(ECHO_PORT))
         assert not works(web.host, db.host.at(ECHO_PORT, ipv6=True))
     assert not wire.shows(b"ping")
+    # Had the handshake ended, only a race would have kept the bytes back.
+    answers = [each for each in wire.segments if each.source == db.host.at(ECHO_PORT, ipv6=True)]
+    assert answers and all(each.flags & _RST for each in answers)
 
 
 @both_families
