@@ -41,14 +41,14 @@ _MAY_USE = {
     "machine": "io hbone mesh inpod config",
     "admin/http": "",
     "admin": "telemetry admin/http",
-    "admin/views": "tls/handshake mesh identity inpod inpod/zds proxy/shared config",
+    "admin/views": "tls/handshake mesh identity inpod inpod/zds proxy/shared config machine",
     "app/process": "config machine",
     "admin/profiles": "control admin/http admin",
     "app": (
         "hbone mesh control control/grpc xds xds/local identity inpod inpod/zds telemetry proxy "
         "handover config machine admin/http admin admin/views admin/profiles"
     ),
-    "cli": "xds/local identity config machine admin/http admin/views app/process app",
+    "cli": "mesh xds/local identity config machine admin/http admin/views app/process app",
 }
 
 _INCLUDE = re.compile(r'\s*#\s*include\s*"([^"]+)/[^"/]+"')

@@ -133,6 +133,7 @@ std::vector<std::string> Application::PendingForReadiness() const {
   if (drain_deadline_) return {"shutdown"};
   std::vector<std::string> pending;
   if (!mesh_source_->synced()) pending.emplace_back("state manager");
+  if (mesh_source_->LacksOwnWorkload()) pending.emplace_back("workload record");
   if (pods_->awaiting_agent()) pending.emplace_back("workload proxy manager");
   if (redirection_ && !redirection_->AllowsReadiness(was_ready_))
     pending.emplace_back("redirection");
