@@ -161,7 +161,8 @@ def test_the_proxy_is_unready_for_as_long_as_it_cannot_restore_the_rules(
     proxy.wait_for(lambda: "redirection" in proxy.readiness(), "it to turn unready")
     proxy.wait_log("cannot restore", "the nftables rules are gone")
     assert proxy.metrics().total("culvert_redirection_in_place") == 0
-    assert "the nftables rules are gone" in machine.culvert("check", check=False).stdout
+    for command in ("check", "status"):
+        assert "the nftables rules are gone" in machine.culvert(command, check=False).stdout
     broken.unlink()
     proxy.wait_ready()
 
