@@ -46,7 +46,7 @@ _MAY_USE = {
     "admin/profiles": "control admin/http admin",
     "app": (
         "hbone mesh control control/grpc xds xds/local identity inpod inpod/zds telemetry proxy "
-        "handover config machine admin/http admin admin/views admin/profiles"
+        "handover config machine admin/http admin admin/views app/process admin/profiles"
     ),
     "cli": "mesh xds/local identity config machine admin/http admin/views app/process app",
 }

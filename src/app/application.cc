@@ -6,6 +6,7 @@
 #include <csignal>
 #include <utility>
 
+#include "app/process/service_manager.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "telemetry/process_metrics.h"
@@ -34,6 +35,11 @@ Application::Application(config::Settings settings, std::function<void()> on_rea
 
 Result<> Application::Run() {
   if (Result<> started = Start(); !started) return started;
+  // A reload announces its own proxy. The unit counts as started now, not at readiness, so that it
+  // does not time out while the control plane is away.
+  if (const Result<> told = on_ready_ ? Result<>() : NotifyServiceManager("READY=1"); !told) {
+    log::Warn(log::kApp, "{}", told.error().message);
+  }
   thread_.OnSignal([this](int number) { OnSignal(number); });
   thread_.Run();
   return outcome_;

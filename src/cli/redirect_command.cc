@@ -44,9 +44,7 @@ machine::Change InstallDespiteMistakes(const machine::ExclusionOptions& options,
   config::Environment env = config::Environment::OfMachine();
   const config::Settings settings = config::ReadSettings(env);
   const std::optional<machine::Plan> stored = machine::ReadStoredPlan().value_or(std::nullopt);
-  const machine::Plan plan =
-      machine::ReadPlan(env, settings, options, machine::SshPorts(),
-                        stored.transform([](const machine::Plan& it) { return it.excluded; }));
+  const machine::Plan plan = machine::ReadPlan(env, settings, options, machine::SshPorts(), stored);
   for (const std::string& fault : env.faults()) PrintNote(fault);
   if (!env.faults().empty()) {
     PrintNote("the rules go in all the same; `culvert redirect remove` takes them out");

@@ -107,6 +107,11 @@ void CheckRedirection(std::vector<Finding>& findings) {
                       fmt::format("inbound ports {}; outbound ports {}; addresses {}",
                                   listed(excluded.inbound_ports), listed(excluded.outbound_ports),
                                   listed(excluded.destinations))});
+  if (auto warning = SshWarning(excluded)) {
+    findings.push_back(
+        {"exclusions", Outcome::kWarning, std::move(*warning),
+         "unless that is meant, add it to --exclude-inbound-ports in REDIRECT_OPTIONS"});
+  }
 }
 
 }  // namespace

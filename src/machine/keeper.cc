@@ -20,7 +20,8 @@
 namespace culvert::machine {
 namespace {
 
-// Routes are not watched, since a router may change thousands a second. This period finds those.
+// Routes are not watched, since a router may change thousands a second. This period finds those,
+// and a new port of sshd's.
 constexpr int kCheckPeriodMs = 5000;
 // Checks are this far apart at least, however busy the machine's interfaces and rules are.
 constexpr int kPauseMs = 50;
@@ -125,6 +126,7 @@ bool Keeper::Check() {
     log::Warn(log::kApp, "restored this machine's redirection{}{}", losses.empty() ? "" : ": ",
               losses);
   }
+  for (const std::string& fault : change.guarded) log::Info(log::kApp, "mended: {}", fault);
   for (const std::string& warning : change.warnings) {
     if (std::ranges::count(warned_, warning) == 0) log::Warn(log::kApp, "{}", warning);
   }

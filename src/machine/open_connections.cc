@@ -23,7 +23,8 @@ bool IsExcluded(const Exclusions& excluded, const inpod::SocketEntry& socket) {
 }  // namespace
 
 std::vector<std::string> CutOpenConnections(const Plan& plan,
-                                            std::span<const IpAddress> own_addresses) {
+                                            std::span<const IpAddress> own_addresses,
+                                            const std::optional<Plan>& earlier) {
   const auto sockets = inpod::ListConnections();
   if (!sockets || !plan.proxy.carries_tcp()) return {};
   // If both ends are here, the connection is a local one, or the proxy has it already.
@@ -34,7 +35,7 @@ std::vector<std::string> CutOpenConnections(const Plan& plan,
     const IpAddress& peer = socket.remote.ip;
     if (socket.mark == plan.proxy.mark || ends.contains({socket.remote, socket.local}) ||
         peer.IsLoopback() || std::ranges::count(own_addresses, peer) > 0 ||
-        IsExcluded(plan.excluded, socket)) {
+        IsExcluded(plan.excluded, socket) || (earlier && !IsExcluded(earlier->excluded, socket))) {
       continue;
     }
     std::ignore = inpod::AbortConnection(socket);

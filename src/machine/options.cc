@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <filesystem>
-#include <iterator>
 #include <string_view>
+#include <utility>
 
 #include "base/read_file.h"
 #include "base/text.h"
@@ -132,16 +132,33 @@ Ports SshPorts(const std::string& directory) {
   return ports;
 }
 
+void FollowSsh(Plan& plan, const Ports& ssh_ports) {
+  Exclusions& excluded = plan.excluded;
+  const auto add = [](Ports& ports, std::uint16_t port) {
+    if (ports.size() < kMaxExcludedPorts) AddOnce(ports, port);
+  };
+  for (const std::uint16_t port : ssh_ports) {
+    if (plan.inbound_follows_ssh) add(excluded.inbound_ports, port);
+    // An operator who has SSH tunnelled into this machine has it tunnelled into the others too.
+    if (plan.outbound_follows_ssh && std::ranges::count(excluded.inbound_ports, port) > 0) {
+      add(excluded.outbound_ports, port);
+    }
+  }
+}
+
 Plan ReadPlan(config::Environment& env, const config::Settings& settings,
               const ExclusionOptions& options, const Ports& ssh_ports,
-              const std::optional<Exclusions>& in_force) {
+              const std::optional<Plan>& in_force) {
   const std::size_t earlier_faults = env.faults().size();
   ExclusionOptions given = ReadOptionsVariable(env);
   // A line that could not be read may have been this variable's.
   const bool doubtful =
       env.faults().size() > earlier_faults || (earlier_faults > 0 && !env.Text(kOptionsVariable));
   if (doubtful && in_force) {
-    given = {in_force->inbound_ports, in_force->outbound_ports, in_force->destinations};
+    const Exclusions& kept = in_force->excluded;
+    given = {.destinations = kept.destinations};
+    if (!in_force->inbound_follows_ssh) given.inbound_ports = kept.inbound_ports;
+    if (!in_force->outbound_follows_ssh) given.outbound_ports = kept.outbound_ports;
   } else if (doubtful && given.inbound_ports) {
     for (const std::uint16_t port : ssh_ports) AddOnce(*given.inbound_ports, port);
   }
@@ -149,18 +166,19 @@ Plan ReadPlan(config::Environment& env, const config::Settings& settings,
   if (options.outbound_ports) given.outbound_ports = options.outbound_ports;
   if (options.destinations) given.destinations = options.destinations;
 
-  Ports usual_inbound = ssh_ports;
-  AddOnce(usual_inbound, settings.stats_port);
-  AddOnce(usual_inbound, config::kReadinessPort);
-  Exclusions excluded{.inbound_ports = given.inbound_ports.value_or(usual_inbound),
-                      .destinations = given.destinations.value_or(std::vector<Cidr>())};
-  // An operator who has SSH tunnelled into this machine has it tunnelled into the others too.
-  std::ranges::copy_if(ssh_ports, std::back_inserter(excluded.outbound_ports), [&](auto port) {
-    return std::ranges::count(excluded.inbound_ports, port) > 0;
-  });
-  if (given.outbound_ports) excluded.outbound_ports = *given.outbound_ports;
-  KeepWithinLimits(excluded, env);
-  return {ReadProxyPart(env, settings.pods), std::move(excluded)};
+  Plan plan{
+      .proxy = ReadProxyPart(env, settings.pods),
+      .excluded = {given.inbound_ports.value_or(ssh_ports), given.outbound_ports.value_or(Ports()),
+                   given.destinations.value_or(std::vector<Cidr>())},
+      .inbound_follows_ssh = !given.inbound_ports,
+      .outbound_follows_ssh = !given.outbound_ports};
+  if (!given.inbound_ports) {
+    AddOnce(plan.excluded.inbound_ports, settings.stats_port);
+    AddOnce(plan.excluded.inbound_ports, config::kReadinessPort);
+  }
+  KeepWithinLimits(plan.excluded, env);
+  FollowSsh(plan, ssh_ports);
+  return plan;
 }
 
 }  // namespace culvert::machine

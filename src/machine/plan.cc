@@ -23,7 +23,8 @@ class PlanWords {
 
   template <typename Number>
   void Read(std::string_view name, Number& into) {
-    const auto number = config::ParseNumber(values_[name], 0, std::numeric_limits<Number>::max());
+    const auto number = config::ParseNumber(values_.try_emplace(name, "0").first->second, 0,
+                                            std::numeric_limits<Number>::max());
     if (!number) unreadable_ = name;
     into = static_cast<Number>(number.value_or(0));
   }
@@ -73,6 +74,8 @@ Result<Plan> Plan::Parse(std::string_view text) {
   words.ReadList("inbound-ports", ParsePort, plan.excluded.inbound_ports);
   words.ReadList("outbound-ports", ParsePort, plan.excluded.outbound_ports);
   words.ReadList("destinations", Cidr::Parse, plan.excluded.destinations);
+  words.Read("inbound-ssh", plan.inbound_follows_ssh);
+  words.Read("outbound-ssh", plan.outbound_follows_ssh);
   if (words.unreadable().empty()) return plan;
   return Fail("the stored plan of the rules has a bad \"{}\"", words.unreadable());
 }
@@ -80,11 +83,11 @@ Result<Plan> Plan::Parse(std::string_view text) {
 std::string Plan::ToString() const {
   return fmt::format(
       "mark={} outbound={} plaintext={} hbone={} dns={} answers-dns={:d} only={} "
-      "inbound-ports={} outbound-ports={} destinations={}",
+      "inbound-ports={} outbound-ports={} destinations={} inbound-ssh={:d} outbound-ssh={:d}",
       proxy.mark, proxy.outbound_port, proxy.plaintext_port, proxy.hbone_port, proxy.dns_port,
       proxy.answers_dns, fmt::join(proxy.only_addresses, ","),
       fmt::join(excluded.inbound_ports, ","), fmt::join(excluded.outbound_ports, ","),
-      fmt::join(excluded.destinations, ","));
+      fmt::join(excluded.destinations, ","), inbound_follows_ssh, outbound_follows_ssh);
 }
 
 }  // namespace culvert::machine

@@ -39,8 +39,12 @@ struct ProxyPart {
 struct Plan {
   ProxyPart proxy;
   Exclusions excluded;
+  // The operator gave no such list of ports, so it gains any that sshd is given later.
+  bool inbound_follows_ssh = false;
+  bool outbound_follows_ssh = false;
 
-  // The text is a list of NAME=VALUE words. Unknown names are skipped, for later releases' sake.
+  // The text is a list of NAME=VALUE words. Unknown names are skipped, and absent numbers are zero,
+  // so that releases can add some.
   [[nodiscard]] static Result<Plan> Parse(std::string_view text);
   [[nodiscard]] std::string ToString() const;
 

@@ -14,6 +14,7 @@
 #include "machine/differences.h"
 #include "machine/kernel_state.h"
 #include "machine/open_connections.h"
+#include "machine/options.h"
 
 namespace culvert::machine {
 namespace {
@@ -30,13 +31,25 @@ UniqueFd LockNamespace() {
   return fd;
 }
 
+template <typename Predicate>
+bool AnyListener(Predicate matches) {
+  const auto listeners = inpod::ListListeners();
+  return listeners && std::ranges::any_of(*listeners, matches);
+}
+
 // Only a privileged process can mark a socket.
 bool IsListening(const ProxyPart& proxy) {
   const std::vector<std::uint16_t> ports = proxy.Ports();
-  const auto listeners = inpod::ListListeners();
-  return listeners && std::ranges::any_of(*listeners, [&](const inpod::SocketEntry& socket) {
-           return socket.mark == proxy.mark && !ports.empty() && socket.local.port == ports.back();
-         });
+  return !ports.empty() && AnyListener([&](const inpod::SocketEntry& socket) {
+    return socket.mark == proxy.mark && socket.local.port == ports.back();
+  });
+}
+
+// Tells whether systemd-resolved serves this network namespace.
+bool HasResolved() {
+  return AnyListener([stub = SocketAddress::Parse("127.0.0.53:53")](const auto& socket) {
+    return socket.local == stub;
+  });
 }
 
 std::vector<std::string> TextsOf(const std::vector<Difference>& all, Difference::Kind kind) {
@@ -53,7 +66,12 @@ Change Converge(const KernelState& state, const Plan& plan, Mode mode, Change ch
   for (const Difference& difference : differences) {
     std::ranges::copy(difference.steps, std::back_inserter(change.steps));
   }
+  if (plan.proxy.answers_dns && !(state.plan && state.plan->proxy.answers_dns) && HasResolved()) {
+    // It may have cached that a name of the mesh does not exist, for hours.
+    change.steps.push_back({{"resolvectl", "flush-caches"}, /*may_fail=*/true});
+  }
   if (mode == Mode::kDryRun) return change;
+  change.guarded = TextsOf(differences, Difference::Kind::kUnguarded);
   const Result<> ran = RunSteps(change.steps);
   if (!ran) {
     const Result<KernelState> after = ReadKernelState();
@@ -63,6 +81,7 @@ Change Converge(const KernelState& state, const Plan& plan, Mode mode, Change ch
     std::erase_if(differences, [](const Difference& each) { return !each.steps.empty(); });
   }
   change.warnings = TextsOf(differences, Difference::Kind::kUnguarded);
+  for (const std::string& warning : change.warnings) std::erase(change.guarded, warning);
   return change;
 }
 
@@ -72,6 +91,18 @@ Change LossesIn(const KernelState& state) {
 }
 
 }  // namespace
+
+std::optional<std::string> SshWarning(const Exclusions& excluded) {
+  for (const std::uint16_t port : SshPorts()) {
+    if (std::ranges::count(excluded.inbound_ports, port) == 0 &&
+        AnyListener([port](const auto& socket) { return socket.local.port == port; })) {
+      return fmt::format(
+          "SSH on port {} is not excluded, so it needs the proxy and a policy that allows it",
+          port);
+    }
+  }
+  return std::nullopt;
+}
 
 Change Install(Plan plan, Mode mode) {
   const UniqueFd lock = LockNamespace();
@@ -86,9 +117,10 @@ Change Install(Plan plan, Mode mode) {
   Change losses = LossesIn(*state);
   state->tables = Tables();  // They may be another release's, for the same plan.
   Change change = Converge(*state, plan, mode, std::move(losses));
-  if (is_first && change.outcome && mode == Mode::kApply) {
-    change.cut = CutOpenConnections(plan, state->Addresses());
+  if ((is_first || state->plan) && change.outcome && mode == Mode::kApply) {
+    change.cut = CutOpenConnections(plan, state->Addresses(), state->plan);
   }
+  if (auto warning = SshWarning(plan.excluded)) change.warnings.push_back(std::move(*warning));
   return change;
 }
 
@@ -100,6 +132,7 @@ Change Repair(const std::optional<ProxyPart>& proxy, Mode mode) {
   if (!state->plan) return {};
   if (!state->tables) return {.outcome = std::unexpected(state->tables.error())};
   Plan plan = *state->plan;
+  FollowSsh(plan, SshPorts());
   if (proxy) {
     plan.proxy = *proxy;
   } else if (plan.proxy.answers_dns) {

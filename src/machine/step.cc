@@ -25,13 +25,15 @@ Result<> RunStep(Step step) {
   pid_t child = 0;
   const int code = ::posix_spawnp(&child, argv.front(), &actions, nullptr, argv.data(), environ);
   ::posix_spawn_file_actions_destroy(&actions);
+  if (code != 0 && step.may_fail) return {};
   if (code != 0) return FailErrno(fmt::format("cannot run {}", argv.front()), code);
 
   int status = 0;
   if (::waitpid(child, &status, 0) < 0) return FailErrno("waitpid", errno);
   if (status == 0 || step.may_fail) return {};
   return Fail(
-      "{} failed. It needs CAP_NET_ADMIN, and the kernel modules that docs/machines.md lists",
+      "{} failed, as it says above. It needs CAP_NET_ADMIN, and the kernel modules that "
+      "docs/machines.md lists",
       argv.front());
 }
 

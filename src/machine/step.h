@@ -10,7 +10,7 @@ namespace culvert::machine {
 
 struct Step {
   std::vector<std::string> command;  // The program and its arguments.
-  bool may_fail = false;             // It removes something that need not be there.
+  bool may_fail = false;             // The redirection works without it.
 };
 
 // Runs the steps in order, without a shell, and returns the first failure. It goes on after that,

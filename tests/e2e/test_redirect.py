@@ -12,6 +12,7 @@ from resolver import PORT, Resolver, addresses_in, datagram_socket, exchange, qu
 
 from lab import Host, Lab, apps, wait_until
 from lab.capture import Capture
+from lab.linux import SEARCH_PATH
 from lab.model import Authorization, Match, Workload
 from lab.network import CONTROL_HOSTNAME
 
@@ -195,6 +196,49 @@ def test_an_open_ssh_session_lives_through_installation_and_others_are_cut(
         with pytest.raises(ConnectionError):
             connection.sendall(b"secret")
     assert said.count("cut") == 2
+
+
+def test_leaving_ssh_out_of_the_list_is_said_aloud(lab: Lab, machine: Machine) -> None:
+    machine.host.serve(SSH_PORT)
+    machine.install()
+    session = lab.host("operator").connect(machine.host.at(SSH_PORT))
+    assert apps.round_trip(session)
+
+    said = machine.culvert("redirect", "install", "--exclude-inbound-ports=80").stderr
+
+    assert f"connection {machine.host.ipv4}:22 with" in said
+    for text in (said, machine.culvert("check", check=False).stdout):
+        assert "SSH on port 22 is not excluded" in text
+
+
+def test_a_port_that_sshd_moves_to_is_excluded_too(
+    lab: Lab, machine: Machine, tmp_path: Path
+) -> None:
+    machine.host.serve(2222)
+    machine.culvert("redirect", "install")
+    (tmp_path / "ssh").mkdir()
+    (tmp_path / "ssh/sshd_config").write_text("Port 2222\n")
+
+    script = 'mount --rbind "$0" /etc && exec "$@"'
+    machine.host.run(["sh", "-c", script, tmp_path, machine.program, "redirect", "repair"])
+
+    assert works(lab.host("operator"), machine.host.at(2222))
+
+
+def test_systemd_is_told_of_the_start_and_its_resolver_forgets_what_it_heard_before(
+    machine: Machine, tmp_path: Path
+) -> None:
+    (tmp_path / "resolvectl").write_text(f'#!/bin/sh\necho "$@" >>{tmp_path}/asked\n')
+    (tmp_path / "resolvectl").chmod(0o755)
+    manager = machine.host.open_socket(socket.AF_UNIX, socket.SOCK_DGRAM)
+    manager.bind("\0manager")
+    machine.install()
+
+    with machine.host.listen(PORT, "127.0.0.53"):
+        machine.start_proxy({"NOTIFY_SOCKET": "@manager", "PATH": f"{tmp_path}:{SEARCH_PATH}"})
+
+    assert manager.recv(64) == b"READY=1"
+    assert (tmp_path / "asked").read_text() == "flush-caches\n"
 
 
 def test_ssh_between_two_machines_needs_neither_proxy(lab: Lab) -> None:

@@ -22,7 +22,7 @@ struct Reading {
 };
 
 Reading ReadWith(config::Environment::Variables variables, const ExclusionOptions& options = {},
-                 const std::optional<Exclusions>& in_force = std::nullopt) {
+                 const std::optional<Plan>& in_force = std::nullopt) {
   variables.insert({{"PROXY_MODE", "dedicated"},
                     {"PROXY_WORKLOAD_INFO", "default/machine/machine"},
                     {"PACKET_MARK", "4242"}});
@@ -63,8 +63,8 @@ TEST(RedirectOptions, AMistakeKeepsTheExclusionsInForceOrElseSsh) {
   const Reading at_boot = ReadWith(slip);
   EXPECT_TRUE(at_boot.faults.contains("\"2z\" is not a port"));
   EXPECT_EQ(at_boot.plan.excluded, (Exclusions{{80, 22, 2222}, {22, 2222}}));
-  const Exclusions in_force{{7}, {8}};
-  EXPECT_EQ(ReadWith(slip, {}, in_force).plan.excluded, in_force);
+  const Plan in_force{.excluded = {{7}, {8}}};
+  EXPECT_EQ(ReadWith(slip, {}, in_force).plan.excluded, in_force.excluded);
 }
 
 TEST(RedirectOptions, WhatIsBeyondALimitIsNamedAndNotExcluded) {
@@ -85,6 +85,17 @@ TEST(RedirectOptions, AnUnusableMarkIsNamedAndReplaced) {
   }
 }
 
+TEST(SshPorts, ANewOneJoinsOnlyTheListsThatWereNotGiven) {
+  const auto after_move = [](const std::string& options) {
+    Plan plan = ReadWith({{"REDIRECT_OPTIONS", options}}).plan;
+    FollowSsh(plan, {822});
+    return plan.excluded;
+  };
+  EXPECT_EQ(after_move(""), (Exclusions{{22, 2222, 15020, 15021, 822}, {22, 2222, 822}}));
+  EXPECT_EQ(after_move("--exclude-inbound-ports=22"), (Exclusions{{22}, {22}}));
+  EXPECT_EQ(after_move("--exclude-outbound-ports=7").outbound_ports, Ports{7});
+}
+
 TEST(SshPorts, ComeFromSshdsConfiguration) {
   const std::string directory = testing::TempDir() + "ssh-" + std::to_string(::getpid());
   EXPECT_EQ(SshPorts(directory), Ports{22});
@@ -102,10 +113,11 @@ TEST(SshPorts, ComeFromSshdsConfiguration) {
 TEST(StoredPlan, IsReadBackWhole) {
   const std::string text =
       "mark=1337 outbound=15001 plaintext=15006 hbone=15008 dns=15053 answers-dns=1 "
-      "only=192.0.2.1,2001:db8::1 inbound-ports=22,80 outbound-ports=22 destinations=10.0.0.0/8";
+      "only=192.0.2.1,2001:db8::1 inbound-ports=22,80 outbound-ports=22 destinations=10.0.0.0/8 "
+      "inbound-ssh=0 outbound-ssh=1";
   const Plan plan = Plan::Parse(text + " later=word").value();
   EXPECT_EQ(plan.ToString(), text);
-  EXPECT_EQ(RulesetSeal(plan, 7), "plan 0928c60b308554c8, 7 rules");
+  EXPECT_EQ(RulesetSeal(plan, 7), "plan 98200bc1e96c8abc, 7 rules");
   for (std::size_t cut = 0; cut < 4; ++cut) {
     EXPECT_EQ(TextHeldBy(ProgramHolding(text.substr(cut))), Trim(text.substr(cut)));
   }
