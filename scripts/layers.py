@@ -40,7 +40,7 @@ _MAY_USE = {
     "config": "tls/handshake control xds identity inpod telemetry proxy/shared",
     "machine": "io hbone mesh inpod config",
     "admin/http": "",
-    "admin": "telemetry admin/http",
+    "admin": "inpod telemetry admin/http",
     "admin/views": "tls/handshake mesh identity inpod inpod/zds proxy/shared config machine",
     "app/process": "config machine",
     "admin/profiles": "control admin/http admin",

@@ -1,1 +1,1 @@
-culvert_library(PUBLIC culvert_admin_http PRIVATE culvert_telemetry)
+culvert_library(PUBLIC culvert_admin_http culvert_inpod PRIVATE culvert_telemetry)

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/log.h"
 #include "base/text.h"
 #include "telemetry/registry.h"
 
@@ -42,11 +43,18 @@ Response ChangeLogging(const Request& request, const log::Filter& initial) {
   };
   const Result<log::Filter> change = log::Filter::Parse(text, log::Filter::BareWord::kMistake);
   if (!change) return refuse(change.error().message);
+  const std::string before = log::CurrentFilter().ToString();
   log::Filter filter = request.Parameter("reset") ? initial : log::CurrentFilter();
   filter.Merge(*change);
   const std::string shown = filter.ToString();
   if (shown.size() > kMaxMergedFilterBytes) return refuse("too many targets: reset first");
   log::SetFilter(std::move(filter));
+  // No filter hides this line, or the log could be switched off without a trace.
+  if (shown != before && !request.caller.empty()) {
+    log::Write(
+        log::Level::kWarn, log::kApp,
+        fmt::format("{} changed the log filter from {} to {}", request.caller, before, shown));
+  }
   return {kOk, fmt::format("current log level is {}\n", shown)};
 }
 
@@ -97,6 +105,7 @@ Page QuitPage(std::function<void()> drain) {
   return {"/quitquitquit", "POST to drain and exit",
           [drain = std::move(drain)](const Request& request, Reply reply) {
             if (request.method != "POST") return reply(MethodNotAllowed("POST"));
+            log::Info(log::kApp, "{} asked for a shutdown", request.caller);
             reply({kOk, "shutdown now\n"});
             drain();
           }};

@@ -25,7 +25,8 @@ class Servers : Pinned {
  public:
   Servers(ControlThread& thread, telemetry::Registry& registry);
 
-  // The admin port has no authentication, and so listens on loopback only.
+  // On a machine, a port that another user holds is opened later, when it is free: otherwise anyone
+  // could keep the proxy from starting.
   [[nodiscard]] Result<> Bind(const config::Settings& settings, const PortHandlers& handlers,
                               inpod::Inherited& inherited);
   // Starts answering requests. A second call has no effect.
@@ -40,10 +41,24 @@ class Servers : Pinned {
     admin::Handler handler;
   };
 
+  struct WantedPort {
+    std::string_view name;
+    std::uint16_t number = 0;
+    bool loopback = false;
+    admin::Handler handler;
+  };
+
+  [[nodiscard]] Result<> Open(const WantedPort& wanted, inpod::Inherited* inherited);
+  void RetryTakenPorts();
+
   ControlThread& thread_;
+  inpod::ListenerOptions options_;
   admin::ServerLimits limits_;
   std::vector<Port> ports_;
   std::vector<std::unique_ptr<admin::HttpServer>> servers_;
+  bool serving_ = false;
+  std::vector<WantedPort> taken_;
+  std::unique_ptr<control::Pending> retry_timer_;
 };
 
 }  // namespace culvert::app

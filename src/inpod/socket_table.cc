@@ -25,7 +25,8 @@ SocketEntry EntryOf(const NetlinkReply<inet_diag_msg>& reply) {
           .uid = socket.idiag_uid,
           .mark = reply.Number(INET_DIAG_MARK),
           .interface = socket.id.idiag_if,
-          .cookie = {socket.id.idiag_cookie[0], socket.id.idiag_cookie[1]}};
+          .cookie = {socket.id.idiag_cookie[0], socket.id.idiag_cookie[1]},
+          .inode = socket.idiag_inode};
 }
 
 Result<std::vector<SocketEntry>> ListInStates(std::uint32_t states) {

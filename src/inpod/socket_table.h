@@ -20,6 +20,7 @@ struct SocketEntry {
   std::uint32_t interface = 0;
   // The cookie keeps a request from reaching another socket on the same port. All ones is any.
   std::array<std::uint32_t, 2> cookie = {~0U, ~0U};
+  std::uint32_t inode = 0;  // It is 0 unless a process holds the socket.
 };
 
 [[nodiscard]] Result<std::vector<SocketEntry>> ListListeners();

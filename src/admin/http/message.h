@@ -10,6 +10,7 @@ namespace culvert::admin {
 
 inline constexpr int kOk = 200;
 inline constexpr int kBadRequest = 400;
+inline constexpr int kForbidden = 403;
 inline constexpr int kNotFound = 404;
 inline constexpr int kMethodNotAllowed = 405;
 inline constexpr int kConflict = 409;
@@ -25,6 +26,13 @@ struct Request {
   std::string query;  // It has no "?", and is still encoded.
   std::string accept;
   std::string accept_encoding;
+  // These tell where a browser's request comes from. Each is empty if the header is absent.
+  std::string host;
+  std::string origin;
+  std::string referer;
+  std::string fetch_site;
+  int socket = -1;     // The connection. It may be used only during the call of the handler.
+  std::string caller;  // Who asks, for the log. Only the admin port's guard sets it.
 
   // Returns the decoded value of the first parameter called `name`. Without "=", it is empty.
   [[nodiscard]] std::optional<std::string> Parameter(std::string_view name) const;

@@ -52,7 +52,7 @@ std::string Joined(const Message& message, http::field name) {
 std::string_view View(boost::beast::string_view text) { return {text.data(), text.size()}; }
 
 // Fails on what RFC 9112 forbids and Beast lets through.
-Result<Request> ToRequest(const Parser& parser) {
+Result<Request> ToRequest(const Parser& parser, int socket) {
   const Message& message = parser.get();
   const std::size_t hosts = message.count(http::field::host);
   if (hosts > 1 || (hosts == 0 && message.version() >= 11) ||
@@ -68,9 +68,16 @@ Result<Request> ToRequest(const Parser& parser) {
   if (!target || message.method() == http::verb::connect) return Fail("unsupported target");
   std::string_view query = *target;
   const std::string_view path = TakeUntil(query, '?');
-  return Request{std::string(message.method_string()), std::string(path), std::string(query),
-                 Joined(message, http::field::accept),
-                 Joined(message, http::field::accept_encoding)};
+  return Request{.method = std::string(message.method_string()),
+                 .path = std::string(path),
+                 .query = std::string(query),
+                 .accept = Joined(message, http::field::accept),
+                 .accept_encoding = Joined(message, http::field::accept_encoding),
+                 .host = std::string(message[http::field::host]),
+                 .origin = std::string(message[http::field::origin]),
+                 .referer = std::string(message[http::field::referer]),
+                 .fetch_site = std::string(message["sec-fetch-site"]),
+                 .socket = socket};
 }
 
 std::string DateHeader() {
@@ -145,7 +152,7 @@ class Session : public std::enable_shared_from_this<Session> {
       limits_.on_reached("request_size");
     }
     if (error) return Respond({error == http::error::header_limit ? kHeadTooLarge : kBadRequest});
-    const Result<Request> request = ToRequest(*parser_);
+    const Result<Request> request = ToRequest(*parser_, socket_.native_handle());
     if (!request) {
       keep_alive_ = false;
       return Respond(Refusal(kBadRequest, request.error().message));
