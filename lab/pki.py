@@ -45,6 +45,7 @@ class Authority:
         is_ca: bool = True,
         twin: "Authority | None" = None,
         lifetime: float = 365 * DAY,
+        backdate: float = DAY,
         names_issuer: bool = True,
         extensions: Sequence[x509.ExtensionType] = (),
     ) -> None:
@@ -53,7 +54,7 @@ class Authority:
         )
         self._name = x509.Name([x509.NameAttribute(NameOID.ORGANIZATION_NAME, name)])
         builder = (
-            _builder(self._name, self._key.public_key(), lifetime, DAY)
+            _builder(self._name, self._key.public_key(), lifetime, backdate)
             .add_extension(x509.BasicConstraints(ca=is_ca, path_length=None), critical=True)
             .add_extension(_key_usage(authority=True), critical=True)
         )
@@ -89,10 +90,16 @@ class Authority:
         )
         return [self._finish(builder), *self.intermediates]
 
-    def issue(self, *names: str, lifetime: float = DAY, roots: str | None = None) -> Credentials:
+    def issue(
+        self,
+        *names: str,
+        lifetime: float = DAY,
+        backdate: float = BACKDATE,
+        roots: str | None = None,
+    ) -> Credentials:
         """A new key and its certificate. The owner trusts this authority's root, or `roots`."""
         key = ec.generate_private_key(ec.SECP256R1())
-        chain = self.sign(key.public_key(), names, lifetime)
+        chain = self.sign(key.public_key(), names, lifetime, backdate)
         return Credentials(_key_pem(key), chain, roots or self.root)
 
     def revoke(self, *certificates: str) -> str:

@@ -10,13 +10,23 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} does not answer; its pods may have no network"
 
-      # A certificate of the default 24 hours is renewed with at least 9 hours left.
+      # An automatic renewal comes with at least 40% of the lifetime left. Both alerts go on
+      # firing after the expiry.
       - alert: CulvertCertificateExpiring
-        expr: culvert_certificate_expiry_timestamp_seconds - time() < 4 * 3600
+        expr: |
+          culvert_certificate_expiry_timestamp_seconds - time()
+            < culvert_certificate_lifetime_seconds / 4
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: "The certificate of {{ $labels.identity }} has under 4 hours left"
+          summary: "The certificate of {{ $labels.identity }} is in its last quarter, or has expired"
+
+      - alert: CulvertCaExpiring
+        expr: culvert_ca_expiry_timestamp_seconds - time() < culvert_ca_lifetime_seconds / 10
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The {{ $labels.kind }} {{ $labels.name }} is in its last tenth, or has expired"
 
       - alert: CulvertCertificateRequestsFailing
         expr: increase(culvert_certificate_failures_total[5m]) > 0
@@ -43,6 +53,14 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} cannot read its revocation lists"
+
+      # A proxy whose traffic is redirected by other means never has these rules.
+      - alert: CulvertRedirectionLost
+        expr: culvert_redirection_in_place == 0 and max_over_time(culvert_redirection_in_place[7d]) == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has lost its redirection rules and cannot put them back"
 
       - alert: CulvertPolicyMissing
         expr: culvert_missing_policies > 0

@@ -16,18 +16,50 @@ tests:
           - exp_labels: {severity: critical, instance: a}
             exp_annotations: {summary: "a does not answer; its pods may have no network"}
 
-  - name: a certificate that is not renewed, but not one that is
+  - name: a certificate that is not renewed, but not one that is, or one that is merely brief
     interval: 1m
     input_series:
-      - {series: 'culvert_certificate_expiry_timestamp_seconds{instance="a", identity="old"}', values: 15000x30}
-      - {series: 'culvert_certificate_expiry_timestamp_seconds{instance="a", identity="renewed"}', values: 15000x11 90000x18}
+      - {series: 'culvert_certificate_expiry_timestamp_seconds{instance="a", identity="old"}', values: 1944600x30}
+      - {series: 'culvert_certificate_lifetime_seconds{instance="a", identity="old"}', values: 7776000x30}
+      - {series: 'culvert_certificate_expiry_timestamp_seconds{instance="a", identity="renewed"}', values: 22200x11 90000x18}
+      - {series: 'culvert_certificate_lifetime_seconds{instance="a", identity="renewed"}', values: 86400x30}
+      - {series: 'culvert_certificate_expiry_timestamp_seconds{instance="a", identity="brief"}', values: 3600x30}
+      - {series: 'culvert_certificate_lifetime_seconds{instance="a", identity="brief"}', values: 3600x30}
     alert_rule_test:
       - {alertname: CulvertCertificateExpiring, eval_time: 14m}
       - alertname: CulvertCertificateExpiring
         eval_time: 20m
         exp_alerts:
           - exp_labels: {severity: critical, instance: a, identity: old}
-            exp_annotations: {summary: "The certificate of old has under 4 hours left"}
+            exp_annotations: {summary: "The certificate of old is in its last quarter, or has expired"}
+
+  - name: a certificate that has expired
+    interval: 1m
+    input_series:
+      - {series: 'culvert_certificate_expiry_timestamp_seconds{instance="a", identity="old"}', values: 600x60}
+      - {series: 'culvert_certificate_lifetime_seconds{instance="a", identity="old"}', values: 3600x60}
+    alert_rule_test:
+      - {alertname: CulvertCertificateExpiring, eval_time: 4m}
+      - alertname: CulvertCertificateExpiring
+        eval_time: 60m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: a, identity: old}
+            exp_annotations: {summary: "The certificate of old is in its last quarter, or has expired"}
+
+  - name: a root in the last of its ten years, but not an intermediate that lives for a day
+    interval: 1m
+    input_series:
+      - {series: 'culvert_ca_expiry_timestamp_seconds{instance="a", kind="root", name="O=mesh"}', values: 31536600x30}
+      - {series: 'culvert_ca_lifetime_seconds{instance="a", kind="root", name="O=mesh"}', values: 315360000x30}
+      - {series: 'culvert_ca_expiry_timestamp_seconds{instance="a", kind="intermediate", name="O=day"}', values: 43200x30}
+      - {series: 'culvert_ca_lifetime_seconds{instance="a", kind="intermediate", name="O=day"}', values: 86400x30}
+    alert_rule_test:
+      - {alertname: CulvertCaExpiring, eval_time: 14m}
+      - alertname: CulvertCaExpiring
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, kind: root, name: O=mesh}
+            exp_annotations: {summary: "The root O=mesh is in its last tenth, or has expired"}
 
   - name: requests that keep failing, but not a single failure
     interval: 1m
@@ -90,6 +122,20 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: a}
             exp_annotations: {summary: "a cannot read its revocation lists"}
+
+  - name: rules that stay lost, but not rules that come back
+    interval: 1m
+    input_series:
+      - {series: 'culvert_redirection_in_place{instance="a"}', values: 1x4 0x10}
+      - {series: 'culvert_redirection_in_place{instance="b"}', values: 1x6 0 1x7}
+      - {series: 'culvert_redirection_in_place{instance="never"}', values: 0x14}
+    alert_rule_test:
+      - {alertname: CulvertRedirectionLost, eval_time: 6m}
+      - alertname: CulvertRedirectionLost
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: a}
+            exp_annotations: {summary: "a has lost its redirection rules and cannot put them back"}
 
   - name: a policy that stays missing
     interval: 1m

@@ -47,14 +47,14 @@ Result<> Application::Run() {
 
 Result<> Application::Start() {
   inpod::Inherited inherited = BorrowOwnListeners(settings_);
-  const bool ports_are_borrowed = !inherited.empty();
+  has_predecessor_ = !inherited.empty();
   Result<> listening =
       servers_.Bind(settings_,
                     {.readiness = admin::ReadinessHandler([this] { return CheckReadiness(); }),
                      .metrics = admin::MetricsHandler(registry_),
                      .admin = admin::AdminHandler(AdminPages())},
                     inherited);
-  if (listening && !ports_are_borrowed) listening = servers_.Serve();
+  if (listening && !has_predecessor_) listening = servers_.Serve();
   if (!listening) return listening;
 
   if (Result<> started = StartWorkers(); !started) return started;
@@ -63,8 +63,7 @@ Result<> Application::Start() {
   pods_ = std::make_unique<Pods>(thread_, *workers_, certificates_->source(), settings_.pods);
   if (Result<> bound = pods_->Bind(inherited); !bound) return bound;
   if (settings_.pods.dedicated && settings_.pods.mark != 0) {
-    standing_by_ = ports_are_borrowed;
-    Result<> started = redirection_.emplace().Start(pods_->machine_part(), standing_by_);
+    Result<> started = redirection_.emplace().Start(pods_->machine_part(), has_predecessor_);
     if (!started) return started;
   }
   handover_ = std::make_unique<HandoverCoordinator>(settings_, thread_, *workers_, *pods_, servers_,
@@ -107,16 +106,17 @@ Result<> Application::StartMeshSource() {
 
 void Application::OnMeshKnown() {
   if (drain_deadline_) return;
-  outcome_ = pods_->Serve(handover_->Join());
+  const auto& own = settings_.pods.dedicated;
+  const mesh::Workload* record =
+      own ? mesh_source_->snapshot().FindLocalWorkload(own->name, own->ns, own->service_account)
+          : nullptr;
+  const SpiffeId* identity = record != nullptr ? record->identity() : nullptr;
+  if (has_predecessor_)
+    outcome_ = certificates_->CheckFitToSucceed(settings_.certificates, identity);
+  if (outcome_) outcome_ = pods_->Serve(handover_->Join());
   if (!outcome_) return thread_.Stop();
-  if (redirection_ && !standing_by_) redirection_->OnServing();
-  if (const auto& own = settings_.pods.dedicated) {
-    const mesh::Workload* record =
-        mesh_source_->snapshot().FindLocalWorkload(own->name, own->ns, own->service_account);
-    if (record != nullptr && record->identity() != nullptr) {
-      certificates_->manager().Prefetch(*record->identity());
-    }
-  }
+  if (redirection_ && !has_predecessor_) redirection_->OnServing();
+  if (identity != nullptr) certificates_->manager().Prefetch(*identity);
   AwaitReadiness(kFirstReadinessCheck);
 }
 
@@ -153,6 +153,12 @@ std::vector<std::string> Application::CheckReadiness() {
   const Instant now = thread_.scheduler().Now();
   if (!configured_at_) configured_at_ = now;
   if (!certificates_->Complete() && now - *configured_at_ < kCertificateWait) return pending;
+  // `culvert reload` leaves the predecessor alone until it hears from us, so we can still give way.
+  if (on_ready_ && settings_.pods.dedicated) outcome_ = certificates_->CheckAllWork();
+  if (!outcome_) {
+    thread_.Stop();
+    return pending;
+  }
   was_ready_ = true;
   handover_->StopStandingBy();
   if (redirection_) redirection_->OnServing();

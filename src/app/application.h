@@ -71,8 +71,8 @@ class Application : Pinned {
   std::unique_ptr<HandoverCoordinator> handover_;
   std::function<void()> on_ready_;
   std::optional<Instant> configured_at_;  // Since then, only certificates are missing.
+  bool has_predecessor_ = false;          // Another proxy lent us its ports.
   bool was_ready_ = false;
-  bool standing_by_ = false;  // A predecessor serves the machine until this process is ready.
   Result<> outcome_;
   std::unique_ptr<control::Pending> readiness_timer_;
   std::unique_ptr<control::Pending> expiry_timer_;

@@ -88,6 +88,7 @@ admin::Response Application::StatusPage(proxy::Inspection traffic) const {
       .circumstances = CircumstancesOf(settings_.mesh_source, *mesh_source_, RedirectionReport()),
       .pods = pods_->All(),
       .certificates = certificates_->manager().Certificates(),
+      .revocations = certificates_->revocations(),
       .traffic = std::move(traffic)};
   if (const xds::Client* xds = mesh_source_->client())
     status.xds_connected = xds->stats().connected;

@@ -1,9 +1,12 @@
 #include "app/certificates.h"
 
 #include <algorithm>
+#include <functional>
 #include <utility>
+#include <vector>
 
 #include "base/log.h"
+#include "base/text.h"
 #include "control/grpc/channel.h"
 #include "identity/istio_ca.h"
 
@@ -13,12 +16,34 @@ namespace {
 // Every node sees new roots at about the same time. At this pace a full node takes a few minutes.
 constexpr Duration kRootChangePace = std::chrono::seconds(2);
 
-void CollectExpiries(const identity::Manager& manager, telemetry::Gauges& family) {
+double ExpiryOf(const identity::Validity& validity) {
+  const auto expiry = floor<std::chrono::seconds>(validity.not_after);
+  return static_cast<double>(expiry.time_since_epoch().count());
+}
+
+double LifetimeOf(const identity::Validity& validity) {
+  return static_cast<double>(validity.lifetime().count());
+}
+
+using Measure = double (*)(const identity::Validity&);
+
+void CollectLeaves(const identity::Manager& manager, Measure measure, telemetry::Gauges& family) {
   for (const identity::CertificateStatus& status : manager.Certificates()) {
-    if (!status.state || !*status.state) continue;
-    const auto expiry = floor<std::chrono::seconds>((**status.state)->not_after());
-    family.Add({{"identity", status.identity.uri()}})
-        .Set(static_cast<double>(expiry.time_since_epoch().count()));
+    if (status.path.empty()) continue;
+    family.Add({{"identity", status.identity.uri()}}).Set(measure(status.path.front()));
+  }
+}
+
+// Of CAs that share a name, the first to expire counts.
+void CollectCas(const identity::Manager& manager, Measure measure, telemetry::Gauges& family) {
+  std::vector<identity::Validity> all;
+  for (const identity::CertificateStatus& status : manager.Certificates()) {
+    if (!status.path.empty()) all.insert(all.end(), status.path.begin() + 1, status.path.end());
+  }
+  std::ranges::sort(all, std::greater(), &identity::Validity::not_after);
+  for (const identity::Validity& ca : all) {
+    family.Add({{"kind", std::string(KindName(ca.kind))}, {"name", Printable(ca.name)}})
+        .Set(measure(ca));
   }
 }
 
@@ -37,8 +62,11 @@ Result<> Certificates::Start(const config::CertificateSettings& settings) {
   manager_ = std::make_unique<identity::Manager>(thread_.scheduler(), *source_, std::move(observer),
                                                  RandomSeed());
   if (!settings.crl_path.empty()) {
-    revocations_ = std::make_unique<identity::RevocationWatch>(
-        thread_.io(), settings.crl_path, [this](const auto& list) { OnRevocations(list); });
+    revocations_ = std::make_unique<identity::RevocationWatch>(thread_.io(), settings.crl_path,
+                                                               [this](const auto& list) {
+                                                                 workers_.SetRevocations(list);
+                                                                 manager_->SetRevocations(list);
+                                                               });
   }
   return {};
 }
@@ -72,21 +100,52 @@ Result<> Certificates::StartSource(const config::CertificateSettings& settings) 
   return {};
 }
 
-void Certificates::OnRevocations(const std::shared_ptr<const tls::RevocationList>& list) {
-  workers_.SetRevocations(list);
-  for (const identity::CertificateStatus& status : manager_->Certificates()) {
-    if (!status.state || !*status.state) continue;
-    if (const Result<> good = identity::CheckNotRevoked(***status.state, *list); !good) {
-      log::Warn(log::kIdentity, "renewing our own certificate: {}", good.error().message);
-      manager_->Renew(status.identity);
-    }
+Result<> Certificates::CheckFitToSucceed(const config::CertificateSettings& settings,
+                                         const SpiffeId* identity) const {
+  if (revocations_ && !revocations_->current()) {
+    return FailWith("CRL_PATH", *revocations_->status().failure);
   }
+  if (settings.source != config::CertificateSource::kFiles) return {};
+  const identity::CredentialsResult own =
+      identity::ReadPemFiles(settings.files, settings.request.tls_policy);
+  if (!own) return std::unexpected(own.error());
+  if (identity != nullptr && (*own)->identity() != *identity) {
+    return Fail("{} is for {}, not {}", settings.files.chain, (*own)->identity().uri(),
+                identity->uri());
+  }
+  const Result<> works = manager_->AssessNow(**own).works;
+  return works ? works : FailWith(settings.files.chain, works.error());
+}
+
+Result<> Certificates::CheckAllWork() const {
+  for (const identity::CertificateStatus& status : manager_->Certificates()) {
+    const std::string context = "no working certificate for " + status.identity.uri();
+    if (!status.state) return Fail("{}: its issuer has not answered", context);
+    if (!*status.state) return FailWith(context, status.state->error());
+    if (status.defect) return FailWith(context, *status.defect);
+  }
+  return {};
+}
+
+std::optional<identity::RevocationStatus> Certificates::revocations() const {
+  return revocations_ ? std::optional(revocations_->status()) : std::nullopt;
 }
 
 void Certificates::AddMetrics(telemetry::Registry& registry) const {
-  registry.AddCollector<prometheus::Gauge>(
-      "culvert_certificate_expiry_timestamp_seconds", "When the certificate in use expires.",
-      [this](telemetry::Gauges& family) { CollectExpiries(*manager_, family); });
+  const auto add = [&](const char* name, const char* help, auto collect, Measure measure) {
+    registry.AddCollector<prometheus::Gauge>(name, help,
+                                             [this, collect, measure](telemetry::Gauges& family) {
+                                               collect(*manager_, measure, family);
+                                             });
+  };
+  add("culvert_certificate_expiry_timestamp_seconds",
+      "When the latest certificate expires, or expired.", CollectLeaves, ExpiryOf);
+  add("culvert_certificate_lifetime_seconds", "The whole lifetime of that certificate.",
+      CollectLeaves, LifetimeOf);
+  add("culvert_ca_expiry_timestamp_seconds",
+      "When a root or intermediate that our certificates depend on expires.", CollectCas, ExpiryOf);
+  add("culvert_ca_lifetime_seconds", "The whole lifetime of that root or intermediate.", CollectCas,
+      LifetimeOf);
   registry.AddValue({"culvert_certificates_issued_total", "Certificates received."},
                     [this] { return static_cast<double>(manager_->stats().fetches_succeeded); });
   registry.AddValue(

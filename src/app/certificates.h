@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
 #include "app/control_thread.h"
 #include "base/error.h"
@@ -29,12 +30,18 @@ class Certificates : Pinned {
   void Follow(const mesh::Update& update);
   // Returns whether every identity that is wanted has a certificate.
   [[nodiscard]] bool Complete() const;
+  // Fails if a successor would start with certificate files that cannot work for `identity`, which
+  // may be null, or without its revocation lists. The predecessor may have better ones in memory.
+  [[nodiscard]] Result<> CheckFitToSucceed(const config::CertificateSettings& settings,
+                                           const SpiffeId* identity) const;
+  // Fails, with the cause, unless every identity that is wanted has a certificate that works.
+  [[nodiscard]] Result<> CheckAllWork() const;
+  [[nodiscard]] std::optional<identity::RevocationStatus> revocations() const;
   [[nodiscard]] identity::Manager& manager() const { return *manager_; }
   [[nodiscard]] identity::Source& source() const { return *source_; }
 
  private:
   [[nodiscard]] Result<> StartSource(const config::CertificateSettings& settings);
-  void OnRevocations(const std::shared_ptr<const tls::RevocationList>& list);
 
   ControlThread& thread_;
   proxy::Workers& workers_;

@@ -13,6 +13,7 @@
 #include "base/pinned.h"
 #include "base/spelling.h"
 #include "base/text.h"
+#include "cli/cert_arguments.h"
 #include "config/values.h"
 
 namespace culvert::cli {
@@ -78,6 +79,7 @@ class CommandParser : Pinned {
     AddStatus();
     AddExplain();
     AddCheck();
+    AddCertArguments(Add("cert", kCertSummary, kCertDetails, cert_), cert_);
     AddJsonFlag(Add("version", "Print the version.", "", version_), version_.json);
     AddHelp();
   }
@@ -273,6 +275,7 @@ class CommandParser : Pinned {
   RedirectCommand redirect_;
   QueryCommand query_;
   CheckCommand check_;
+  CertCommand cert_;
   VersionCommand version_;
   HelpCommand help_;
   std::string action_;

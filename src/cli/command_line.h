@@ -6,12 +6,13 @@
 #include <vector>
 
 #include "base/error.h"
+#include "cli/cert_command.h"
 #include "cli/commands.h"
 
 namespace culvert::cli {
 
 using Command = std::variant<ProxyCommand, ReloadCommand, RedirectCommand, QueryCommand,
-                             CheckCommand, VersionCommand, HelpCommand>;
+                             CheckCommand, CertCommand, VersionCommand, HelpCommand>;
 
 // `arguments` is everything after the program's name. An error may quote them unescaped.
 [[nodiscard]] Result<Command> ParseCommandLine(std::vector<std::string> arguments);

@@ -7,9 +7,9 @@
 #include <iterator>
 #include <utility>
 
-#include "app/control_thread.h"
 #include "base/bytes.h"
 #include "base/read_file.h"
+#include "cli/certificate_checks.h"
 #include "cli/mesh_checks.h"
 
 namespace culvert::cli {
@@ -49,19 +49,13 @@ Finding CheckSocket(std::string subject, const std::string& path, std::string re
   return FindingOf(std::move(subject), found, path, Outcome::kWarning, std::move(remedy));
 }
 
-void CheckCertificateSource(const config::CertificateSettings& settings,
-                            std::vector<Finding>& findings) {
-  if (settings.source == config::CertificateSource::kFiles) {
-    app::ControlThread thread;
-    findings.push_back(FindingOf(
-        "certificate files",
-        identity::WatchPemFiles(thread.io(), settings.files, settings.request.tls_policy),
-        settings.files.chain, Outcome::kFault,
-        "give a chain whose leaf has a SPIFFE URI, that leaf's key and the roots, in PEM"));
-  } else if (settings.source == config::CertificateSource::kSpire) {
+void CheckCertificateSource(const config::Settings& all, std::vector<Finding>& findings) {
+  for (Finding& finding : CheckCertificateFiles(all)) findings.push_back(std::move(finding));
+  const config::CertificateSettings& settings = all.certificates;
+  if (settings.source == config::CertificateSource::kSpire) {
     findings.push_back(CheckSocket("SPIRE agent", settings.spire_socket,
                                    "run the agent, or correct CULVERT_SPIRE_SOCKET"));
-  } else {
+  } else if (settings.source == config::CertificateSource::kIstio) {
     CheckSecrets("CA", settings.ca, findings);
   }
 }
@@ -86,7 +80,7 @@ std::vector<Finding> CheckConfiguration(const config::Environment& env,
   const config::MeshSourceSettings& source = settings.mesh_source;
   std::ranges::move(CheckLocalConfig(source), std::back_inserter(findings));
   if (source.xds) CheckSecrets("XDS", *source.xds, findings);
-  CheckCertificateSource(settings.certificates, findings);
+  CheckCertificateSource(settings, findings);
   if (!settings.pods.dedicated) {
     findings.push_back(CheckSocket(
         "node agent", settings.pods.agent_socket,

@@ -20,8 +20,6 @@ constexpr unsigned kRenewByPercent = 60;
 // The cap is far beyond any real certificate's lifetime, and keeps the arithmetic on times from
 // overflowing.
 constexpr Duration kLongestLife = std::chrono::years(10);
-// An issuer's clock may be this far ahead of ours.
-constexpr Duration kIssuerSkew = std::chrono::seconds(5);
 
 Duration LifeLeft(const tls::Credentials& credentials, WallTime now) {
   return std::clamp(credentials.not_after(), now, now + kLongestLife) - now;
@@ -36,6 +34,7 @@ struct Manager::Entry {
   std::shared_ptr<const tls::Credentials> credentials;  // The one in use, which may have expired.
   std::shared_ptr<const tls::Credentials> next;         // `install_timer` installs it.
   std::unique_ptr<control::Pending> install_timer;
+  Assessment assessment;  // Of `credentials`, or else of an expired certificate that was refused.
   std::optional<Error> failure;  // The last fetch's error.
   Instant failed_at;
   Backoff backoff{kFirstRetry, kLongestRetry};
@@ -110,14 +109,29 @@ void Manager::Renew(const SpiffeId& identity) {
   FetchSoon(entry, Priority::kRenewal);
 }
 
+void Manager::SetRevocations(std::shared_ptr<const tls::RevocationList> list) {
+  revocations_ = std::move(list);
+  for (const auto& [identity, entry] : entries_) {
+    if (!HasValidCertificate(*entry)) continue;
+    if (const Result<> good = CheckNotRevoked(*entry->credentials, *revocations_); !good) {
+      log::Warn(log::kIdentity, "renewing our own certificate: {}", good.error().message);
+      entry->assessment.works = good;
+      Renew(identity);
+    }
+  }
+}
+
 std::vector<CertificateStatus> Manager::Certificates() const {
   std::vector<CertificateStatus> all;
   for (const auto& [identity, entry] : entries_) {
-    CertificateStatus& status = all.emplace_back(CertificateStatus{identity, std::nullopt});
+    CertificateStatus& status =
+        all.emplace_back(CertificateStatus{.identity = identity, .path = entry->assessment.path});
     if (entry->failure && !HasValidCertificate(*entry)) {
       status.state = std::unexpected(*entry->failure);
     } else if (entry->credentials) {
       status.state = entry->credentials;
+      status.renewal_failure = entry->failure;
+      if (!entry->assessment.works) status.defect = entry->assessment.works.error();
     }
   }
   return all;
@@ -187,18 +201,37 @@ void Manager::EndFetch(Entry& entry, CredentialsResult result) {
   StartFetches();
 }
 
-Result<> Manager::Check(const Entry& entry, const tls::Credentials& credentials) const {
+Result<> Manager::Check(Entry& entry, const tls::Credentials& credentials) {
   if (credentials.identity() != entry.identity) {
     return Fail("the certificate is for {}", credentials.identity().uri());
   }
-  if (credentials.not_after() <= scheduler_.WallNow()) return Fail("the certificate has expired");
-  // With nothing better in hand, an early certificate is worth having: it becomes valid by itself.
+  if (credentials.not_after() <= scheduler_.WallNow()) {
+    // Monitoring must see the expiry of a proxy that has started too late, too.
+    if (!entry.credentials) entry.assessment = AssessNow(credentials);
+    return Fail("the certificate has expired");
+  }
+  // With nothing better in hand, a doubtful certificate is worth having: an early one becomes valid
+  // by itself, and peers may have other roots than ours.
+  if (!HasValidCertificate(entry) || &credentials == entry.credentials.get()) return {};
   const WallTime soon = scheduler_.WallNow() + kIssuerSkew;
-  if (credentials.not_before() > soon && HasValidCertificate(entry) &&
-      entry.credentials->not_before() <= soon) {
+  if (credentials.not_before() > soon && entry.credentials->not_before() <= soon) {
     return Fail("the certificate is not valid yet");
   }
-  return {};
+  Result<> works = AssessNow(credentials).works;
+  return works || AssessNow(*entry.credentials).works ? works : Result<>();
+}
+
+Assessment Manager::AssessNow(const tls::Credentials& credentials) const {
+  return Assess(credentials, revocations_.get(), scheduler_.WallNow());
+}
+
+void Manager::Reassess(Entry& entry) {
+  const Result<> before = std::exchange(entry.assessment, AssessNow(*entry.credentials)).works;
+  const Result<>& works = entry.assessment.works;
+  if (!works && (before || before.error().message != works.error().message)) {
+    log::Error(log::kIdentity, "peers with the same roots will refuse {}: {}", entry.identity.uri(),
+               works.error().message);
+  }
 }
 
 void Manager::Accept(Entry& entry, std::shared_ptr<const tls::Credentials> credentials) {
@@ -236,6 +269,8 @@ void Manager::Install(Entry& entry, std::shared_ptr<const tls::Credentials> cred
   const Duration life = LifeLeft(*entry.credentials, scheduler_.WallNow());
   log::Debug(log::kIdentity, "certificate for {} is valid for {} s", entry.identity.uri(),
              std::chrono::duration_cast<std::chrono::seconds>(life).count());
+  Reassess(entry);
+  expiry_log_.Announce(entry.assessment.path, scheduler_.WallNow());
   Notify(entry, entry.credentials);
 }
 
@@ -284,6 +319,13 @@ void Manager::WatchWallClock() {
     const WallTime now = scheduler_.WallNow();
     for (const auto& [identity, entry] : entries_) {
       if (entry->due_at <= now) FetchSoon(*entry, Priority::kRenewal);
+      const Assessment& last = entry->assessment;
+      const auto has_expired = [now](const Validity& each) { return each.not_after <= now; };
+      if (HasValidCertificate(*entry) &&
+          (!last.works || std::ranges::any_of(last.path, has_expired))) {
+        Reassess(*entry);
+      }
+      expiry_log_.Announce(entry->assessment.path, now);
     }
     WatchWallClock();
   });

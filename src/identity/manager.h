@@ -17,6 +17,7 @@
 #include "base/spiffe_id.h"
 #include "base/time.h"
 #include "control/scheduler.h"
+#include "identity/own_certificate.h"
 #include "identity/source.h"
 
 namespace culvert::identity {
@@ -49,6 +50,10 @@ struct Observer {
 struct CertificateStatus {
   SpiffeId identity;
   std::optional<CredentialsResult> state;  // It is empty until the first fetch has ended.
+  // The last leaf that was held, even if it has expired, and then the CAs that it depends on.
+  std::vector<Validity> path;
+  std::optional<Error> defect;           // Why peers would refuse the certificate in use.
+  std::optional<Error> renewal_failure;  // Why no other certificate has replaced it.
 };
 
 struct Stats {
@@ -78,6 +83,11 @@ class Manager : Pinned {
   // Renews one now, if the identity is known.
   void Renew(const SpiffeId& identity);
 
+  // Renews the certificates that are on the list, and judges later ones by it.
+  void SetRevocations(std::shared_ptr<const tls::RevocationList> list);
+
+  [[nodiscard]] Assessment AssessNow(const tls::Credentials& credentials) const;
+
   // The result is sorted by identity.
   [[nodiscard]] std::vector<CertificateStatus> Certificates() const;
   [[nodiscard]] const Stats& stats() const { return stats_; }
@@ -94,7 +104,8 @@ class Manager : Pinned {
   void StartFetches();
   void StartFetch(Entry& entry);
   void EndFetch(Entry& entry, CredentialsResult result);
-  [[nodiscard]] Result<> Check(const Entry& entry, const tls::Credentials& credentials) const;
+  [[nodiscard]] Result<> Check(Entry& entry, const tls::Credentials& credentials);
+  void Reassess(Entry& entry);
   void Accept(Entry& entry, std::shared_ptr<const tls::Credentials> credentials);
   void InstallAfterNotice(Entry& entry, std::shared_ptr<const tls::Credentials> credentials);
   void Install(Entry& entry, std::shared_ptr<const tls::Credentials> credentials);
@@ -109,6 +120,8 @@ class Manager : Pinned {
   Observer observer_;
   Random random_;
   Stats stats_;
+  std::shared_ptr<const tls::RevocationList> revocations_;
+  ExpiryLog expiry_log_;
   std::map<SpiffeId, std::unique_ptr<Entry>> entries_;
   std::array<std::list<Entry*>, 3> queues_;  // The index is a Priority.
   std::size_t fetches_in_flight_ = 0;

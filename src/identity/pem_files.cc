@@ -3,15 +3,32 @@
 #include <utility>
 #include <vector>
 
-#include "base/bytes.h"
 #include "base/read_file.h"
 #include "identity/material.h"
+#include "tls/x509/chain.h"
 
 namespace culvert::identity {
 namespace {
 
-// The limit has room for several hundred certificates.
-constexpr std::size_t kMaxPemFileBytes = 4 * kMiB;
+CredentialsResult LoadPemFiles(const PemFiles& files, const tls::Policy& policy,
+                               CredentialsCache& cache) {
+  const Result<std::string> chain = ReadFile(files.chain, kMaxPemFileBytes);
+  if (!chain) return std::unexpected(chain.error());
+  const Result<std::string> roots = ReadFile(files.roots, kMaxPemFileBytes);
+  if (!roots) return std::unexpected(roots.error());
+  const Result<tls::PrivateKey> key = ReadKeyFile(files.key);
+  if (!key) return std::unexpected(key.error());
+
+  const auto ordered = tls::ChainOfKey(*key, *chain);
+  if (!ordered) {
+    return FailWith(fmt::format("{} (with the key {})", files.chain, files.key), ordered.error());
+  }
+  std::string chain_pem;
+  for (const tls::Certificate& each : *ordered) chain_pem += tls::ToPem(*each);
+  CredentialsResult made = cache.Get(*key, chain_pem, *roots, policy);
+  if (made) return made;
+  return FailWith(fmt::format("{} and {}", files.chain, files.roots), made.error());
+}
 
 class PemFileSource final : public Source {
  public:
@@ -29,22 +46,7 @@ class PemFileSource final : public Source {
                              [this, done = std::move(done)]() mutable { done(Load()); });
   }
 
-  [[nodiscard]] CredentialsResult Load() {
-    const Result<std::string> chain = ReadFile(files_.chain, kMaxPemFileBytes);
-    if (!chain) return std::unexpected(chain.error());
-    const Result<std::string> roots = ReadFile(files_.roots, kMaxPemFileBytes);
-    if (!roots) return std::unexpected(roots.error());
-    Result<std::string> key_pem = ReadFile(files_.key, kMaxPemFileBytes);
-    if (!key_pem) return std::unexpected(key_pem.error());
-    const Result<tls::PrivateKey> key = tls::PrivateKey::FromPem(*key_pem);
-    Wipe(*key_pem);
-    if (!key) return FailWith(files_.key, key.error());
-
-    CredentialsResult made = cache_.Get(*key, *chain, *roots, policy_);
-    if (made) return made;
-    return FailWith(fmt::format("{}, {} and {}", files_.chain, files_.key, files_.roots),
-                    made.error());
-  }
+  [[nodiscard]] CredentialsResult Load() { return LoadPemFiles(files_, policy_, cache_); }
 
  private:
   std::unique_ptr<control::Scheduler> scheduler_;
@@ -55,6 +57,20 @@ class PemFileSource final : public Source {
 };
 
 }  // namespace
+
+Result<tls::PrivateKey> ReadKeyFile(const std::string& path) {
+  Result<std::string> pem = ReadFile(path, kMaxPemFileBytes);
+  if (!pem) return std::unexpected(pem.error());
+  Result<tls::PrivateKey> key = tls::PrivateKey::FromPem(*pem);
+  Wipe(*pem);
+  if (!key) return FailWith(path, key.error());
+  return key;
+}
+
+CredentialsResult ReadPemFiles(const PemFiles& files, const tls::Policy& policy) {
+  CredentialsCache unused;
+  return LoadPemFiles(files, policy, unused);
+}
 
 Result<std::unique_ptr<Source>> WatchPemFiles(boost::asio::io_context& io, PemFiles files,
                                               const tls::Policy& policy, Duration debounce) {

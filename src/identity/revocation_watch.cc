@@ -1,13 +1,12 @@
 #include "identity/revocation_watch.h"
 
 #include <cerrno>
+#include <filesystem>
 #include <utility>
-#include <vector>
 
 #include "base/bytes.h"
 #include "base/log.h"
 #include "base/read_file.h"
-#include "tls/x509/certificate.h"
 
 namespace culvert::identity {
 namespace {
@@ -15,50 +14,56 @@ namespace {
 // The limit holds about a quarter of a million serial numbers. A ConfigMap holds 1 MiB.
 constexpr std::size_t kMaxRevocationFileBytes = 16 * kMiB;
 
+// Kubernetes keeps entries of its own in a volume, whose names start with two dots.
+bool IsInEmptyDirectory(const std::filesystem::path& file) {
+  std::error_code error;
+  std::filesystem::directory_iterator entry(file.parent_path() / ".", error);
+  for (; !error && entry != std::filesystem::directory_iterator(); entry.increment(error)) {
+    if (!entry->path().filename().string().starts_with("..")) return false;
+  }
+  return !error;
+}
+
+}  // namespace
+
 Result<std::shared_ptr<const tls::RevocationList>> ReadRevocations(const std::string& path) {
   const Result<std::string> content = ReadFile(path, kMaxRevocationFileBytes);
-  if (!content) return std::unexpected(content.error());
+  if (!content) {
+    if (content.error().code == ENOENT && IsInEmptyDirectory(path)) return nullptr;
+    return std::unexpected(content.error());
+  }
   auto list = tls::RevocationList::Parse(*content);
   if (!list) return FailWith(path, list.error());
   return list;
 }
 
-}  // namespace
-
 RevocationWatch::RevocationWatch(boost::asio::io_context& io, std::string path, OnLoad on_load,
                                  Duration debounce, Duration retry)
-    : path_(std::move(path)),
+    : status_{.path = std::move(path)},
       on_load_(std::move(on_load)),
       retry_(retry),
       scheduler_(control::MakeScheduler(io)),
-      watch_(control::WatchFile(io, path_, debounce, [this] { Load(); })) {
+      watch_(control::WatchFile(io, status_.path, debounce, [this] { Load(); })) {
   Load();
 }
 
 void RevocationWatch::Load() {
-  const auto list = ReadRevocations(path_);
-  // The chart mounts an optional volume, so having no file at all is ordinary.
-  current_ = list.has_value() || (list.error().code == ENOENT && !ever_loaded_);
-  retry_timer_ = current_ ? nullptr : scheduler_->After(retry_, [this] { Load(); });
-  if (list) {
-    logged_failure_.clear();
-    ever_loaded_ = true;
-    log::Info(log::kIdentity, "{} revokes {} certificates", path_, (*list)->size());
-    on_load_(*list);
-  } else if (!current_ && logged_failure_ != list.error().message) {
-    logged_failure_ = list.error().message;
-    log::Error(log::kIdentity, "revocations are not up to date: {}", list.error().message);
+  auto list = ReadRevocations(status_.path);
+  if (list && !*list && status_.revoked) list = FailErrno("cannot read " + status_.path, ENOENT);
+  // An absence is looked at again too: a file of another name may come.
+  retry_timer_ = list && *list ? nullptr : scheduler_->After(retry_, [this] { Load(); });
+  if (!list) {
+    if (!status_.failure || status_.failure->message != list.error().message) {
+      log::Error(log::kIdentity, "revocations are not up to date: {}", list.error().message);
+    }
+    status_.failure = list.error();
+    return;
   }
-}
-
-Result<> CheckNotRevoked(const tls::Credentials& own, const tls::RevocationList& list) {
-  std::vector<tls::Der> chain;
-  for (const tls::CertificateInfo& certificate : own.chain()) {
-    const Result<std::vector<tls::Der>> der = tls::PemBlocks(certificate.pem, "CERTIFICATE");
-    if (!der) return std::unexpected(der.error());
-    chain.insert(chain.end(), der->begin(), der->end());
-  }
-  return list.Check(chain);
+  status_.failure.reset();
+  if (!*list) return;
+  status_.revoked = (*list)->size();
+  log::Info(log::kIdentity, "{} revokes {} certificates", status_.path, *status_.revoked);
+  on_load_(*list);
 }
 
 }  // namespace culvert::identity

@@ -8,6 +8,7 @@ from traffic import FRESH_TUNNELS
 
 from lab import Lab, Pod, Proxy
 from lab.pki import Credentials
+from lab.proxy import Environment
 from lab.volume import Volume
 
 EXPIRY = "culvert_certificate_expiry_timestamp_seconds"
@@ -23,8 +24,14 @@ def files_of(credentials: Credentials) -> dict[str, str]:
     return {"chain": "".join(credentials.chain), "key": credentials.key, "roots": credentials.roots}
 
 
-def standalone(lab: Lab, machine: Pod, volume: Volume, *known: Pod) -> Proxy:
+def standalone(
+    lab: Lab, machine: Pod, volume: Volume, *known: Pod, env: Environment | None = None
+) -> Proxy:
     """A dedicated proxy that is configured by files alone."""
+    return lab.dedicated_proxy(machine, {**standalone_settings(volume, *known), **(env or {})})
+
+
+def standalone_settings(volume: Volume, *known: Pod) -> dict[str, str]:
     workloads = [
         {
             "uid": pod.name,
@@ -39,9 +46,7 @@ def standalone(lab: Lab, machine: Pod, volume: Volume, *known: Pod) -> Proxy:
     ]
     paths = {f"CULVERT_CERT_{n.upper()}_PATH": volume.path(n) for n in ("chain", "key", "roots")}
     local = {"XDS_ADDRESS": "", "LOCAL_XDS": yaml.safe_dump({"workloads": workloads})}
-    return lab.dedicated_proxy(
-        machine, {"CULVERT_CERT_SOURCE": "files", **paths, **local, **FRESH_TUNNELS}
-    )
+    return {"CULVERT_CERT_SOURCE": "files", **paths, **local, **FRESH_TUNNELS}
 
 
 def lagging_clock(lab: Lab) -> tuple[dict[str, str], Path]:

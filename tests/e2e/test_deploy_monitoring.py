@@ -88,11 +88,11 @@ def test_prometheus_scrapes_the_proxies_and_every_dashboard_query_has_data(
     for query in _dashboard_queries("|".join(targets)):
         prometheus.wait_for(functools.partial(has_data, query), f"data for {query}")
 
-    # The rest exist only while a policy is missing, or with a local file or a CRL.
+    # The rest exist only while a policy is missing, with a local file or a CRL, or on a machine.
     alerts = (_MONITORING / "alerts.yaml").read_text()
     watched = set(re.findall(r"\b(?:culvert|istio|process|workload)_\w+", alerts))
     absent = {name for name in watched if not values(name)}
-    assert absent <= {"culvert_missing_policies", "culvert_crl_valid", "culvert_local_config_valid"}
+    assert absent <= {"culvert_missing_policies", "culvert_crl_valid", "culvert_local_config_valid", "culvert_redirection_in_place"}
 
 
 def _dashboard_queries(instances: str) -> list[str]:

@@ -226,6 +226,54 @@ TEST_F(ManagerTest, ACertificateThatIsNotValidYetNeverReplacesAValidOne) {
   EXPECT_EQ(manager_.stats().renewals_failed, 1);
 }
 
+TEST_F(ManagerTest, ACertificateThatCannotWorkIsTakenOnlyWhileNoBetterOneIsHeld) {
+  const auto renew_with_stranger = [this] {
+    manager_.Renew(a_);
+    Answer(test::Authority::Root("other").MakeCredentials(test::SpecFor(a_), {}, authority_.pem()));
+    return manager_.Certificates().at(0);
+  };
+  manager_.Prefetch(a_);
+  EXPECT_TRUE(renew_with_stranger().defect);
+  EXPECT_FALSE(renew_with_stranger().renewal_failure);
+  manager_.Renew(a_);
+  Issue();
+  EXPECT_EQ(TakeEvents().size(), 3);
+
+  const CertificateStatus status = renew_with_stranger();
+  EXPECT_FALSE(status.defect);
+  EXPECT_TRUE(status.renewal_failure.value().message.contains("unknown issuer"));
+  EXPECT_EQ(TakeEvents(), Events{});
+}
+
+TEST_F(ManagerTest, ARevokedCertificateDoesNotReplaceAGoodOne) {
+  manager_.Prefetch(a_);
+  Issue();
+  const auto revoked = Certificate(a_, 48h);
+  manager_.SetRevocations(
+      tls::RevocationList::Parse(authority_.Revoke({revoked->chain().front().pem})).value());
+  manager_.Renew(a_);
+  Answer(revoked);
+  EXPECT_EQ(TakeEvents(), Events{"valid"});
+}
+
+TEST_F(ManagerTest, NoticesWhenACaOnItsPathExpires) {
+  manager_.Prefetch(a_);
+  Answer(
+      authority_.Intermediate("brief", {.not_after = clock_.WallNow() + 1min}).MakeCredentials(a_));
+  EXPECT_FALSE(manager_.Certificates().at(0).defect);
+  clock_.Advance(1min + kWallClockCheck);
+  EXPECT_TRUE(manager_.Certificates().at(0).defect.value().message.contains("expired"));
+}
+
+TEST_F(ManagerTest, RemembersTheExpiryOfACertificateThatHasExpired) {
+  manager_.Prefetch(a_);
+  Issue(1min);
+  const WallTime expiry = manager_.Certificates().at(0).path.at(0).not_after;
+  clock_.Advance(2min);
+  EXPECT_FALSE(manager_.Certificates().at(0).state.value());
+  EXPECT_EQ(manager_.Certificates().at(0).path.at(0).not_after, expiry);
+}
+
 TEST_F(ManagerTest, RetriesASourceThatFailsAtOnce) {
   source_.fails_at_once = true;
   manager_.Demand(a_);

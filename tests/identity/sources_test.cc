@@ -8,6 +8,7 @@
 
 #include "ca.pb.h"
 #include "identity/istio_ca.h"
+#include "identity/own_certificate.h"
 #include "identity/pem_files.h"
 #include "identity/revocation_watch.h"
 #include "identity/spire.h"
@@ -304,6 +305,16 @@ TEST_F(RevocationWatchTest, RetriesAFailedReadWithoutNewsOfAChange) {
 TEST_F(RevocationWatchTest, NoFileAtAllIsOrdinary) {
   const RevocationWatch watch(loop_.io(), files_.Path("crl"), [](const auto&) { ADD_FAILURE(); });
   EXPECT_TRUE(watch.current());
+}
+
+TEST_F(RevocationWatchTest, AnAbsenceIsAMistakeUnlessTheDirectoryIsAnEmptyVolume) {
+  EXPECT_FALSE(ReadRevocations(files_.Path("absent/crl")));
+  files_.Write("..data/.keep", "");
+  const RevocationWatch watch(
+      loop_.io(), files_.Path("clr"), [](const auto&) {}, /*debounce=*/1h, /*retry=*/1ms);
+  EXPECT_TRUE(watch.current());
+  files_.Write("crl", root_.Revoke({}));
+  EXPECT_TRUE(loop_.RunUntil([&] { return !watch.current(); }));
 }
 
 }  // namespace

@@ -1,5 +1,7 @@
 #include "admin/views/machine_json.h"
 
+#include "base/time_text.h"
+
 namespace culvert::admin {
 namespace {
 

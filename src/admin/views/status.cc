@@ -6,8 +6,10 @@
 #include <map>
 #include <span>
 
+#include "admin/views/certificate_status.h"
 #include "admin/views/json.h"
 #include "admin/views/machine_json.h"
+#include "base/time_text.h"
 
 namespace culvert::admin {
 namespace {
@@ -50,20 +52,6 @@ Json PodRows(const Status& status, const PodSummaries& pods) {
                     {"connections", summary.connections},
                     {"tunnels", summary.tunnels},
                     {"error", entry.failure.value_or("")}});
-  }
-  return rows;
-}
-
-Json CertificateRows(const Status& status) {
-  Json rows = Json::array();
-  for (const auto& [identity, state] : status.certificates) {
-    const bool failed = state && !*state;
-    const bool held = state && *state;
-    const char* otherwise = failed ? "Unavailable" : "Initializing";
-    rows.push_back({{"identity", identity.uri()},
-                    {"state", held ? "Available" : otherwise},
-                    {"expires", held ? TimeText((**state)->not_after()) : ""},
-                    {"error", failed ? state->error().message : ""}});
   }
   return rows;
 }
@@ -131,7 +119,10 @@ std::string StatusJson(Status status) {
                  {"localConfiguration", LocalConfigJson(status.circumstances.local_config)},
                  {"machine", MachineJson(status.circumstances.machine)},
                  {"pods", PodRows(status, pods)},
-                 {"certificates", CertificateRows(status)},
+                 {"certificates",
+                  CertificateRows(status.certificates, std::chrono::system_clock::now())},
+                 {"roots", RootRows(status.certificates)},
+                 {"revocations", RevocationsJson(status.revocations)},
                  {"busiestTunnels", TunnelRows(traffic.tunnels, pods)},
                  {"busiestConnections", ConnectionRows(traffic.connections, pods)},
                  {"recentRefusals", RefusalRows(traffic.refusals)}}) +

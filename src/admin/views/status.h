@@ -9,6 +9,7 @@
 
 #include "admin/views/machine_state.h"
 #include "identity/manager.h"
+#include "identity/revocation_watch.h"
 #include "inpod/zds/pod_registry.h"
 #include "proxy/shared/inspection.h"
 
@@ -26,6 +27,7 @@ struct Status {
   Circumstances circumstances;
   std::vector<inpod::PodRegistry::Entry> pods;
   std::vector<identity::CertificateStatus> certificates;
+  std::optional<identity::RevocationStatus> revocations;
   proxy::Inspection traffic;
 };
 

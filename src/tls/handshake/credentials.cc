@@ -4,7 +4,6 @@
 #include <openssl/ssl.h>
 #include <openssl/x509v3.h>
 
-#include <optional>
 #include <set>
 #include <span>
 #include <utility>
@@ -32,19 +31,13 @@ Result<Bundle> ReadBundle(std::string_view pem) {
       return Fail("certificate {} has a malformed date", bundle.facts.size() + 1);
     }
     bundle.facts.push_back({.pem = ToPem(*certificate),
+                            .name = DisplayName(*certificate),
                             .serial_number = SerialNumber(*certificate),
+                            .fingerprint = Fingerprint(*certificate),
                             .not_before = *not_before,
                             .not_after = *not_after});
   }
   return bundle;
-}
-
-Result<SpiffeId> IdentityOf(const X509& leaf) {
-  const std::vector<std::string> uris = UriSans(leaf);
-  if (uris.size() > 1) return Fail("the certificate has more than one URI SAN");
-  std::optional<SpiffeId> id = uris.empty() ? std::nullopt : SpiffeId::Parse(uris.front());
-  if (!id) return Fail("the certificate has no SPIFFE identity among its URI SANs");
-  return *std::move(id);
 }
 
 // The roots share the context's store, and demand keys as strong as its handshakes do.

@@ -18,7 +18,9 @@ namespace culvert::tls {
 // The public facts of a certificate, for dumps.
 struct CertificateInfo {
   std::string pem;
+  std::string name;           // The URI SAN, or else the subject.
   std::string serial_number;  // Decimal.
+  std::string fingerprint;    // SHA-256, in hexadecimal.
   WallTime not_before;
   WallTime not_after;  // It is clamped to what WallTime can hold.
 };

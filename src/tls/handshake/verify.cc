@@ -16,6 +16,7 @@ namespace {
 
 // This leaves room for several cross-signed CAs. A peer chooses them, and its tunnel keeps them.
 constexpr std::size_t kMaxSpareBytes = 16 * kKiB;
+constexpr std::string_view kPeers = "the peer's";
 
 std::string DateText(const ASN1_TIME* time) {
   const OwnedBio bio = WritingBio();
@@ -46,10 +47,10 @@ std::string PathProblem(int error, const X509& offender) {
   }
 }
 
-std::unexpected<Error> FailPath(X509_STORE_CTX* store) {
+std::unexpected<Error> FailPath(X509_STORE_CTX* store, std::string_view whose = kPeers) {
   const X509* offender = X509_STORE_CTX_get_current_cert(store);
   if (offender == nullptr) offender = X509_STORE_CTX_get0_cert(store);
-  return Fail("the peer's {} \"{}\" {}",
+  return Fail("{} {} \"{}\" {}", whose,
               X509_STORE_CTX_get_error_depth(store) == 0 ? "certificate" : "CA certificate",
               DisplayName(*offender), PathProblem(X509_STORE_CTX_get_error(store), *offender));
 }
@@ -59,6 +60,26 @@ bool HasWorkloadKeyUsage(X509* leaf) {
   if ((X509_get_extension_flags(leaf) & EXFLAG_KUSAGE) == 0) return true;
   return (X509_get_key_usage(leaf) & (KU_DIGITAL_SIGNATURE | KU_KEY_CERT_SIGN | KU_CRL_SIGN)) ==
          KU_DIGITAL_SIGNATURE;
+}
+
+Result<> CheckIsWorkloads(X509* leaf, std::string_view whose) {
+  const bool is_ca = (X509_get_extension_flags(leaf) & EXFLAG_CA) != 0;
+  if (!is_ca && HasWorkloadKeyUsage(leaf)) return {};
+  return Fail("{} certificate \"{}\" {}", whose, DisplayName(*leaf),
+              is_ca ? "is a CA's, not a workload's" : "has a key usage that is not a workload's");
+}
+
+using StoreContext = Owned<X509_STORE_CTX, X509_STORE_CTX_free>;
+
+// The leaf comes first in `presented`, which must outlive the result. Returns null on failure.
+StoreContext ContextFor(const CertificateStack& presented, bool is_client, const Roots& roots) {
+  StoreContext store(X509_STORE_CTX_new());
+  const bool ready =
+      store != nullptr &&
+      X509_STORE_CTX_init(store.get(), roots.store(), sk_X509_value(presented.get(), 0),
+                          presented.get()) == 1 &&
+      X509_STORE_CTX_set_default(store.get(), is_client ? "ssl_client" : "ssl_server") == 1;
+  return ready ? std::move(store) : nullptr;
 }
 
 // Call this for each certificate on the path, from the leaf up.
@@ -102,12 +123,9 @@ Result<Peer, Failure> VerifyPeer(X509_STORE_CTX* store, const Role& role, const 
   if (!VerifyPath(store, now)) return TlsFailure(FailPath(store).error());
 
   X509* leaf = X509_STORE_CTX_get0_cert(store);
-  const bool is_ca = (X509_get_extension_flags(leaf) & EXFLAG_CA) != 0;
-  if (is_ca || !HasWorkloadKeyUsage(leaf)) {
+  if (const Result<> fit = CheckIsWorkloads(leaf, kPeers); !fit) {
     X509_STORE_CTX_set_error(store, X509_V_ERR_INVALID_PURPOSE);
-    return TlsFailure({fmt::format(
-        "the peer's certificate \"{}\" {}", DisplayName(*leaf),
-        is_ca ? "is a CA's, not a workload's" : "has a key usage that is not a workload's")});
+    return TlsFailure(fit.error());
   }
   Result<SpiffeId> identity = AcceptIdentity(role, own, UriSans(*leaf));
   if (!identity) {
@@ -129,15 +147,25 @@ Result<Peer> VerifyAgain(const Peer& peer, bool is_client, const Roots& roots, W
       }
     }
   }
-  const Owned<X509_STORE_CTX, X509_STORE_CTX_free> store(X509_STORE_CTX_new());
-  if (store == nullptr ||
-      X509_STORE_CTX_init(store.get(), roots.store(), sk_X509_value(presented.get(), 0),
-                          presented.get()) != 1 ||
-      X509_STORE_CTX_set_default(store.get(), is_client ? "ssl_client" : "ssl_server") != 1) {
-    return FailOpenSsl("cannot verify the peer's certificate");
-  }
+  const StoreContext store = ContextFor(presented, is_client, roots);
+  if (store == nullptr) return FailOpenSsl("cannot verify the peer's certificate");
   if (!VerifyPath(store.get(), when)) return FailPath(store.get());
   return VerifiedPeer(*store, peer.identity);
+}
+
+Result<> VerifyOwn(std::span<const Certificate> chain, const Roots& roots, WallTime now,
+                   std::vector<Der>& path) {
+  std::vector<X509*> elements(chain.size());
+  std::ranges::transform(chain, elements.begin(), &Certificate::get);
+  const CertificateStack presented = StackOf(elements);
+  for (const bool is_client : {true, false}) {
+    const StoreContext store = ContextFor(presented, is_client, roots);
+    if (store == nullptr) return FailOpenSsl("cannot verify the certificate");
+    const bool valid = VerifyPath(store.get(), now);
+    path = PathOf(*store);
+    if (!valid) return FailPath(store.get(), "the");
+  }
+  return CheckIsWorkloads(elements.front(), "the");
 }
 
 Result<Peer> ImportPeer(const SessionState& state) {

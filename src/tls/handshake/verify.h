@@ -3,11 +3,15 @@
 
 #include <openssl/types.h>
 
+#include <span>
+#include <vector>
+
 #include "base/error.h"
 #include "base/failure.h"
 #include "base/spiffe_id.h"
 #include "base/time.h"
 #include "tls/record/session_state.h"
+#include "tls/x509/certificate.h"
 #include "tls/x509/peer.h"
 #include "tls/x509/roots.h"
 
@@ -25,6 +29,11 @@ namespace culvert::tls {
 // certificates make one. It costs about as much as a handshake.
 [[nodiscard]] Result<Peer> VerifyAgain(const Peer& peer, bool is_client, const Roots& roots,
                                        WallTime when);
+
+// Checks our own chain, whose leaf comes first, as both a client and a server with `roots` would.
+// `path` gets the path, or as much of it as was found.
+[[nodiscard]] Result<> VerifyOwn(std::span<const Certificate> chain, const Roots& roots,
+                                 WallTime now, std::vector<Der>& path);
 
 // Rebuilds a peer that the predecessor has verified. Checks that the chain is made of certificates
 // and that its leaf names the identity. A leaf whose names we would have refused counts as expired.

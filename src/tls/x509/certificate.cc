@@ -1,15 +1,18 @@
 #include "tls/x509/certificate.h"
 
+#include <fmt/format.h>
 #include <openssl/err.h>
 #include <openssl/pem.h>
 #include <openssl/x509v3.h>
 
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <ctime>
 #include <utility>
 
 #include "base/check.h"
+#include "tls/x509/pem.h"
 
 namespace culvert::tls {
 namespace {
@@ -46,7 +49,8 @@ bool Includes(std::span<X509* const> certificates, const X509* wanted) {
 }
 
 Result<std::vector<Der>> PemBlocks(std::string_view pem, std::string_view label) {
-  const OwnedBio bio = ReadingBio(pem);
+  const TidyPem tidy(pem);
+  const OwnedBio bio = ReadingBio(tidy.text());
   if (bio == nullptr) return Fail("{} bytes of PEM are too many", pem.size());
   ERR_clear_error();
   std::vector<Der> blocks;
@@ -79,7 +83,7 @@ Certificate CertificateFromDer(Bytes der) {
 Result<std::vector<Certificate>> CertificatesFromPem(std::string_view pem) {
   const Result<std::vector<Der>> blocks = PemBlocks(pem, PEM_STRING_X509);
   if (!blocks) return std::unexpected(blocks.error());
-  if (blocks->empty()) return Fail("no PEM certificate found");
+  if (blocks->empty()) return Fail("no PEM certificate found{}", EncodingHint(pem));
   std::vector<Certificate> certificates;
   for (const Der& der : *blocks) {
     certificates.push_back(CertificateFromDer(der));
@@ -132,11 +136,25 @@ std::vector<std::string> UriSans(const X509& certificate) {
   return uris;
 }
 
+Result<SpiffeId> IdentityOf(const X509& leaf) {
+  const std::vector<std::string> uris = UriSans(leaf);
+  if (uris.size() > 1) return Fail("the certificate has more than one URI SAN");
+  std::optional<SpiffeId> id = uris.empty() ? std::nullopt : SpiffeId::Parse(uris.front());
+  if (!id) return Fail("the certificate has no SPIFFE identity among its URI SANs");
+  return *std::move(id);
+}
+
 std::string SerialNumber(const X509& certificate) {
   const Owned<BIGNUM, BN_free> number(
       ASN1_INTEGER_to_BN(X509_get0_serialNumber(&certificate), nullptr));
   const OpenSslMemory<char> text(number ? BN_bn2dec(number.get()) : nullptr);
   return text ? text.get() : "";
+}
+
+std::string Fingerprint(const X509& certificate) {
+  std::array<std::uint8_t, SHA256_DIGEST_LENGTH> digest{};
+  if (X509_digest(&certificate, EVP_sha256(), digest.data(), nullptr) != 1) return "";
+  return fmt::format("{:02x}", fmt::join(digest, ""));
 }
 
 std::string NameText(const X509_NAME* name) {

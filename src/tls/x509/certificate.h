@@ -47,8 +47,12 @@ using CertificateStack = Owned<STACK_OF(X509), FreeCertificateStack>;
 [[nodiscard]] std::string ToPem(const X509& certificate);
 
 [[nodiscard]] std::vector<std::string> UriSans(const X509& certificate);
+// Fails unless the only URI SAN is a SPIFFE identity.
+[[nodiscard]] Result<SpiffeId> IdentityOf(const X509& leaf);
 // Returns the serial number in decimal.
 [[nodiscard]] std::string SerialNumber(const X509& certificate);
+// Returns the SHA-256 of the DER, in hexadecimal.
+[[nodiscard]] std::string Fingerprint(const X509& certificate);
 [[nodiscard]] std::string NameText(const X509_NAME* name);
 // Returns a name for error messages: the first URI SAN, or else the subject.
 [[nodiscard]] std::string DisplayName(const X509& certificate);

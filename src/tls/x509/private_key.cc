@@ -1,10 +1,12 @@
 #include "tls/x509/private_key.h"
 
+#include <openssl/err.h>
 #include <openssl/evp.h>
 #include <openssl/pem.h>
 #include <openssl/x509v3.h>
 
 #include "tls/x509/openssl.h"
+#include "tls/x509/pem.h"
 
 namespace culvert::tls {
 namespace {
@@ -47,9 +49,16 @@ Result<PrivateKey> PrivateKey::Generate() {
 }
 
 Result<PrivateKey> PrivateKey::FromPem(std::string_view pem) {
-  const OwnedBio bio = ReadingBio(pem);
+  const TidyPem tidy(pem);
+  const OwnedBio bio = ReadingBio(tidy.text());
   EVP_PKEY* key = bio ? PEM_read_bio_PrivateKey(bio.get(), nullptr, NoPassword, nullptr) : nullptr;
-  if (key == nullptr) return FailOpenSsl("not an unencrypted PEM private key");
+  if (key == nullptr) {
+    ERR_clear_error();
+    const bool encrypted = pem.contains("ENCRYPTED");
+    return Fail(
+        "not an unencrypted PEM private key{}",
+        encrypted ? ": it has a passphrase, which `openssl pkey` removes" : EncodingHint(pem));
+  }
   return PrivateKey({key, EVP_PKEY_free});
 }
 
