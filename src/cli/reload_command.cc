@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <fmt/chrono.h>
 #include <poll.h>
-#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
@@ -15,8 +14,8 @@
 #include <cstdlib>
 #include <limits>
 
+#include "app/process/service_manager.h"
 #include "base/unique_fd.h"
-#include "base/unix_socket.h"
 #include "cli/commands.h"
 #include "config/settings.h"
 
@@ -86,23 +85,6 @@ Result<pid_t> ReadProgress(const UniqueFd& progress, Duration timeout) {
   return Fail("the new proxy exited before it was ready");
 }
 
-// Sends the datagram of sd_notify(3) to `name`, which is a path or, after "@", an abstract name.
-Result<> AnnounceMainProcess(std::optional<std::string_view> name, pid_t pid) {
-  if (!name) return {};
-  std::string path(*name);
-  if (path.starts_with('@')) path[0] = '\0';
-  const std::optional<UnixAddress> address = UnixAddress::FromPath(path);
-  if (!address) return Fail("NOTIFY_SOCKET is too long");
-  const std::string message = fmt::format("MAINPID={}", pid);
-  const UniqueFd fd(::socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
-  if (fd &&
-      ::sendto(fd.get(), message.data(), message.size(), 0, address->get(), address->length) >= 0) {
-    return {};
-  }
-  const int cause = errno;
-  return FailErrno(fmt::format("NOTIFY_SOCKET={}", *name), cause);
-}
-
 // Returns the successor's pid.
 Result<pid_t> Replace(const ProcessHandle& predecessor, const UniqueFd& progress,
                       Duration start_timeout) {
@@ -117,7 +99,7 @@ Result<pid_t> Replace(const ProcessHandle& predecessor, const UniqueFd& progress
       started ? ProcessHandle::Find(*started) : std::unexpected(started.error());
   Result<pid_t> ready = started ? ReadProgress(progress, start_timeout) : started;
   if (ready && !successor) ready = std::unexpected(successor.error());
-  const Result<> announced = ready ? AnnounceMainProcess(env.NonEmpty("NOTIFY_SOCKET"), *ready)
+  const Result<> announced = ready ? app::NotifyServiceManager(fmt::format("MAINPID={}", *ready))
                                    : std::unexpected(ready.error());
   if (!announced) {
     // SIGTERM comes first, so that the successor hands back whatever it has accepted.

@@ -127,8 +127,8 @@ def test_every_part_of_the_redirection_comes_back(lab: Lab, machine: Machine) ->
         machine.host.run(["sh", "-c", damage])
         proxy.wait_for(lambda: machine.network_state() == whole, f"a repair after `{damage}`")
 
-    machine.host.namespace.ip("tuntap add vpn0 mode tun")
-    guard = ["tc", "filter", "show", "dev", "vpn0", "egress"]
+    machine.host.namespace.ip("link add late0 type bridge")
+    guard = ["tc", "filter", "show", "dev", "late0", "egress"]
     proxy.wait_for(lambda: machine.host.run(guard).stdout, "a guard on the new interface")
 
 
