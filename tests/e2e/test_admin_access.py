@@ -74,7 +74,9 @@ def machine(lab: Lab) -> Proxy:
 
 
 @pytest.mark.two_users
-def test_another_user_may_look_but_neither_change_anything_nor_read_the_dump(machine: Proxy) -> None:
+def test_another_user_may_look_but_neither_change_anything_nor_read_the_dump(
+    machine: Proxy,
+) -> None:
     host = machine.host
     for ip in ("127.0.0.1", "::1", "::ffff:127.0.0.1"):
         for request in RESTRICTED:
@@ -144,7 +146,9 @@ def test_a_port_forwarder_may_have_any_user_and_local_port(lab: Lab) -> None:
             assert answer(dial(proxy.host, uid), encoded("GET /config_dump", host=host)) == 200
 
 
-def test_a_change_of_the_log_level_is_logged_with_its_user_whatever_the_level(machine: Proxy) -> None:
+def test_a_change_of_the_log_level_is_logged_with_its_user_whatever_the_level(
+    machine: Proxy,
+) -> None:
     for level in ("off", "error"):
         assert machine.http(ADMIN_PORT, f"/logging?level={level}", "POST")[0] == 200
 
@@ -167,4 +171,6 @@ def test_another_user_who_holds_the_http_ports_does_not_keep_the_proxy_down(lab:
 
     for port in (ADMIN_PORT, METRICS_PORT):
         proxy.wait_log(f"now has port {port}")
-    assert proxy.http(ADMIN_PORT, "/config_dump")[0] == proxy.http(METRICS_PORT, "/metrics")[0] == 200
+    assert (
+        proxy.http(ADMIN_PORT, "/config_dump")[0] == proxy.http(METRICS_PORT, "/metrics")[0] == 200
+    )

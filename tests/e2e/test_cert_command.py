@@ -11,9 +11,11 @@ import pytest
 from certificates import EXPIRY, standalone
 from common import ECHO_PORT, echoes
 from cryptography import x509
+from cryptography.hazmat.primitives import serialization
 from traffic import Traffic
 
-from lab import Lab, pki
+from lab import Lab, pki, wait_until
+from lab.proxy import ADMIN_PORT
 from lab.volume import Volume
 
 pytestmark = [pytest.mark.culvert_only, pytest.mark.one_engine]
@@ -98,7 +100,8 @@ def test_it_renews_a_leaf_that_was_made_by_hand(folder: Folder) -> None:
 
     new = folder.leaf("kept")
     assert new.serial_number != old.serial_number
-    assert new.public_key().public_numbers() == old.public_key().public_numbers()
+    form = (serialization.Encoding.DER, serialization.PublicFormat.SubjectPublicKeyInfo)
+    assert new.public_key().public_bytes(*form) == old.public_key().public_bytes(*form)
     assert (pki.uri_names(new), folder.days_left("web")) == (pki.uri_names(old), 90)
     assert folder.verifies("web")
     assert folder.contents()["web.key"] == key
@@ -192,17 +195,17 @@ def test_the_manuals_rotations_lose_no_connection(lab: Lab, folder: Folder) -> N
         volumes[name].update(chain=files[f"{name}.pem"], key=files[f"{name}.key"], roots=bundle)
 
     def roll_out(*roots: str) -> None:
+        def has_taken(name: str) -> bool:
+            end = folder.leaf(name).not_valid_after.replace(tzinfo=UTC).timestamp()
+            status = json.loads(proxies[name].http(ADMIN_PORT, "/status")[1])
+            return (proxies[name].metrics().total(EXPIRY), len(status["roots"])) == (
+                end,
+                len(roots),
+            )
+
         for name in volumes:
             copy(name, *roots)
-        for name, proxy in proxies.items():
-            end = folder.leaf(name).not_valid_after.replace(tzinfo=UTC).timestamp()
-            proxy.wait_for(
-                lambda proxy=proxy, end=end: (
-                    proxy.metrics().total(EXPIRY) == end
-                    and len(json.loads(proxy.http(15000, "/status")[1])["roots"]) == len(roots)
-                ),
-                "the new files",
-            )
+        wait_until(lambda: all(map(has_taken, volumes)), "the new files")
 
     folder.cert("root")
     folder.cert("issue web db")

@@ -92,7 +92,12 @@ def test_prometheus_scrapes_the_proxies_and_every_dashboard_query_has_data(
     alerts = (_MONITORING / "alerts.yaml").read_text()
     watched = set(re.findall(r"\b(?:culvert|istio|process|workload)_\w+", alerts))
     absent = {name for name in watched if not values(name)}
-    assert absent <= {"culvert_missing_policies", "culvert_crl_valid", "culvert_local_config_valid", "culvert_redirection_in_place"}
+    assert absent <= {
+        "culvert_missing_policies",
+        "culvert_crl_valid",
+        "culvert_local_config_valid",
+        "culvert_redirection_in_place",
+    }
 
 
 def _dashboard_queries(instances: str) -> list[str]:

@@ -80,6 +80,10 @@ def status(proxy: Proxy) -> Any:
     return json.loads(proxy.http(ADMIN_PORT, "/status")[1])
 
 
+def wait_warning(proxy: Proxy, pattern: str) -> None:
+    proxy.wait_for(lambda: re.search(pattern, status(proxy)["certificates"][0]["warning"]), pattern)
+
+
 def reload(proxy: Proxy, **env: str) -> tuple[int, str]:
     """The exit code and the output. The new proxy inherits the latter, so it is a file."""
     pid = re.findall(r"NSpid:.*\t(\d+)", Path(f"/proc/{proxy.pid}/status").read_text())[0]
@@ -144,9 +148,7 @@ def test_no_file_and_no_reload_displaces_a_certificate_that_works(
         code, said = reload(proxy)
         assert (code, bool(re.search(cause, said))) == (1, True), said
         assert "carries on" in said
-        proxy.wait_for(
-            lambda cause=cause: re.search(cause, status(proxy)["certificates"][0]["warning"]), cause
-        )
+        wait_warning(proxy, cause)
         assert echoes(machine.pod, server.at(ECHO_PORT))
     proxy.wait_log("cannot renew", machine.pod.identity)
 
@@ -166,7 +168,9 @@ def test_a_successor_that_is_started_by_hand_gives_way_too(lab: Lab) -> None:
     assert proxy.readiness() == "ready\n"
 
 
-def test_a_reload_needs_a_working_certificate_from_the_ca_and_its_revocation_lists(lab: Lab) -> None:
+def test_a_reload_needs_a_working_certificate_from_the_ca_and_its_revocation_lists(
+    lab: Lab,
+) -> None:
     machine, server = lab.pod("web"), lab.node("a").pod("server")
     server.serve(ECHO_PORT)
     proxy = lab.dedicated_proxy(machine, handovers_on(lab))
