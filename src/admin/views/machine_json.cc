@@ -44,7 +44,7 @@ Json MachineJson(const std::optional<MachineState>& state) {
     const std::vector<std::string> policies = EnforcedPolicies(*state->mesh, *workload);
     json["workload"] = fmt::format("{}/{}", workload->ns, workload->name);
     json["policies"] = policies;
-    json["admitsEveryone"] = policies.empty() && workload->authorization_policies.empty();
+    json["hasPolicy"] = !policies.empty();
   }
   return json;
 }
