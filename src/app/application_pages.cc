@@ -72,10 +72,12 @@ admin::Response Application::DumpPage(proxy::Inspection traffic) const {
 }
 
 admin::Response Application::ExplainPage(const admin::Request& request) const {
-  Result<std::string> answer =
-      admin::Explain(mesh_source_->snapshot(), settings_.proxy.mesh,
-                     request.Parameter("from").value_or(""), request.Parameter("to").value_or(""),
-                     CircumstancesOf(settings_.mesh_source, *mesh_source_, RedirectionReport()));
+  std::string from(request.Parameter("from").value_or(""));
+  if (const auto& own = settings_.pods.dedicated; own && from.empty())
+    from = own->ns + '/' + own->name;
+  Result<std::string> answer = admin::Explain(
+      mesh_source_->snapshot(), settings_.proxy.mesh, from, request.Parameter("to").value_or(""),
+      CircumstancesOf(settings_.mesh_source, *mesh_source_, RedirectionReport()));
   if (!answer) return admin::Refusal(admin::kBadRequest, answer.error().message);
   return {admin::kOk, std::move(*answer), admin::kJson};
 }

@@ -218,11 +218,17 @@ class CommandParser : Pinned {
   void AddExplain() {
     CLI::App& command =
         AddQuery("explain", "Say how a connection would be routed, and which policy would decide.");
-    command.add_option("FROM", from_, "The client: namespace/pod or an IP address.")
-        ->type_name("")
-        ->required();
-    command.add_option("TO", to_, "The destination: ip:port.")->type_name("")->required();
-    command.parse_complete_callback([this] {
+    command
+        .add_option("FROM", from_,
+                    "The client: namespace/pod or an IP address. On a machine it may be left out.")
+        ->type_name("");
+    const CLI::Option* to =
+        command.add_option("TO", to_, "The destination: ip:port.")->type_name("");
+    command.parse_complete_callback([this, to] {
+      if (to->empty()) {
+        if (!from_.contains(':')) throw CLI::RequiredError("TO");
+        std::swap(from_, to_);
+      }
       query_.target = fmt::format("/explain?from={}&to={}", admin::PercentEncode(from_),
                                   admin::PercentEncode(to_));
     });

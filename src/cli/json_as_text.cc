@@ -94,7 +94,7 @@ void AppendMembers(std::string& out, const Json& parent, const std::string& inde
       for (const Json& item : value) out += fmt::format("{}  {}\n", indent, ScalarCell(item));
       continue;
     }
-    if (!flat && indent.empty()) out += '\n';
+    if (!flat && indent.empty() && !out.empty()) out += '\n';
     out += fmt::format("{}{}:{}\n", indent, Words(key), flat ? ' ' + Cell(value) : "");
     if (flat) continue;
     if (IsTable(value)) {

@@ -30,7 +30,7 @@ Finding CheckPolicyCoverage(const mesh::Snapshot& mesh) {
   std::ranges::sort(open);
   const std::size_t named = std::min(open.size(), kMaxNamedWorkloads);
   return {"policies", Outcome::kWarning,
-          fmt::format("no policy applies to {}{}: every port is open to every member of the mesh",
+          fmt::format("no policy applies to {}{}: every port is open to anyone who can reach it",
                       fmt::join(std::span(open).first(named), ", "),
                       named < open.size() ? fmt::format(" and {} more", open.size() - named) : ""),
           "give each an Allow policy; one with `rules: []` admits nobody"};

@@ -100,10 +100,13 @@ int Run(const QueryCommand& command) {
   if (env.file().empty() || command.target != kStatusPath || !(answer || down)) {
     return Print(answer, command.json);
   }
-  Result<Json> status = down ? StatusWithoutProxy(settings.mesh_source) : ParseAnswer(*answer);
+  const Result<Json> status =
+      down ? StatusWithoutProxy(settings.mesh_source) : ParseAnswer(*answer);
   if (!status) return PrintError(status.error().message);
-  (*status)["settings"] = SettingsFileJson(env);
-  const int printed = Print(admin::ToText(*status), command.json);
+  // The settings come first, where their errors are not lost below the tables.
+  Json page = {{"settings", SettingsFileJson(env)}};
+  page.update(*status);
+  const int printed = Print(admin::ToText(page), command.json);
   return down ? PrintError(answer.error().message) : printed;
 }
 

@@ -1,4 +1,4 @@
-"""A machine's mesh.yaml and culvert.env, with the slips and spellings of the people who edit them."""
+"""A machine's mesh.yaml and culvert.env, with the slips and spellings of those who edit them."""
 
 import json
 import subprocess
@@ -267,5 +267,5 @@ def test_status_and_explain_show_the_rules_that_the_settings_file_asks_for(
     assert machine["rules"] == "in place"
     assert machine["excludedDestinations"] == ["198.51.100.0/24"]
     assert 22 in machine["excludedInboundPorts"]
-    assert machines.ask("explain", "default/db", "198.51.100.7:873")["route"] == "excluded"
+    assert machines.ask("explain", "198.51.100.7:873")["route"] == "excluded"
     assert machines.ask("explain", "203.0.113.1", f"{machines.db.ipv4}:22")["route"] == "excluded"
