@@ -164,7 +164,7 @@ void CompareTables(const KernelState& state, const Plan& plan, std::vector<Diffe
   found.push_back({Kind::kLoss,
                    tables.rule_count == 0 ? "the nftables rules are gone"
                                           : "the nftables rules have been changed",
-                   {{{"nft", Ruleset(plan)}}}});
+                   {{{"nft", Ruleset(plan, state.in_user_namespace)}}}});
 }
 
 }  // namespace

@@ -1,19 +1,24 @@
 #include "machine/kernel_state.h"
 
 #include <arpa/inet.h>
+#include <fcntl.h>
 #include <linux/fib_rules.h>
 #include <linux/netfilter/nf_tables.h>
 #include <linux/netfilter/nfnetlink.h>
+#include <linux/nsfs.h>
 #include <linux/pkt_cls.h>
 #include <linux/pkt_sched.h>
 #include <linux/rtnetlink.h>
 #include <net/if.h>
+#include <sys/ioctl.h>
+#include <sys/stat.h>
 
 #include <algorithm>
 #include <cerrno>
 #include <map>
 #include <string_view>
 
+#include "base/unique_fd.h"
 #include "inpod/netlink.h"
 #include "inpod/onward_zone.h"
 #include "machine/marks.h"
@@ -179,6 +184,14 @@ Result<Tables> ReadTables() {
   return tables;
 }
 
+bool InUserNamespace() {
+  constexpr ino_t kInitialUserNamespace = 0xEFFFFFFD;  // The kernel's PROC_USER_INIT_INO.
+  const UniqueFd network(::open("/proc/thread-self/ns/net", O_RDONLY | O_CLOEXEC));
+  const UniqueFd owner(::ioctl(network.get(), NS_GET_USERNS));
+  struct stat status{};
+  return ::fstat(owner.get(), &status) == 0 && status.st_ino != kInitialUserNamespace;
+}
+
 // A plan that cannot be read counts as none, so that installing replaces it.
 std::optional<Plan> PlanOn(const Interface& loopback) {
   if (!loopback.filter) return std::nullopt;
@@ -219,7 +232,9 @@ Result<KernelState> ReadKernelState() {
   }
   Result<std::vector<RoutingRule>> rules = ReadRoutingRules();
   if (!rules) return FailWith("read the routing rules", rules.error());
-  KernelState state{.routing_rules = std::move(*rules), .tables = ReadTables()};
+  KernelState state{.routing_rules = std::move(*rules),
+                    .tables = ReadTables(),
+                    .in_user_namespace = InUserNamespace()};
   for (auto& [index, interface] : interfaces) {
     if (interface.loopback) state.plan = PlanOn(interface);
     state.interfaces.push_back(std::move(interface));

@@ -59,7 +59,8 @@ struct KernelState {
   std::optional<Plan> plan;
   std::vector<Interface> interfaces;
   std::vector<RoutingRule> routing_rules;
-  Result<Tables> tables;  // Reading them needs CAP_NET_ADMIN.
+  Result<Tables> tables;           // Reading them needs CAP_NET_ADMIN.
+  bool in_user_namespace = false;  // The machine is an unprivileged container.
 
   // Returns the addresses from which packets can leave, sorted.
   [[nodiscard]] std::vector<IpAddress> Addresses() const;

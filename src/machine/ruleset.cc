@@ -38,7 +38,7 @@ const char* FamilyWord(const IpAddress& ip) { return ip.family() == Family::kV4 
 // Gathers the script. A rule may use the names that the constructor defines, such as {proxy}.
 class Script {
  public:
-  explicit Script(const ProxyPart& proxy) {
+  Script(const ProxyPart& proxy, bool may_rewrite) : may_rewrite_(may_rewrite) {
     Define("proxy", fmt::format("meta mark {:#x}", proxy.mark));
     Define("local", fmt::format("{:#x}", kLocalMark));
     Define("mask", fmt::format("{:#x}", kLocalMask));
@@ -77,6 +77,11 @@ class Script {
     text_ += fmt::format("    {}\n", fmt::vformat(rule, arguments));
     ++rule_count_;
   }
+  // Adds a rule that rewrites a header, or depends on one that does, if such are allowed.
+  template <typename... Values>
+  void Rewrite(std::string_view rule, const Values&... values) {
+    if (may_rewrite_) Rule(rule, values...);
+  }
   // Adds nothing for an empty list. Otherwise {0} is the set of its items.
   template <typename Item>
   void RuleFor(const std::vector<Item>& items, std::string_view rule) {
@@ -99,6 +104,7 @@ class Script {
     if (std::exchange(in_table_, false)) text_ += "}\n";
   }
 
+  bool may_rewrite_;
   std::vector<std::pair<const char*, std::string>> names_;
   std::string text_;
   std::size_t rule_count_ = 0;
@@ -166,27 +172,29 @@ void ShowToFirewall(Script& script, const ProxyPart& proxy) {
   const auto for_queries = [&](std::string_view rule) {
     if (proxy.dns_port == 0) return;
     for (const IpFamily& ip : kIpFamilies) {
-      for (const char* protocol : {"udp", "tcp"}) script.Rule(rule, ip.name, ip.loopback, protocol);
+      for (const char* protocol : {"udp", "tcp"}) {
+        script.Rewrite(rule, ip.name, ip.loopback, protocol);
+      }
     }
   };
   script.Chain("before_output", "filter hook output priority -99");
-  script.Rule("{proxy} oif lo ct direction original tcp dport set {0}", kPlaintextPort);
+  script.Rewrite("{proxy} oif lo ct direction original tcp dport set {0}", kPlaintextPort);
   for_queries(
       "meta mark {local} ct status dnat {0} daddr {1} {2} dport {dns_port} "
       "{2} dport set 53 {0} daddr set ct original {0} daddr");
   script.Chain("after_output", "filter hook output priority 2000");
-  script.Rule("{proxy} oif lo ct direction original tcp dport set ct reply proto-src");
+  script.Rewrite("{proxy} oif lo ct direction original tcp dport set ct reply proto-src");
   for_queries(
       "meta mark {local} ct status dnat ct reply {0} saddr {1} {2} dport 53 "
       "{2} dport set {dns_port} {0} daddr set {1}");
 
   script.Chain("before_input", "filter hook input priority -2000");
   script.Rule("iif != lo accept");
-  script.Rule("{proxy} ct direction original tcp dport set {0}", kPlaintextPort);
-  script.Rule("meta mark {{ {outbound}, {refused} }} ct direction original tcp dport set {0}",
-              kOutboundPort);
+  script.Rewrite("{proxy} ct direction original tcp dport set {0}", kPlaintextPort);
+  script.Rewrite("meta mark {{ {outbound}, {refused} }} ct direction original tcp dport set {0}",
+                 kOutboundPort);
   script.Chain("after_input", "filter hook input priority 2000");
-  script.Rule(
+  script.Rewrite(
       "iif lo meta mark {{ {0}, {outbound}, {refused} }} ct direction original "
       "tcp dport set ct reply proto-src",
       proxy.mark);
@@ -247,13 +255,13 @@ void DivertTo(Script& script, std::string_view chain, std::uint16_t port) {
   // A client may pick the port from which the proxy is connected to the application for it. The
   // input hook then gives its connection another, and these lookups must miss the application's
   // socket: the first by that other port, and the second, for the SYN, by the listener's.
-  script.Rule("ct status snat tcp sport set ct reply proto-dst");
+  script.Rewrite("ct status snat tcp sport set ct reply proto-dst");
   script.Rule("meta l4proto tcp tproxy to :{0} accept", port);
-  script.Rule(
+  script.Rewrite(
       "{syn} ct direction original tcp dport set {0} tproxy to :{0} "
       "tcp dport set ct reply proto-src accept",
       port);
-  script.Rule("{syn} ct direction original tcp dport set ct reply proto-src");
+  script.Rewrite("{syn} ct direction original tcp dport set ct reply proto-src");
   script.Rule("{syn} meta mark set {refused}");
   script.Rule("accept");
 }
@@ -315,7 +323,7 @@ void CapturePublishedPorts(Script& script) {
   for (const IpFamily& ip : kIpFamilies) {
     script.Table(ip.name);
     script.Chain("published", "filter hook forward priority 2000");
-    script.Rule(
+    script.Rewrite(
         "{published_connection} {syn} meta mark set {published} dup to {0} device lo accept",
         ip.loopback);
     script.Rule("{published_connection} meta l4proto tcp drop");
@@ -323,12 +331,12 @@ void CapturePublishedPorts(Script& script) {
     script.Chain("keep_source", "nat hook postrouting priority 90");
     script.Rule("{published_connection} snat to {0} saddr", ip.name);
     script.Chain("spoil", "filter hook postrouting priority 2001");
-    script.Rule("oif != lo meta mark {published} {0} saddr set {1}", ip.name, ip.loopback);
+    script.Rewrite("oif != lo meta mark {published} {0} saddr set {1}", ip.name, ip.loopback);
     // Docker's raw table drops what is addressed to a container and did not come from its bridge.
     for (const auto& [chain, priority] : {std::pair("before_raw", -301), {"after_raw", -299}}) {
       script.Chain(chain, fmt::format("filter hook prerouting priority {}", priority));
-      script.Rule("iif lo meta mark {published} {0} daddr set {0} daddr ^ {1}", ip.name,
-                  ip.disguise);
+      script.Rewrite("iif lo meta mark {published} {0} daddr set {0} daddr ^ {1}", ip.name,
+                     ip.disguise);
     }
   }
 }
@@ -358,8 +366,8 @@ std::string RulesetRemoval() {
   return script;
 }
 
-std::string Ruleset(const Plan& plan) {
-  Script script(plan.proxy);
+std::string Ruleset(const Plan& plan, bool in_user_namespace) {
+  Script script(plan.proxy, !in_user_namespace);
   if (plan.proxy.carries_tcp()) CapturePublishedPorts(script);
   script.Table("inet");
   if (plan.proxy.dns_port != 0) TrackOwnQueries(script);

@@ -14,7 +14,8 @@ from lab.capture import Capture
 from lab.model import Authorization, Match
 from lab.waiting import WAIT_TIMEOUT
 
-pytestmark = [pytest.mark.culvert_only, pytest.mark.one_engine]
+# In a user namespace the rules cannot rewrite headers, which most of these need.
+pytestmark = [pytest.mark.culvert_only, pytest.mark.one_engine, pytest.mark.two_users]
 
 _OPEN, _CLOSED = 8080, 6379
 _DROP = "counter name dropped drop"
@@ -120,7 +121,6 @@ def test_outbound_ports_stay_open_or_closed(lab: Lab, machine: Machine, rules: s
             assert works(other, host.at(_CLOSED, ipv6))
 
 
-@pytest.mark.two_users
 def test_outbound_rules_judge_the_applications_own_user(lab: Lab, machine: Machine) -> None:
     host, site = machine.host, lab.host("site")
     site.serve(25)

@@ -446,6 +446,7 @@ def test_no_byte_is_sent_to_an_unlisted_address_of_a_machine_that_admits_no_plai
     assert answers and all(each.flags & _RST for each in answers)
 
 
+@pytest.mark.two_users  # In a user namespace the rules cannot rewrite headers.
 @both_families
 def test_a_plaintext_client_may_use_any_port_and_takes_none_of_the_applications(
     lab: Lab, machine: Machine, ipv6: bool

@@ -148,6 +148,14 @@ TEST(Differences, NameAnInterfaceThatCannotBeGuarded) {
   EXPECT_TRUE(Differences(state, plan).front().text.contains("300 addresses are too many"));
 }
 
+TEST(Ruleset, RewritesNoHeaderInAUserNamespace) {
+  const Plan plan = ReadWith({}).plan;
+  for (const char* rewriting : {"port set ", "addr set ", "dup to "}) {
+    EXPECT_TRUE(Ruleset(plan, /*in_user_namespace=*/false).contains(rewriting)) << rewriting;
+    EXPECT_FALSE(Ruleset(plan, /*in_user_namespace=*/true).contains(rewriting)) << rewriting;
+  }
+}
+
 TEST(Steps, GoOnAfterAFailureAndReturnTheFirst) {
   EXPECT_TRUE(RunSteps({{.command = {"false"}, .may_fail = true}, {.command = {"true"}}}));
   const std::string trace = testing::TempDir() + "step-" + std::to_string(::getpid());
