@@ -44,9 +44,9 @@ TEST_F(PemTest, ReadsEveryLayoutOfLines) {
 }
 
 TEST_F(PemTest, ReadsEveryBlockWhateverStandsBetween) {
-  for (const std::string between : {"\xef\xbb\xbf", "  ", "# next\n", "subject=O = a\n\n"}) {
-    EXPECT_EQ(TextOf(CertificatesFromPem(between + root_.pem() + between + region_.pem())),
-              root_.pem() + region_.pem());
+  for (const char* between : {"\xef\xbb\xbf", "  ", "# next\n", "subject=O = a\n\n"}) {
+    const std::string text = fmt::format("{0}{1}{0}{2}", between, root_.pem(), region_.pem());
+    EXPECT_EQ(TextOf(CertificatesFromPem(text)), root_.pem() + region_.pem());
   }
 }
 
