@@ -126,8 +126,10 @@ void Stream::Release() {
 
 void Stream::RunTask() {
   if (released_) return Dispose();
-  if (unannounced()) return Announce();
-  Report();
+  if (!unannounced()) return Report();
+  // Each request costs a dial, and one read can bring hundreds.
+  if (session_ != nullptr && context_.loop.SlotIsOver()) return context_.loop.Postpone(*this);
+  Announce();
 }
 
 // Nobody holds a handle before this call. A request that has failed already is dropped here.

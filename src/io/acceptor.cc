@@ -8,8 +8,8 @@
 namespace culvert::io {
 namespace {
 
-// This limit keeps one pod's flood of connections from taking the whole turn.
-constexpr int kAcceptsPerTurn = 32;
+// After this many, the owner's open connections get their turn.
+constexpr int kAcceptsPerBatch = 32;
 // This is more than any listen queue holds.
 constexpr int kLongestQueue = 1 << 16;
 // When descriptors run out, the listener stays readable. Without a pause the loop would spin.
@@ -18,13 +18,21 @@ constexpr Duration kPauseWhenStarved = std::chrono::milliseconds(50);
 }  // namespace
 
 Acceptor::Acceptor(Loop& loop, UniqueFd listener, Callback on_accept)
-    : engine_(loop.engine()),
+    : loop_(loop),
       on_accept_(std::move(on_accept)),
-      watch_(Watch::Start(loop, std::move(listener), [this, &loop] {
-        for (int count = 0; count < kAcceptsPerTurn; ++count) {
-          if (!AcceptOne() || loop.has_messages()) break;
-        }
+      watch_(Watch::Start(loop, std::move(listener), [this] {
+        left_in_batch_ = kAcceptsPerBatch;
+        if (!is_linked()) RunTask();
       })) {}
+
+void Acceptor::RunTask() {
+  const Loop::OwnerScope scope(loop_, watch_->owner());
+  while (left_in_batch_ > 0) {
+    if (loop_.SlotIsOver()) return loop_.Postpone(*this);
+    --left_in_batch_;
+    if (!AcceptOne() || loop_.has_messages()) return;
+  }
+}
 
 void Acceptor::AcceptQueued() {
   for (int count = 0; count < kLongestQueue; ++count) {
@@ -33,7 +41,7 @@ void Acceptor::AcceptQueued() {
 }
 
 bool Acceptor::AcceptOne() {
-  Result<Accepted, int> accepted = engine_.Accept(*watch_);
+  Result<Accepted, int> accepted = loop_.engine().Accept(*watch_);
   const int error = accepted ? 0 : accepted.error();
   if (error == EAGAIN) {
     starved_ = false;

@@ -47,8 +47,9 @@ Result<std::unique_ptr<Engine>> MakeEngine(EngineKind kind) {
   if (!engine) return engine;
   (*engine)->Receive(probe, 1);
   for (int turn = 0; turn < kProbeTurns && probe.AnyInFlight(); ++turn) {
-    (*engine)->Wait(kProbeTurnTime);
-    (*engine)->Dispatch();
+    List<Descriptor> ready;
+    (*engine)->Wait(kProbeTurnTime, ready);
+    if (!ready.empty()) (*engine)->Report(PopFront(ready));
   }
   if (probe.result() != 1) return FailErrno("a trial receive", -probe.result());
   (*engine)->Close(probe, /*reset=*/false);

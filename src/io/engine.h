@@ -30,10 +30,19 @@ inline constexpr std::initializer_list<Op> kAllOps = {
 // One receive delivers no more than this.
 inline constexpr std::size_t kMaxReceiveBytes = 256 * kKiB;
 
+// Says whose turn a descriptor waits for: see Scheduler.
+using OwnerId = std::uint16_t;
+inline constexpr OwnerId kNoOwner = 0;
+
 // A file descriptor and the operations in flight on it. It must outlive all of them.
 class Descriptor : public ListHook<Descriptor>, Pinned {
  public:
   [[nodiscard]] int fd() const { return fd_; }
+
+  [[nodiscard]] OwnerId owner() const { return owner_; }
+  void set_owner(OwnerId owner) { owner_ = owner; }
+  // It had something to report when its owner's slot ended.
+  virtual void OnLate() {}
 
   // These keep the arguments of the send and the receive that were started last.
   [[nodiscard]] const ByteQueue& send_queue() const { return *send_queue_; }
@@ -42,6 +51,16 @@ class Descriptor : public ListHook<Descriptor>, Pinned {
   void set_receive_limit(std::size_t limit) {
     receive_limit_ = static_cast<std::uint32_t>(std::min(limit, kMaxReceiveBytes));
   }
+
+  // If this is set, TCP's urgent byte is received by itself, and received_urgent() then holds. That
+  // makes each receive dearer.
+  [[nodiscard]] bool finds_urgent() const { return finds_urgent_; }
+  void set_finds_urgent(bool finds) { finds_urgent_ = finds; }
+  [[nodiscard]] bool received_urgent() const { return received_urgent_; }
+  void set_received_urgent(bool urgent) { received_urgent_ = urgent; }
+  // Counts the queued bytes up to and including one that is to be sent as urgent, or is zero.
+  [[nodiscard]] std::uint32_t urgent_end() const { return urgent_end_; }
+  void set_urgent_end(std::size_t end) { urgent_end_ = static_cast<std::uint32_t>(end); }
 
   // Engine::Cancel() sets this, and the owner clears it once nothing is in flight.
   [[nodiscard]] bool cancelled() const { return cancelled_; }
@@ -85,10 +104,14 @@ class Descriptor : public ListHook<Descriptor>, Pinned {
   const ByteQueue* send_queue_ = nullptr;
   alignas(int) std::array<std::byte, 8> notes_{};
   std::uint32_t receive_limit_ = 0;
+  std::uint32_t urgent_end_ = 0;
   int fd_;
+  OwnerId owner_ = kNoOwner;
   std::uint8_t in_flight_ = 0;
-  bool cancelled_ = false;
-  bool shared_ = false;
+  bool cancelled_ : 1 = false;
+  bool shared_ : 1 = false;
+  bool finds_urgent_ : 1 = false;
+  bool received_urgent_ : 1 = false;
 };
 
 // What the kernel still has to do with the bytes that a socket was given.
@@ -117,7 +140,7 @@ struct Accepted {
 };
 
 // An engine belongs to the thread that made it; only Wake() may be called from another.
-// Operations never complete inside the call that starts them, only inside Dispatch().
+// Operations never complete inside the call that starts them, only inside Report().
 class Engine : Pinned {
  public:
   virtual ~Engine() = default;
@@ -151,8 +174,9 @@ class Engine : Pinned {
   [[nodiscard]] virtual Forwarded Forward(Descriptor& from, Descriptor& to, std::size_t limit,
                                           ByteQueue& overflow) = 0;
   virtual void ShutdownWrite(Descriptor& socket) = 0;
-  // This is a hint, which an engine without a kernel may ignore.
+  // These are hints, which an engine without a kernel may ignore.
   virtual void SetReceiveBuffer(Descriptor& /*socket*/, std::size_t /*bytes*/) {}
+  virtual void LimitUnsent(Descriptor& /*socket*/, std::size_t /*bytes*/) {}
   // So is this. It keeps a receive buffer that the kernel tunes within `bytes`. `held` and the
   // result tell whether the tuning is paused for that.
   virtual bool LimitReceiveBuffer(Descriptor& /*socket*/, std::size_t /*bytes*/, bool /*held*/) {
@@ -168,9 +192,12 @@ class Engine : Pinned {
   // unless it is shared().
   virtual void Close(Descriptor& descriptor, bool reset) = 0;
 
-  // Returns when there may be something to dispatch, after Wake(), or after `timeout`.
-  virtual void Wait(std::optional<Duration> timeout) = 0;
-  virtual void Dispatch() = 0;
+  // Returns when there may be something to report, after Wake(), or after `timeout`. It adds to
+  // `ready` the descriptors that have something, but for those on a list already. Cancel() takes a
+  // descriptor off any list.
+  virtual void Wait(std::optional<Duration> timeout, List<Descriptor>& ready) = 0;
+  // Completes the operations of a descriptor that was ready, and is now on no list.
+  virtual void Report(Descriptor& descriptor) = 0;
   virtual void Wake() = 0;
 
   [[nodiscard]] virtual Instant Now() = 0;

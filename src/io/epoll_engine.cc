@@ -55,7 +55,7 @@ int Milliseconds(std::optional<Duration> timeout) {
   return static_cast<int>(std::min<std::int64_t>(count, std::numeric_limits<int>::max()));
 }
 
-// Turns readiness into completions: an operation runs, in Dispatch(), once it would not block.
+// Turns readiness into completions: an operation runs, in Report(), once it would not block.
 class EpollEngine final : public KernelEngine {
  public:
   Result<> Open() {
@@ -100,6 +100,7 @@ class EpollEngine final : public KernelEngine {
 
   void Cancel(Descriptor& descriptor) override {
     descriptor.set_cancelled(true);
+    descriptor.unlink();
     Schedule(descriptor);
   }
 
@@ -121,25 +122,21 @@ class EpollEngine final : public KernelEngine {
     return outcome;
   }
 
-  void Wait(std::optional<Duration> timeout) override {
+  void Wait(std::optional<Duration> timeout, List<Descriptor>& ready) override {
     // Work that is known to be ready skips the system call, but never twice in a row.
     skipped_wait_ = !ready_.empty() && !skipped_wait_;
-    if (skipped_wait_) return;
-    const int count = epoll_wait(epoll_.get(), events_.data(), kEventsPerWait,
-                                 ready_.empty() ? Milliseconds(timeout) : 0);
-    CULVERT_CHECK(count >= 0 || errno == EINTR);
-    for (int i = 0; i < count; ++i) Note(events_[static_cast<std::size_t>(i)]);
+    if (!skipped_wait_) {
+      const int count = epoll_wait(epoll_.get(), events_.data(), kEventsPerWait,
+                                   ready_.empty() ? Milliseconds(timeout) : 0);
+      CULVERT_CHECK(count >= 0 || errno == EINTR);
+      for (int i = 0; i < count; ++i) Note(events_[static_cast<std::size_t>(i)]);
+    }
+    ready.splice(ready.end(), ready_);
   }
 
-  void Dispatch() override {
-    // What becomes ready during this pass waits for the next, so no socket can starve the rest.
-    List<Descriptor> batch;
-    batch.swap(ready_);
-    while (!batch.empty()) {
-      Descriptor& descriptor = PopFront(batch);
-      for (const Op op : kAllOps) {
-        if (CanRun(descriptor, op)) Run(descriptor, op);
-      }
+  void Report(Descriptor& descriptor) override {
+    for (const Op op : kAllOps) {
+      if (CanRun(descriptor, op)) Run(descriptor, op);
     }
   }
 
@@ -204,7 +201,7 @@ class EpollEngine final : public KernelEngine {
 
   void RunReceive(Descriptor& socket) {
     auto& notes = socket.notes<EpollNotes>();
-    const int result = ReceiveIntoScratch(socket.fd(), socket.receive_limit());
+    const int result = ReceiveIntoScratch(socket);
     const bool short_read =
         result > 0 && static_cast<std::uint32_t>(result) < socket.receive_limit();
     notes.drained = result == -EAGAIN || (short_read && !notes.unusual);
@@ -213,7 +210,7 @@ class EpollEngine final : public KernelEngine {
 
   static void RunSend(Descriptor& socket) {
     std::array<iovec, kMaxSendRuns> runs{};
-    const int result = SendRuns(socket.fd(), socket.send_queue().Gather(runs));
+    const int result = SendRuns(socket.fd(), PlanSend(socket, socket.send_queue(), runs));
     socket.notes<EpollNotes>().full = result == -EAGAIN;
     if (result != -EAGAIN) socket.Complete(Op::kSend, result);
   }

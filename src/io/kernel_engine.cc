@@ -77,7 +77,7 @@ Result<UniqueFd> KernelEngine::Duplicate(const Descriptor& socket) {
 int KernelEngine::SendWhatFits(Descriptor& socket, ByteQueue& queue) {
   std::array<iovec, 4 * kMaxSendRuns> runs{};
   while (!queue.empty()) {
-    const int sent = SendRuns(socket.fd(), queue.Gather(runs));
+    const int sent = SendRuns(socket.fd(), {queue.Gather(runs)});
     if (sent <= 0) return sent == -EAGAIN ? 0 : -sent;
     queue.Drop(static_cast<std::size_t>(sent));
   }
@@ -88,7 +88,7 @@ Forwarded KernelEngine::Splice(Descriptor& from, Descriptor& to, std::size_t lim
                                ByteQueue& overflow, bool& large_send_queue) {
   if (limit > kMaxReceiveBytes && !large_send_queue) {
     large_send_queue = true;
-    setsockopt(to.fd(), IPPROTO_TCP, TCP_NOTSENT_LOWAT, &kLargeUnsentBytes, sizeof(int));
+    LimitUnsent(to, kLargeUnsentBytes);
   }
   if (large_send_queue) limit = std::min(limit, RoomIn(to));
   return pipe_.Forward(from.fd(), to.fd(), limit, overflow);
@@ -106,6 +106,11 @@ void KernelEngine::SetReceiveBuffer(Descriptor& socket, std::size_t bytes) {
   const int size = static_cast<int>(bytes);
   if (setsockopt(socket.fd(), SOL_SOCKET, SO_RCVBUFFORCE, &size, sizeof(size)) == 0) return;
   setsockopt(socket.fd(), SOL_SOCKET, SO_RCVBUF, &size, sizeof(size));
+}
+
+void KernelEngine::LimitUnsent(Descriptor& socket, std::size_t bytes) {
+  const int limit = static_cast<int>(bytes);
+  setsockopt(socket.fd(), IPPROTO_TCP, TCP_NOTSENT_LOWAT, &limit, sizeof(limit));
 }
 
 // Setting a size ends the kernel's tuning. Only SO_BUF_LOCK, of Linux 5.14, can start it again.
@@ -184,16 +189,30 @@ void KernelEngine::ClearWake() {
   eventfd_read(wake_fd_.get(), &count);
 }
 
-int KernelEngine::SendRuns(int fd, std::span<iovec> runs) {
-  constexpr int kFlags = MSG_NOSIGNAL | MSG_DONTWAIT;
-  if (runs.size() == 1) return CountOrErrno(send(fd, runs[0].iov_base, runs[0].iov_len, kFlags));
-  const msghdr message{.msg_iov = runs.data(), .msg_iovlen = runs.size()};
-  return CountOrErrno(sendmsg(fd, &message, kFlags));
+// The kernel marks the last byte that a send has taken, so the urgent one is sent by itself.
+KernelEngine::SendPlan KernelEngine::PlanSend(const Descriptor& socket, const ByteQueue& queue,
+                                              std::span<iovec> space) {
+  if (socket.urgent_end() == 0) return {queue.Gather(space)};
+  const std::span<iovec> front = queue.Gather(space.first(1));
+  const std::size_t before = socket.urgent_end() - 1;
+  front[0].iov_len = std::clamp<std::size_t>(before, 1, front[0].iov_len);
+  return {front, before == 0 ? kSendFlags | MSG_OOB : kSendFlags};
 }
 
-int KernelEngine::ReceiveIntoScratch(int fd, std::size_t limit) {
-  const MutableBytes space = scratch_.bytes().first(limit);
-  return CountOrErrno(recv(fd, space.data(), space.size(), MSG_DONTWAIT));
+int KernelEngine::SendRuns(int fd, const SendPlan& plan) {
+  const auto& [runs, flags] = plan;
+  if (runs.size() == 1) return CountOrErrno(send(fd, runs[0].iov_base, runs[0].iov_len, flags));
+  const msghdr message{.msg_iov = runs.data(), .msg_iovlen = runs.size()};
+  return CountOrErrno(sendmsg(fd, &message, flags));
+}
+
+// A receive stops before an urgent byte, but not after one.
+int KernelEngine::ReceiveIntoScratch(Descriptor& socket) {
+  const bool urgent = socket.finds_urgent() && sockatmark(socket.fd()) == 1;
+  const MutableBytes space = scratch_.bytes().first(urgent ? 1 : socket.receive_limit());
+  const int result = CountOrErrno(recv(socket.fd(), space.data(), space.size(), MSG_DONTWAIT));
+  socket.set_received_urgent(urgent && result > 0);
+  return result;
 }
 
 int KernelEngine::TakeError(int fd) {

@@ -1,6 +1,8 @@
 // What the io_uring and epoll engines share: the calls that never block, and the real clocks.
 #pragma once
 
+#include <sys/socket.h>
+
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -13,6 +15,8 @@ namespace culvert::io {
 
 // One send takes this many runs of a queue, which is half a MiB in large blocks.
 inline constexpr std::size_t kMaxSendRuns = 8;
+
+inline constexpr int kSendFlags = MSG_NOSIGNAL | MSG_DONTWAIT;
 
 // Anonymous memory that costs nothing until it is touched.
 class Mapping : Pinned {
@@ -33,6 +37,7 @@ class KernelEngine : public Engine {
   int SendWhatFits(Descriptor& socket, ByteQueue& queue) final;
   void ShutdownWrite(Descriptor& socket) final;
   void SetReceiveBuffer(Descriptor& socket, std::size_t bytes) final;
+  void LimitUnsent(Descriptor& socket, std::size_t bytes) final;
   bool LimitReceiveBuffer(Descriptor& socket, std::size_t bytes, bool held) final;
   SendProgress Progress(const Descriptor& socket) final;
   PathDelay MeasureDelay(const Descriptor& socket) final;
@@ -58,9 +63,17 @@ class KernelEngine : public Engine {
   // Tells whether Splice() had this outcome because there was nothing to read.
   [[nodiscard]] bool FoundNothing(const Forwarded& outcome) const;
 
+  struct SendPlan {
+    std::span<iovec> runs;
+    int flags = kSendFlags;
+  };
+  // Describes in `space` what the socket's next send takes from `queue`.
+  [[nodiscard]] static SendPlan PlanSend(const Descriptor& socket, const ByteQueue& queue,
+                                         std::span<iovec> space);
+
   // Each returns a byte count or a negated errno.
-  [[nodiscard]] static int SendRuns(int fd, std::span<iovec> runs);
-  [[nodiscard]] int ReceiveIntoScratch(int fd, std::size_t limit);
+  [[nodiscard]] static int SendRuns(int fd, const SendPlan& plan);
+  [[nodiscard]] int ReceiveIntoScratch(Descriptor& socket);
   // Returns the negated error that the socket held, or 0.
   [[nodiscard]] static int TakeError(int fd);
 

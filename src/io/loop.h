@@ -1,4 +1,5 @@
-// A thread's event loop: completions, then messages, then timers, then deferred tasks.
+// A thread's event loop: completions, then messages, then timers, then deferred tasks. The
+// completions are one owner's at a time, and as many as fit in its slot.
 #pragma once
 
 #include <atomic>
@@ -7,6 +8,7 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <utility>
 #include <vector>
 
 #include "base/pinned.h"
@@ -15,22 +17,12 @@
 #include "io/engine.h"
 #include "io/list.h"
 #include "io/loan.h"
+#include "io/scheduler.h"
+#include "io/task.h"
 
 namespace culvert::io {
 
 class Loop;
-
-// A task is work that is deferred until the end of the turn, so that many events share one send and
-// no callback runs inside another. Destroying a task cancels it; a task may destroy itself while it
-// runs.
-class Task : public ListHook<Task> {
- public:
-  virtual void RunTask() = 0;
-
- protected:
-  Task() = default;
-  virtual ~Task() = default;
-};
 
 // Destroying a timer cancels it; its callback may destroy it.
 class Timer final : public boost::intrusive::set_base_hook<
@@ -61,12 +53,30 @@ class Loop : Pinned {
  public:
   using Message = std::move_only_function<void()>;
 
+  struct Turn {
+    Duration length{};     // It leaves out the wait.
+    bool yielded = false;  // An owner's work was put off for the sake of another's.
+  };
+
+  // While one lives, new descriptors and postponed tasks belong to `owner`. Otherwise they belong
+  // to the owner whose slot it is.
+  class OwnerScope : Pinned {
+   public:
+    OwnerScope(Loop& loop, OwnerId owner)
+        : loop_(loop), outer_(std::exchange(loop.owner_, owner)) {}
+    ~OwnerScope() { loop_.owner_ = outer_; }
+
+   private:
+    Loop& loop_;
+    OwnerId outer_;
+  };
+
   explicit Loop(std::unique_ptr<Engine> engine);
   // Waits until every released socket and watch has closed. None may still be held.
   ~Loop();
 
   // Waits for something to happen, and handles it.
-  void RunOnce();
+  Turn RunOnce();
 
   // Runs `message` on the loop's thread, in order. Other threads may call only this.
   void Post(Message message);
@@ -77,6 +87,14 @@ class Loop : Pinned {
     if (!task.is_linked()) tasks_.push_back(task);
   }
 
+  // A task that is dear, and may come in great numbers, asks this first. If the slot's tasks have
+  // had their time, it passes itself to Postpone(), and runs again in its owner's next slot.
+  [[nodiscard]] bool SlotIsOver();
+  void Postpone(Task& task) { scheduler_.Add(task, owner_, now_); }
+  // Returns how much of `room` one read should take now.
+  [[nodiscard]] std::size_t ReadSize(std::size_t room) const;
+
+  [[nodiscard]] Scheduler& scheduler() { return scheduler_; }
   [[nodiscard]] Engine& engine() { return *engine_; }
   // Returns when this turn began.
   [[nodiscard]] Instant now() const { return now_; }
@@ -92,8 +110,11 @@ class Loop : Pinned {
   friend class OwnedDescriptor;
 
   [[nodiscard]] std::optional<Duration> TimeToWait();
-  void RunMessages();
-  void RunTimers();
+  void TakeReady(List<Descriptor>& ready);
+  void ReportFor(Scheduler::Queue& queue, Instant end);
+  // Returns whether any ran.
+  bool RunMessages();
+  bool RunTimers();
 
   std::unique_ptr<Engine> engine_;
   Instant now_;
@@ -101,6 +122,11 @@ class Loop : Pinned {
   Loan loan_;
   std::size_t open_descriptors_ = 0;
   List<Task> tasks_;
+  Scheduler scheduler_;
+  OwnerId owner_ = kNoOwner;
+  Instant turn_ended_;
+  std::optional<Instant> tasks_end_;  // It is set by the first call of SlotIsOver() in a slot.
+  bool slot_over_ = false;
   boost::intrusive::multiset<Timer, boost::intrusive::constant_time_size<false>> timers_;
 
   std::atomic<bool> has_messages_ = false;

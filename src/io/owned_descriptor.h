@@ -26,6 +26,7 @@ using Handle = std::unique_ptr<T, Releaser>;
 class OwnedDescriptor : public Descriptor, public Task {
  protected:
   OwnedDescriptor(Loop& loop, UniqueFd fd) : Descriptor(fd.Release()), loop_(loop) {
+    set_owner(loop_.owner_);
     ++loop_.open_descriptors_;
   }
   ~OwnedDescriptor() override { --loop_.open_descriptors_; }

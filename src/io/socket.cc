@@ -40,6 +40,7 @@ Handle<Socket> Socket::Import(Loop& loop, SocketState state, StallMonitor& monit
   Handle<Socket> socket = Adopt(loop, std::move(state.fd));
   socket->Disown();
   socket->frozen_ = true;
+  socket->unsent_limited_ = true;  // The predecessor may have been short of memory.
   socket->outgoing().Append(state.unsent);
   // After the end, nobody will ask it for data again, and it must still notice a reset.
   socket->reading_started_ = socket->reading_over_ = state.reading_over;
@@ -98,6 +99,8 @@ void Socket::Couple(Channel& a, Channel& b) {
   if (first == nullptr || second == nullptr) return;
   first->partner_ = second;
   second->partner_ = first;
+  first->set_finds_urgent(true);
+  second->set_finds_urgent(true);
 }
 
 void Socket::Pace(std::size_t room, std::size_t /*backlog*/) {
@@ -118,6 +121,7 @@ std::size_t Socket::Undelivered() const {
 void Socket::Write(Bytes bytes) {
   if (error_ != 0) return;
   loop().Defer(*this);
+  LimitUnsent();
   const MutableBytes lent = MaySendAtOnce() ? loop().loan().Lend(bytes, *this) : MutableBytes();
   if (lent.empty()) return outgoing().Append(bytes);
   outgoing().Borrow(lent);
@@ -125,7 +129,15 @@ void Socket::Write(Bytes bytes) {
 
 bool Socket::MaySendAtOnce() {
   return error_ == 0 && !retired() && !frozen_ && !shared() && !InFlight(Op::kSend) &&
-         !InFlight(Op::kConnect);
+         !InFlight(Op::kConnect) && urgent_end() == 0;
+}
+
+// A fast partner has reserved a large queue, and keeps it.
+void Socket::LimitUnsent() {
+  if (meter_ == nullptr || shared() || meter_->account().slowed() == unsent_limited_) return;
+  if (!unsent_limited_ && partner_ != nullptr && partner_->receive_buffer_.fast()) return;
+  unsent_limited_ = !unsent_limited_;
+  engine().LimitUnsent(*this, meter_->account().UnsentAllowance());
 }
 
 // A socket starts its sends and frees itself only at the end of the turn, so never during a loan.
@@ -175,8 +187,10 @@ void Socket::NoteError(int code) {
 void Socket::OnCompletion(Op op, int result, MutableBytes received) {
   loop().Defer(*this);
   if (op == Op::kSend && result > 0) {
-    outgoing().Drop(static_cast<std::size_t>(result));
-    NoteMoved(static_cast<std::size_t>(result));
+    const auto sent = static_cast<std::uint32_t>(result);
+    outgoing().Drop(sent);
+    set_urgent_end(urgent_end() - std::min(urgent_end(), sent));
+    NoteMoved(sent);
   }
   if (retired() || failure_reported_) return;
   if (result == -ECANCELED && cancelled()) {
@@ -206,6 +220,7 @@ void Socket::OnReceived(int result, MutableBytes received) {
     Loan& loan = loop().loan();
     loan.Begin(received);
     listener()->OnData(received);
+    if (received_urgent() && partner_ != nullptr) partner_->set_urgent_end(partner_->Backlog());
     return loan.End();
   }
   reading_over_ = true;
@@ -218,15 +233,18 @@ void Socket::NoteRead(int bytes) {
   const auto count = static_cast<std::size_t>(bytes);
   NoteMoved(count);
   const bool faces_network = receive_buffer_.stage() == ReceiveBuffer::Stage::kUnmanaged;
-  // A tunnel's socket, which has no partner, is always read and never spliced.
-  if (faces_network && partner_ == nullptr) return;
   if (faces_network && meter_ != nullptr) LimitReceiveBuffer(count);
+  // A tunnel's socket, which has no partner, is never spliced.
+  if (faces_network && partner_ == nullptr) return;
   const auto reserve = [this] {
     return meter_ == nullptr || meter_->account().ReserveBuffers(kFastSocketBytes);
   };
-  if (const auto size = receive_buffer_.NoteRead(count, loop().now(), reserve)) {
-    engine().SetReceiveBuffer(*this, *size);
+  std::optional<std::size_t> size = receive_buffer_.NoteRead(count, loop().now(), reserve);
+  if (!size) return;
+  if (meter_ != nullptr && !receive_buffer_.fast()) {
+    size = std::min(*size, meter_->account().ReceiveBufferAllowance() / 2);
   }
+  engine().SetReceiveBuffer(*this, *size);
 }
 
 void Socket::LimitReceiveBuffer(std::size_t bytes_read) {
@@ -250,7 +268,8 @@ void Socket::OnDataAwaited() {
   Socket& sink = *partner_;
   // A reader that asks for less than usual is short of memory, and must get no more.
   const bool ample = receive_buffer_.fast() && partner_kept_up_ && room_ >= kRoomBytes;
-  const std::size_t limit = ample ? kForwardBytes : room_;
+  const std::size_t limit = loop().ReadSize(ample ? kForwardBytes : room_);
+  sink.LimitUnsent();
   const auto [received, send_error] = engine().Forward(*this, sink, limit, sink.outgoing());
   const bool second_miss = found_nothing_;
   found_nothing_ = received == -EAGAIN;
@@ -322,7 +341,8 @@ void Socket::AdvanceReceiving() {
     // A copy made now would keep the partner's queue from ever emptying. Its send will wake us.
     const bool waits_for_partner =
         bulk_ && error_ == 0 && partner_ != nullptr && partner_->error_ == 0;
-    if (!waits_for_partner) return engine().Receive(*this, std::exchange(room_, 0));
+    if (!waits_for_partner)
+      return engine().Receive(*this, loop().ReadSize(std::exchange(room_, 0)));
   }
   if (meter_ != nullptr && !reading_over_) meter_->Note(*this);
   // With no receive in flight, nothing else would notice a reset or a failed keepalive.

@@ -27,7 +27,8 @@ class Socket final : public Channel,
   // The socket starts frozen and disowned. It uses `monitor` if the exported one was monitored.
   [[nodiscard]] static Handle<Socket> Import(Loop& loop, SocketState state, StallMonitor& monitor);
 
-  // If both are sockets, lets each write bulk data straight to the other, until either is released.
+  // If both are sockets, lets each write bulk data straight to the other, and pass urgent bytes on
+  // as urgent, until either is released.
   static void Couple(Channel& a, Channel& b);
 
   // Fails the connection if its peer stops acknowledging. The monitor must outlive the handle.
@@ -68,6 +69,10 @@ class Socket final : public Channel,
   void Release() override;
   void OnQueued() override { loop().Defer(*this); }
   void OnCompletion(Op op, int result, MutableBytes received) override;
+  // Its peer may be filling it meanwhile.
+  void OnLate() override {
+    if (meter_ != nullptr) meter_->Note(*this);
+  }
   void Advance() override;
   void CloseNow() override;
   [[nodiscard]] SendProgress Progress() const override { return engine().Progress(*this); }
@@ -80,6 +85,7 @@ class Socket final : public Channel,
   void OnDataAwaited();
   void NoteRead(int bytes);
   void LimitReceiveBuffer(std::size_t bytes_read);
+  void LimitUnsent();
   void NoteMoved(std::size_t bytes) {
     if (meter_ != nullptr) meter_->NoteMoved(*this, bytes);
   }
@@ -104,6 +110,7 @@ class Socket final : public Channel,
   int error_ = 0;           // The first errno. Sending stops; receiving may go on.
   std::uint16_t bytes_since_limit_ = 0;
   bool receive_buffer_held_ : 1 = false;
+  bool unsent_limited_ : 1 = false;
   bool reading_started_ : 1 = false;
   bool bulk_ : 1 = false;           // The last read was large.
   bool found_nothing_ : 1 = false;  // The last splice found nothing to read.

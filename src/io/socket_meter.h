@@ -26,6 +26,9 @@ class SocketMeter : Pinned {
     virtual void ReturnBuffers(std::size_t bytes) = 0;
     // Returns how far the kernel may grow one socket's receive buffer now.
     [[nodiscard]] virtual std::size_t ReceiveBufferAllowance() const = 0;
+    // Returns how many unsent bytes the kernel may queue for one socket now.
+    [[nodiscard]] virtual std::size_t UnsentAllowance() const = 0;
+    [[nodiscard]] virtual bool slowed() const = 0;
 
    protected:
     Account() = default;

@@ -6,10 +6,12 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <utility>
 #include <vector>
 
 #include "base/check.h"
 #include "io/buffer_ring.h"
+#include "io/completion_store.h"
 #include "io/kernel_engine.h"
 
 namespace culvert::io {
@@ -35,18 +37,14 @@ std::uint64_t Tag(Descriptor& descriptor, Op op) {
 }
 
 struct UringNotes {
-  bool large_send_queue;  // See KernelEngine::Splice().
-  bool drained;           // The last receive emptied the socket.
-  bool bulk;              // The last receive was large.
-  bool polling_for_room;  // The request in flight for the send is a poll.
-  bool half_closed;       // A half-close has woken such a poll.
-  bool error_seen;        // The poll for errors has reported one, and is being ended.
-};
-
-struct Completion {
-  std::uint64_t tag;
-  int result;
-  std::uint32_t flags;
+  CompletionStore::Chain completions;
+  bool large_send_queue;      // See KernelEngine::Splice().
+  bool drained : 1;           // The last receive emptied the socket.
+  bool bulk : 1;              // The last receive was large.
+  bool polling_for_data : 1;  // The request in flight for the receive is a poll.
+  bool polling_for_room : 1;  // The request in flight for the send is a poll.
+  bool half_closed : 1;       // A half-close has woken such a poll.
+  bool error_seen : 1;        // The poll for errors has reported one, and is being ended.
 };
 
 // A request points to these. The kernel copies them when it consumes the request, so there is a set
@@ -85,32 +83,27 @@ class UringEngine final : public KernelEngine {
     Begin(request, socket, Op::kConnect);
   }
 
-  // Each request receives once, because a multishot receive would ignore back-pressure.
+  // The ring cannot tell an urgent byte from others, so for that it only waits.
   void Receive(Descriptor& socket, std::size_t limit) override {
-    auto& notes = socket.notes<UringNotes>();
     socket.set_receive_limit(limit);
-    const BufferRing& buffers = BuffersOf(socket);
-    io_uring_sqe& request = NextRequest();
-    io_uring_prep_recv(&request, socket.fd(), nullptr, std::min(limit, buffers.buffer_bytes()), 0);
-    request.flags |= IOSQE_BUFFER_SELECT;
-    request.buf_group = buffers.group();
-    if (notes.drained) request.ioprio |= IORING_RECVSEND_POLL_FIRST;
-    Begin(request, socket, Op::kReceive);
+    if (!socket.finds_urgent()) return ReceiveInRing(socket);
+    socket.notes<UringNotes>().polling_for_data = true;
+    PollForInput(socket, Op::kReceive);
   }
 
   // The engine waits for room itself. A half-close would keep waking the kernel's wait, which then
   // blocks a thread in the send; cancelling that may fail it with EINTR, or miss it.
   void Send(Descriptor& socket, const ByteQueue& queue) override {
     socket.set_send_queue(queue);
-    constexpr int kFlags = MSG_NOSIGNAL | MSG_DONTWAIT;
     io_uring_sqe& request = NextRequest();
-    if (const Bytes front = queue.Front(); front.size() == queue.size()) {
-      io_uring_prep_send(&request, socket.fd(), front.data(), front.size(), kFlags);
+    Arguments& arguments = ArgumentsOf(request);
+    const auto [runs, flags] = PlanSend(socket, queue, arguments.runs);
+    if (runs.size() == 1) {
+      io_uring_prep_send(&request, socket.fd(), runs[0].iov_base, runs[0].iov_len, flags);
     } else {
-      Arguments& arguments = ArgumentsOf(request);
-      const std::span<iovec> runs = queue.Gather(arguments.runs);
       arguments.message = {.msg_iov = runs.data(), .msg_iovlen = runs.size()};
-      io_uring_prep_sendmsg(&request, socket.fd(), &arguments.message, kFlags);
+      io_uring_prep_sendmsg(&request, socket.fd(), &arguments.message,
+                            static_cast<unsigned>(flags));
     }
     Begin(request, socket, Op::kSend);
   }
@@ -130,6 +123,10 @@ class UringEngine final : public KernelEngine {
 
   void Cancel(Descriptor& descriptor) override {
     descriptor.set_cancelled(true);
+    descriptor.unlink();
+    if (descriptor.notes<UringNotes>().completions != CompletionStore::kNone) {
+      ready_.push_back(descriptor);
+    }
     for (const Op op : kAllOps) {
       if (descriptor.InFlight(op)) CancelOne(descriptor, op);
     }
@@ -144,9 +141,9 @@ class UringEngine final : public KernelEngine {
     return outcome;
   }
 
-  void Wait(std::optional<Duration> timeout) override {
+  void Wait(std::optional<Duration> timeout, List<Descriptor>& ready) override {
     int result = 0;
-    if (!collected_.empty() || timeout == Duration::zero()) {
+    if (!ready_.empty() || woken_ || timeout == Duration::zero()) {
       result = io_uring_submit_and_get_events(&ring_);
     } else if (!timeout) {
       result = io_uring_submit_and_wait(&ring_, 1);
@@ -158,13 +155,18 @@ class UringEngine final : public KernelEngine {
     }
     CheckEnter(result);
     Collect();
+    if (std::exchange(woken_, false)) {
+      ClearWake();
+      AwaitWake();
+    }
+    ready.splice(ready.end(), ready_);
   }
 
-  void Dispatch() override {
+  void Report(Descriptor& descriptor) override {
     // Handlers start requests, which can collect further completions: those wait their turn.
-    batch_.swap(collected_);
-    for (const Completion& completion : batch_) Handle(completion);
-    batch_.clear();
+    CompletionStore::Chain chain =
+        std::exchange(descriptor.notes<UringNotes>().completions, CompletionStore::kNone);
+    while (chain != CompletionStore::kNone) Handle(descriptor, completions_.Pop(chain));
   }
 
  private:
@@ -211,6 +213,18 @@ class UringEngine final : public KernelEngine {
     descriptor.Begin(op);
   }
 
+  // Each request receives once, because a multishot receive would ignore back-pressure.
+  void ReceiveInRing(Descriptor& socket) {
+    const BufferRing& buffers = BuffersOf(socket);
+    const std::size_t size = std::min<std::size_t>(socket.receive_limit(), buffers.buffer_bytes());
+    io_uring_sqe& request = NextRequest();
+    io_uring_prep_recv(&request, socket.fd(), nullptr, size, 0);
+    request.flags |= IOSQE_BUFFER_SELECT;
+    request.buf_group = buffers.group();
+    if (socket.notes<UringNotes>().drained) request.ioprio |= IORING_RECVSEND_POLL_FIRST;
+    Begin(request, socket, Op::kReceive);
+  }
+
   void PollForInput(Descriptor& descriptor, Op op) {
     io_uring_sqe& request = NextRequest();
     io_uring_prep_poll_add(&request, descriptor.fd(), POLLIN);
@@ -236,21 +250,25 @@ class UringEngine final : public KernelEngine {
     unsigned count = 0;
     const io_uring_cqe* entry = nullptr;
     io_uring_for_each_cqe(&ring_, head, entry) {
-      collected_.push_back({entry->user_data, entry->res, entry->flags});
+      Store(*entry);
       ++count;
     }
     io_uring_cq_advance(&ring_, count);
   }
 
-  void Handle(const Completion& completion) {
-    if (completion.tag == kIgnoredTag) return;
-    if (completion.tag == kWakeTag) {
-      ClearWake();
-      return AwaitWake();
-    }
+  void Store(const io_uring_cqe& entry) {
+    const std::uint64_t tag = entry.user_data;
+    if (tag == kWakeTag) woken_ = true;
+    if (tag == kIgnoredTag || tag == kWakeTag) return;
     // NOLINTNEXTLINE(performance-no-int-to-ptr): the kernel hands back the address that Tag() made.
-    auto& descriptor = *reinterpret_cast<Descriptor*>(completion.tag & ~kOpMask);
-    const auto op = static_cast<Op>(completion.tag & kOpMask);
+    auto& descriptor = *reinterpret_cast<Descriptor*>(tag & ~kOpMask);
+    completions_.Append(descriptor.notes<UringNotes>().completions,
+                        {static_cast<Op>(tag & kOpMask), entry.res, entry.flags});
+    if (!descriptor.is_linked()) ready_.push_back(descriptor);
+  }
+
+  void Handle(Descriptor& descriptor, const Completion& completion) {
+    const Op op = completion.op;
     if (op == Op::kReceive) return HandleReceive(descriptor, completion);
     if (op == Op::kSend) return HandleSend(descriptor, completion);
     if (op == Op::kAwaitError) return HandleErrorPoll(descriptor, completion);
@@ -258,7 +276,11 @@ class UringEngine final : public KernelEngine {
   }
 
   void HandleReceive(Descriptor& socket, const Completion& completion) {
-    if (const int code = -completion.result; code == ENOBUFS || code == EAGAIN || code == EINTR) {
+    auto& notes = socket.notes<UringNotes>();
+    const bool readable = notes.polling_for_data && completion.result >= 0;
+    notes.polling_for_data = false;
+    if (const int code = -completion.result;
+        readable || code == ENOBUFS || code == EAGAIN || code == EINTR) {
       return ReceiveDirectly(socket);
     }
     if ((completion.flags & IORING_CQE_F_BUFFER) == 0) {
@@ -267,21 +289,22 @@ class UringEngine final : public KernelEngine {
     BufferRing& buffers = BuffersOf(socket);
     const auto id = static_cast<std::uint16_t>(completion.flags >> IORING_CQE_BUFFER_SHIFT);
     const auto size = static_cast<std::size_t>(std::max(completion.result, 0));
-    socket.notes<UringNotes>().drained = (completion.flags & IORING_CQE_F_SOCK_NONEMPTY) == 0;
+    notes.drained = (completion.flags & IORING_CQE_F_SOCK_NONEMPTY) == 0;
     Deliver(socket, completion.result, buffers.Buffer(id).first(size));
     buffers.Return(id);
   }
 
-  // More sockets were ready in one turn than there are buffers. Submitting again would let the
+  // This follows a poll, or a receive that found no buffer. Submitting that again would let the
   // same sockets win every time.
   void ReceiveDirectly(Descriptor& socket) {
     auto& notes = socket.notes<UringNotes>();
     if (socket.cancelled()) return socket.Complete(Op::kReceive, -ECANCELED);
-    const int result = ReceiveIntoScratch(socket.fd(), socket.receive_limit());
+    const int result = ReceiveIntoScratch(socket);
     notes.drained = result != static_cast<int>(socket.receive_limit());
     // A reset looks like the end of the stream once a send has taken its error, and that send may
-    // be further down this batch. So the end is left for the ring to report, in order.
-    if (result == 0 || result == -EAGAIN) return Receive(socket, socket.receive_limit());
+    // not have been reported yet. So the end is left for the ring to report, in order.
+    if (result == 0) return ReceiveInRing(socket);
+    if (result == -EAGAIN) return Receive(socket, socket.receive_limit());
     Deliver(socket, result, Scratch(result));
   }
 
@@ -337,8 +360,9 @@ class UringEngine final : public KernelEngine {
   io_uring ring_{};
   bool open_ = false;
   std::vector<Arguments> arguments_;
-  std::vector<Completion> collected_;
-  std::vector<Completion> batch_;
+  CompletionStore completions_;
+  List<Descriptor> ready_;
+  bool woken_ = false;
 };
 
 }  // namespace

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <atomic>
 #include <iterator>
-#include <mutex>
 #include <unordered_map>
 #include <utility>
 #include <vector>
@@ -33,16 +32,6 @@ void Broadcast(const WorkerSet& worker_set, const Message& message) {
   for (Worker* worker : worker_set.workers) worker->Post(message);
 }
 
-// Calls `done` once every worker has handled the message.
-template <typename Message>
-void Broadcast(const WorkerSet& worker_set, const Message& message, Workers::Done done) {
-  const auto countdown = std::make_shared<Countdown>(worker_set.workers.size(), std::move(done));
-  Broadcast(worker_set, [message, countdown](Worker& worker) {
-    message(worker);
-    countdown->Arrive();
-  });
-}
-
 void AddLoadMetrics(telemetry::Registry& registry, const std::weak_ptr<const WorkerSet>& weak_set) {
   const auto each_worker = [weak_set](double (*read)(const Load&)) {
     return [weak_set, read](auto& family) {
@@ -57,6 +46,12 @@ void AddLoadMetrics(telemetry::Registry& registry, const std::weak_ptr<const Wor
       "culvert_worker_cpu_seconds_total", "Processor time that each worker thread has used.",
       each_worker(
           [](const Load& load) { return std::chrono::duration<double>(load.cpu_time()).count(); }));
+  registry.AddCollector<prometheus::Counter>(
+      "culvert_worker_yields_total", "Times that a pod's work waited for a quieter pod's.",
+      each_worker([](const Load& load) { return static_cast<double>(load.yields.load()); }));
+  registry.AddCollector<prometheus::Counter>(
+      "culvert_worker_long_turns_total", "Turns of a worker's loop that took over 10 ms.",
+      each_worker([](const Load& load) { return static_cast<double>(load.long_turns.load()); }));
   registry.AddCollector<prometheus::Gauge>(
       "culvert_worker_connections", "Connections and tunnels that each worker holds.",
       each_worker([](const Load& load) { return static_cast<double>(load.flows.load()); }));
@@ -239,27 +234,26 @@ void Workers::Post(std::size_t index, std::move_only_function<void(Worker&)> mes
 }
 
 void Workers::Inspect(std::move_only_function<void(Inspection)> done) {
-  struct Collected {
-    std::mutex mutex;
-    std::vector<Inspection> parts;
-  };
-  const auto collected = std::make_shared<Collected>();
-  const auto describe = [collected](Worker& worker) {
-    Inspection part;
-    worker.Describe(part);
-    const std::scoped_lock lock(collected->mutex);
-    collected->parts.push_back(std::move(part));
-  };
-  Broadcast(state_->worker_set, describe, [collected, done = std::move(done)]() mutable {
-    Inspection all;
-    for (Inspection& part : collected->parts) {
-      std::ranges::move(part.connections, std::back_inserter(all.connections));
-      std::ranges::move(part.tunnels, std::back_inserter(all.tunnels));
-      std::ranges::move(part.refusals, std::back_inserter(all.refusals));
-    }
-    std::ranges::stable_sort(all.refusals, {}, &RefusalStatus::time);
-    done(std::move(all));
-  });
+  const auto parts = std::make_shared<std::vector<Inspection>>(count());
+  const auto merge =
+      std::make_shared<Countdown>(count(), [parts, done = std::move(done)]() mutable {
+        Inspection all;
+        for (Inspection& part : *parts) {
+          std::ranges::move(part.connections, std::back_inserter(all.connections));
+          std::ranges::move(part.tunnels, std::back_inserter(all.tunnels));
+          std::ranges::move(part.refusals, std::back_inserter(all.refusals));
+        }
+        std::ranges::stable_sort(all.refusals, {}, &RefusalStatus::time);
+        done(std::move(all));
+      });
+  for (std::size_t index = 0; index < count(); ++index) {
+    Post(index, [parts, merge, index](Worker& worker) {
+      worker.Inspect([parts, merge, index](Inspection part) {
+        (*parts)[index] = std::move(part);
+        merge->Arrive();
+      });
+    });
+  }
 }
 
 }  // namespace culvert::proxy

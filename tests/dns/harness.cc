@@ -88,11 +88,11 @@ class FrozenClockEngine final : public io::Engine {
   std::size_t Unread(const io::Descriptor& d) override { return real_->Unread(d); }
   void Close(io::Descriptor& d, bool reset) override { real_->Close(d, reset); }
   // Waits only briefly, since the test's own sockets are not watched.
-  void Wait(std::optional<Duration> timeout) override {
-    real_->Wait(
-        std::min<Duration>(timeout.value_or(Duration::max()), std::chrono::milliseconds(1)));
+  void Wait(std::optional<Duration> timeout, io::List<io::Descriptor>& ready) override {
+    real_->Wait(std::min<Duration>(timeout.value_or(Duration::max()), std::chrono::milliseconds(1)),
+                ready);
   }
-  void Dispatch() override { real_->Dispatch(); }
+  void Report(io::Descriptor& d) override { real_->Report(d); }
   void Wake() override { real_->Wake(); }
   Instant Now() override { return now_; }
   WallTime WallNow() override { return real_->WallNow(); }

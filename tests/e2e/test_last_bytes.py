@@ -1,6 +1,7 @@
 """Bytes that are easy to lose: those before a reset, and urgent ones."""
 
 import contextlib
+import select
 import socket
 from functools import partial
 
@@ -109,3 +110,24 @@ def test_an_urgent_byte_arrives_on_every_path(mesh: Mesh) -> None:
                 assert received.result(WAIT_TIMEOUT) == before + b"!cd"
 
     check_each(every_path(mesh), check)
+
+
+def test_an_urgent_byte_keeps_its_mark_where_there_is_no_tunnel(mesh: Mesh) -> None:
+    def check(sender: socket.socket, receiver: socket.socket, before: bytes) -> None:
+        received = apps.in_background(partial(apps.read_exactly, receiver, len(before)))
+        sender.sendall(before)
+        sender.send(b"!", socket.MSG_OOB)
+        sender.sendall(b"cd")
+        assert received.result(WAIT_TIMEOUT) == before
+        urgent = select.poll()
+        urgent.register(receiver, select.POLLPRI)
+        assert urgent.poll(WAIT_TIMEOUT * 1000)
+        assert receiver.recv(1, socket.MSG_OOB) == b"!"
+        assert apps.read_exactly(receiver, 2) == b"cd"
+
+    outside = mesh.lab.host("outside")
+    for hosts in ((mesh.client, outside), (outside, mesh.server)):
+        for way in BOTH_WAYS:
+            sender, receiver = connected_pair(*hosts)[::way]
+            for before in (b"", b"ab", bytes(1 << 20), b"ab"):
+                check(sender, receiver, before)

@@ -251,6 +251,90 @@ TEST_P(EngineTest, ServesMoreReadySocketsInOneTurnThanThereAreBuffers) {
   }));
 }
 
+// Each read takes it longer than a slot, so the outcome does not depend on the machine's speed.
+struct SlowReader final : App {
+  void OnData(MutableBytes data) override {
+    std::this_thread::sleep_for(std::chrono::milliseconds(2));
+    App::OnData(data);
+  }
+};
+
+class BusyOwner : public EngineTest {
+ protected:
+  // Makes all of the owner's sockets ready, and runs the loop until it has begun with them.
+  void Flood() {
+    for (SlowReader& reader : readers_) {
+      reader.Attach(std::move(Connect().second.channel));
+      reader.channel->SpliceEnd()->set_owner(tenant_->id());
+      reader.Read();
+    }
+    for (const App& client : clients_) {
+      if (&client != quiet_client_) client.Write("ping");
+    }
+    ASSERT_TRUE(RunUntil([this] { return Served() > 1; }));
+  }
+  [[nodiscard]] std::ptrdiff_t Served() const {
+    return std::ranges::count(readers_, "ping", &App::received);
+  }
+  void SetUp() override {
+    EngineTest::SetUp();
+    tenant_ = std::make_unique<Scheduler::Tenant>(loop_->scheduler());
+  }
+
+  std::unique_ptr<Scheduler::Tenant> tenant_;
+  std::array<SlowReader, 150> readers_;  // These are more than the engine has buffers.
+  const App* quiet_client_ = nullptr;
+};
+
+TEST_P(BusyOwner, HoldsUpAnotherOwnerForNoMoreThanASlot) {
+  const std::pair<App&, App&> quiet = Connect();
+  quiet_client_ = &quiet.first;
+  quiet.second.Read();
+  Flood();
+  const int fd = quiet.first.channel->SpliceEnd()->fd();
+  const Scheduler::Tenant other(loop_->scheduler());
+  quiet.second.channel->SpliceEnd()->set_owner(other.id());
+  const std::ptrdiff_t before = Served();
+
+  ASSERT_EQ(send(fd, "x", 1, 0), 1);
+  ASSERT_TRUE(RunUntil([&] { return quiet.second.received == "x"; }));
+
+  EXPECT_LE(Served() - before, 2);
+  EXPECT_TRUE(RunUntil([this] { return Served() == std::ssize(readers_); }));
+}
+
+TEST_P(BusyOwner, ClosesItsSocketsWithoutWaitingForTheirTurns) {
+  Flood();
+  const std::size_t before = loop_->open_descriptors();
+
+  for (SlowReader& reader : readers_) reader.channel.reset();
+  loop_->RunOnce();
+
+  EXPECT_EQ(loop_->open_descriptors(), before - readers_.size());
+}
+
+TEST_P(EngineTest, AFloodOfConnectionsIsAcceptedOneSlotAtATime) {
+  UniqueFd listener = TcpSocket();
+  const RawSocketAddress raw = BindToLoopback(listener.get()).ToRaw();
+  ASSERT_EQ(listen(listener.get(), SOMAXCONN), 0);
+  int accepted = 0;
+  const Acceptor acceptor(*loop_, std::move(listener), [&](UniqueFd, const SocketAddress&) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(2));
+    ++accepted;
+  });
+  std::array<UniqueFd, 40> clients;
+  for (UniqueFd& client : clients) {
+    client.Reset(socket(AF_INET, SOCK_STREAM, 0));
+    ASSERT_EQ(connect(client.get(), raw.get(), raw.length), 0);
+  }
+
+  int before = 0;
+  EXPECT_TRUE(RunUntil([&] {
+    EXPECT_LE(accepted - std::exchange(before, accepted), 1);
+    return accepted == std::ssize(clients);
+  }));
+}
+
 TEST_P(EngineTest, ReleasesEveryDescriptorWithOperationsInFlight) {
   const std::pair<App&, App&> ends = Connect();
   ends.first.Write(test::Pattern(16 * kMiB));
@@ -303,6 +387,8 @@ TEST_P(EngineTest, AnotherThreadsMessagesWakeTheLoopAndRunInOrder) {
 }
 
 INSTANTIATE_TEST_SUITE_P(, EngineTest, testing::Values(EngineKind::kIoUring, EngineKind::kEpoll),
+                         [](const auto& kind) { return std::string(EngineName(kind.param)); });
+INSTANTIATE_TEST_SUITE_P(, BusyOwner, testing::Values(EngineKind::kIoUring, EngineKind::kEpoll),
                          [](const auto& kind) { return std::string(EngineName(kind.param)); });
 
 }  // namespace

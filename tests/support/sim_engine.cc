@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <iterator>
 
 #include "base/check.h"
 #include "tests/support/test_pki.h"
@@ -111,51 +112,55 @@ bool SimEngine::Ready(const io::Descriptor& socket, Op op) const {
   }
 }
 
+bool SimEngine::HasCompletions(const io::Descriptor& socket) const {
+  return socket.AnyInFlight() &&
+         (socket.cancelled() ||
+          std::ranges::any_of(io::kAllOps, [&](Op op) { return Ready(socket, op); }));
+}
+
 bool SimEngine::HasCompletions() const {
-  for (const io::Descriptor* socket : descriptors_) {
-    if (!socket->AnyInFlight()) continue;
-    if (socket->cancelled()) return true;
-    for (const Op op : io::kAllOps) {
-      if (Ready(*socket, op)) return true;
-    }
-  }
-  return false;
+  return std::ranges::any_of(
+      descriptors_, [this](const io::Descriptor* socket) { return HasCompletions(*socket); });
 }
 
 // The loop measures `timeout` from the start of its last turn.
-void SimEngine::Wait(std::optional<Duration> timeout) {
+void SimEngine::Wait(std::optional<Duration> timeout, io::List<io::Descriptor>& ready) {
   deadline_ = timeout ? last_read_time_ + *timeout : Instant::max();
   idle_ = false;
-  if (std::exchange(woken_, false) || HasCompletions()) return;
-  if (!own_network_) horizon_ = network_.now();
-  idle_ = deadline_ > horizon_;
-  network_.AdvanceTo(std::max(network_.now(), std::min(deadline_, horizon_)));
-}
-
-void SimEngine::Dispatch() {
+  if (!std::exchange(woken_, false) && !HasCompletions()) {
+    if (!own_network_) horizon_ = network_.now();
+    idle_ = deadline_ > horizon_;
+    network_.AdvanceTo(std::max(network_.now(), std::min(deadline_, horizon_)));
+  }
   if (idle_) return;
-  std::vector<std::pair<io::Descriptor*, Op>> batch;
+  buffers_left_ = receive_buffers_;
+  std::vector<io::Descriptor*> batch;
   for (io::Descriptor* socket : descriptors_) {
-    for (const Op op : io::kAllOps) {
-      if (socket->InFlight(op)) batch.emplace_back(socket, op);
-    }
+    if (!socket->is_linked() && HasCompletions(*socket)) batch.push_back(socket);
   }
   std::ranges::shuffle(batch, random_);
+  for (io::Descriptor* socket : batch) ready.push_back(*socket);
+}
+
+void SimEngine::Report(io::Descriptor& socket) {
+  std::vector<Op> ops;
+  std::ranges::copy_if(io::kAllOps, std::back_inserter(ops),
+                       [&](Op op) { return socket.InFlight(op); });
+  std::ranges::shuffle(ops, random_);
   SimNetwork::Counts& counts = network_.counts();
-  std::size_t buffers = receive_buffers_;
-  for (const auto& [socket, op] : batch) {
-    const bool ready = Ready(*socket, op);
-    const bool cancelled = socket->cancelled();
+  for (const Op op : ops) {
+    const bool ready = Ready(socket, op);
+    const bool cancelled = socket.cancelled();
     if (random_.Below(4) == 0) {
       if (ready) ++counts.delayed_completions;
     } else if (cancelled && (!ready || random_.Below(2) != 0)) {
-      socket->Complete(op, -ECANCELED);
-    } else if (ready && op == Op::kReceive && buffers == 0) {
+      socket.Complete(op, -ECANCELED);
+    } else if (ready && op == Op::kReceive && buffers_left_ == 0) {
       ++counts.starved_receives;
     } else if (ready) {
-      if (op == Op::kReceive) --buffers;
+      if (op == Op::kReceive) --buffers_left_;
       if (cancelled) ++counts.late_cancellations;
-      Perform(*socket, op);
+      Perform(socket, op);
     }
   }
 }

@@ -49,7 +49,10 @@ class SimEngine final : public io::Engine {
   void AwaitError(io::Descriptor& socket) override { Begin(socket, io::Op::kAwaitError); }
   void AwaitData(io::Descriptor& socket) override { Begin(socket, io::Op::kAwaitData); }
   void AwaitReadable(io::Descriptor& socket) override { Begin(socket, io::Op::kAwaitReadable); }
-  void Cancel(io::Descriptor& socket) override { socket.set_cancelled(true); }
+  void Cancel(io::Descriptor& socket) override {
+    socket.set_cancelled(true);
+    socket.unlink();
+  }
   [[nodiscard]] Result<io::Accepted, int> Accept(io::Descriptor& listener) override;
   [[nodiscard]] Result<UniqueFd> Duplicate(const io::Descriptor& socket) override;
   int SendWhatFits(io::Descriptor& socket, io::ByteQueue& queue) override;
@@ -67,8 +70,8 @@ class SimEngine final : public io::Engine {
     return EndOf(socket.fd()).inbox.size();
   }
   void Close(io::Descriptor& socket, bool reset) override;
-  void Wait(std::optional<Duration> timeout) override;
-  void Dispatch() override;
+  void Wait(std::optional<Duration> timeout, io::List<io::Descriptor>& ready) override;
+  void Report(io::Descriptor& socket) override;
   void Wake() override { woken_ = true; }
   [[nodiscard]] Instant Now() override { return last_read_time_ = network_.now(); }
   [[nodiscard]] WallTime WallNow() override;
@@ -77,6 +80,7 @@ class SimEngine final : public io::Engine {
  private:
   void Begin(io::Descriptor& socket, io::Op op);
   [[nodiscard]] bool Ready(const io::Descriptor& socket, io::Op op) const;
+  [[nodiscard]] bool HasCompletions(const io::Descriptor& socket) const;
   [[nodiscard]] bool HasCompletions() const;
   void Perform(io::Descriptor& socket, io::Op op);
   [[nodiscard]] std::size_t Shorten(std::size_t size, std::uint64_t& count);
@@ -87,6 +91,7 @@ class SimEngine final : public io::Engine {
   Random random_;
   std::vector<io::Descriptor*> descriptors_;  // Those that have had an operation, by number.
   std::size_t receive_buffers_ = SIZE_MAX;
+  std::size_t buffers_left_ = 0;
   Instant last_read_time_ = network_.now();
   Instant horizon_ = network_.now();
   Instant deadline_ = Instant::max();

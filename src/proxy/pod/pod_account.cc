@@ -7,6 +7,7 @@
 
 #include "base/bytes.h"
 #include "base/log.h"
+#include "inpod/sockets.h"
 
 namespace culvert::proxy {
 namespace {
@@ -115,9 +116,14 @@ void PodAccount::ReturnBuffers(std::size_t bytes) {
 
 std::size_t PodAccount::ReceiveBufferAllowance() const {
   constexpr std::size_t kBuffersInFreeMemory = 32;
-  constexpr std::size_t kLeast = 256 * kKiB;
+  constexpr std::size_t kLeast = 128 * kKiB;
   if (slowed()) return kLeast;
   return std::max(budget_.SocketBytesFor(free_bytes() / kBuffersInFreeMemory), kLeast);
+}
+
+std::size_t PodAccount::UnsentAllowance() const {
+  constexpr std::size_t kWhileSlowed = 16 * kKiB;
+  return slowed() ? kWhileSlowed : std::size_t{inpod::kUnsentLimitBytes};
 }
 
 std::size_t PodAccount::free_bytes() const {

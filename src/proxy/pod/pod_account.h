@@ -23,11 +23,12 @@ struct Cost {
   std::uint16_t descriptors = 0;
 };
 
-// The memory is an estimate, rounded up. A set-up pays ahead for the socket that it may dial.
-inline constexpr Cost kSetupCost{.kib = 4, .descriptors = 2};
-inline constexpr Cost kStreamSetupCost{.kib = 4, .descriptors = 1};
-inline constexpr Cost kPlainConnectionCost{.kib = 2, .descriptors = 2};
-inline constexpr Cost kTunnelledConnectionCost{.kib = 2, .descriptors = 1};
+// The memory is an estimate, rounded up. It includes 4 KiB for each socket, which is the kernel's
+// and counts against a cgroup's limit. A set-up pays ahead for the socket that it may dial.
+inline constexpr Cost kSetupCost{.kib = 12, .descriptors = 2};
+inline constexpr Cost kStreamSetupCost{.kib = 8, .descriptors = 1};
+inline constexpr Cost kPlainConnectionCost{.kib = 10, .descriptors = 2};
+inline constexpr Cost kTunnelledConnectionCost{.kib = 6, .descriptors = 1};
 inline constexpr Cost kHandshakeCost{.kib = 96, .descriptors = 1};
 inline constexpr Cost kTunnelCost{.kib = 32, .descriptors = 1};
 // A dialled tunnel pays this as well, until its handshake is over.
@@ -93,6 +94,7 @@ class PodAccount final : public hbone::Account,
   [[nodiscard]] bool ReserveBuffers(std::size_t bytes) override;
   void ReturnBuffers(std::size_t bytes) override;
   [[nodiscard]] std::size_t ReceiveBufferAllowance() const override;
+  [[nodiscard]] std::size_t UnsentAllowance() const override;
   void RunTask() override { owner_.OnBudgetShort(); }
 
   [[nodiscard]] std::string_view FindShortage(const Amount& more, Pressure limit);

@@ -25,10 +25,13 @@ class PodSockets {
     bool source_is_listed = false;  // The pod's record has that address.
   };
 
-  // All four must outlive this object. Every socket that it gives out is charged to `meter`.
+  // All four must outlive this object. Every socket that it gives out is charged to `meter`, and
+  // is served in the turns of owner().
   PodSockets(io::Loop& loop, const inpod::Pod& pod, const inpod::SocketOptions& options,
              io::SocketMeter& meter)
-      : loop_(loop), pod_(pod), options_(options), meter_(meter) {}
+      : loop_(loop), pod_(pod), options_(options), meter_(meter), tenant_(loop.scheduler()) {}
+
+  [[nodiscard]] io::OwnerId owner() const { return tenant_.id(); }
 
   [[nodiscard]] io::Handle<io::Socket> Adopt(UniqueFd accepted) const {
     return Metered(io::Socket::Adopt(loop_, std::move(accepted)));
@@ -62,6 +65,7 @@ class PodSockets {
   [[nodiscard]] IpAddress SourceFor(const IpAddress& destination, const Client& client) const;
   [[nodiscard]] io::Handle<io::Socket> Metered(io::Handle<io::Socket> socket) const {
     socket->MeterWith(meter_);
+    socket->set_owner(owner());
     return socket;
   }
 
@@ -69,6 +73,7 @@ class PodSockets {
   const inpod::Pod& pod_;
   const inpod::SocketOptions& options_;
   io::SocketMeter& meter_;
+  io::Scheduler::Tenant tenant_;
 };
 
 }  // namespace culvert::proxy

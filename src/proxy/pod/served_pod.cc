@@ -1,7 +1,6 @@
 #include "proxy/pod/served_pod.h"
 
 #include <algorithm>
-#include <iterator>
 #include <utility>
 
 #include "proxy/shared/connection_group.h"
@@ -26,12 +25,16 @@ const mesh::Workload* ServedPod::FindRecord() const {
 }
 
 void ServedPod::Remove(Flow& flow) {
-  if (&flow == next_to_reauthorize_) next_to_reauthorize_ = Before(flow);
+  for (FlowCursor& cursor : cursors_) {
+    if (cursor.next_ == &flow) cursor.Next();
+  }
   flows_.erase_and_dispose(flows_.iterator_to(flow), std::default_delete<Flow>());
 }
 
-Flow* ServedPod::Before(Flow& flow) {
-  return &flow == &flows_.front() ? nullptr : &*std::prev(flows_.iterator_to(flow));
+void ServedPod::BeginPass(FlowCursor& cursor) {
+  if (!cursor.is_linked()) cursors_.push_back(cursor);
+  cursor.flows_ = &flows_;
+  cursor.next_ = flows_.empty() ? nullptr : &flows_.back();
 }
 
 void ServedPod::OnMeshChanged(const mesh::Snapshot& previous) {
@@ -59,11 +62,9 @@ bool ServedPod::PoliciesDiffer(const mesh::Snapshot& previous) const {
 }
 
 bool ServedPod::RunStep() {
-  if (next_to_reauthorize_ == nullptr && std::exchange(pass_due_, false) && !flows_.empty()) {
-    next_to_reauthorize_ = &flows_.back();
-  }
-  if (next_to_reauthorize_ == nullptr) return false;
-  std::exchange(next_to_reauthorize_, Before(*next_to_reauthorize_))->Reauthorize();
+  if (to_reauthorize_.done() && std::exchange(pass_due_, false)) BeginPass(to_reauthorize_);
+  if (to_reauthorize_.done()) return false;
+  to_reauthorize_.Next().Reauthorize();
   return true;
 }
 
@@ -85,8 +86,7 @@ void ServedPod::Drain() {
   pool_.RetireAll();
 }
 
-void ServedPod::Describe(Inspection& inspection) {
-  for (const Flow& flow : flows_) flow.Describe(inspection);
+void ServedPod::DescribeDialledTunnels(Inspection& inspection) {
   pool_.ForEachTunnel([&](const hbone::PoolKey& key, const hbone::Tunnel& tunnel) {
     inspection.tunnels.push_back(DescribeTunnel(*this, Direction::kOutbound, key.next_hop, tunnel));
   });

@@ -16,6 +16,7 @@
 #include "io/list.h"
 #include "io/socket.h"
 #include "proxy/pod/flow.h"
+#include "proxy/pod/flow_cursor.h"
 #include "proxy/pod/handshakes.h"
 #include "proxy/pod/pod_account.h"
 #include "proxy/pod/pod_sockets.h"
@@ -40,6 +41,7 @@ class ServedPod final : hbone::Pool::Observer, PodAccount::Owner, Slicer::Job, P
     return flow;
   }
   void Remove(Flow& flow);
+  void BeginPass(FlowCursor& cursor);
 
   [[nodiscard]] WorkerContext& context() const { return context_; }
   [[nodiscard]] const inpod::PodPtr& pod() const { return pod_; }
@@ -86,7 +88,7 @@ class ServedPod final : hbone::Pool::Observer, PodAccount::Owner, Slicer::Job, P
   // Retires every tunnel in both directions, those that come later too.
   void Drain();
   [[nodiscard]] bool draining() const { return draining_; }
-  void Describe(Inspection& inspection);
+  void DescribeDialledTunnels(Inspection& inspection);
   // Resets and logs what is still being set up, and inner tunnels that are opening or closing.
   void CutSetups();
   // Resets and logs everything.
@@ -96,7 +98,6 @@ class ServedPod final : hbone::Pool::Observer, PodAccount::Owner, Slicer::Job, P
   void Cut(Flow& flow, std::string_view cause, log::Level level);
   // Reauthorizes one flow.
   [[nodiscard]] bool RunStep() override;
-  [[nodiscard]] Flow* Before(Flow& flow);
   [[nodiscard]] bool PoliciesDiffer(const mesh::Snapshot& previous) const;
 
   void OnTunnelDialled() override;
@@ -133,10 +134,10 @@ class ServedPod final : hbone::Pool::Observer, PodAccount::Owner, Slicer::Job, P
   std::unique_ptr<dns::PodServer> dns_;
   hbone::Pool pool_;
   io::List<Flow> flows_;
-  // A pass of reauthorization goes from the newest flow to the oldest, so new flows cannot prolong
-  // it. If policies change meanwhile it runs to its end and another follows: if it started again,
-  // constant changes would keep it from the oldest.
-  Flow* next_to_reauthorize_ = nullptr;
+  io::List<FlowCursor> cursors_;
+  // If policies change during a pass of reauthorization, it runs to its end and another follows: if
+  // it started again, constant changes would keep it from the oldest flows.
+  FlowCursor to_reauthorize_;
   bool pass_due_ = false;
 };
 

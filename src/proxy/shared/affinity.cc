@@ -1,8 +1,9 @@
 #include "proxy/shared/affinity.h"
 
 #include <algorithm>
-#include <functional>
 #include <span>
+
+#include "mesh/hash.h"
 
 namespace culvert::proxy {
 
@@ -17,8 +18,7 @@ void Affinity::Use::SetWorker(std::size_t index) const {
 
 Affinity::Use Affinity::Find(std::string_view pod_uid, const IpAddress& destination,
                              Random& random) {
-  const std::hash<std::string_view> hash_of;
-  const std::uint64_t hash = hash_of(pod_uid) ^ hash_of(AsText(destination.bytes()));
+  const std::uint64_t hash = mesh::Hash(pod_uid, destination);
   const auto tag = static_cast<std::uint32_t>(hash >> 32U) | 1U;
   const std::span<Slot> set =
       std::span(slots_).subspan(hash % (kSlots / kSlotsPerSet) * kSlotsPerSet, kSlotsPerSet);

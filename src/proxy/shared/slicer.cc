@@ -7,7 +7,7 @@ namespace {
 
 constexpr Duration kSliceTime = std::chrono::milliseconds(1);
 // A step may leave work for the end of the turn, such as closing sockets, which no clock here sees.
-constexpr unsigned kMostSteps = 256;
+constexpr unsigned kMostSteps = 64;
 
 }  // namespace
 

@@ -17,6 +17,8 @@ namespace culvert::proxy {
 struct alignas(64) Load {
   std::atomic<std::uint32_t> flows = 0;  // It includes sockets on their way to the worker.
   std::function<Duration()> cpu_time;    // It reads the thread's clock, and never changes.
+  std::atomic<std::uint64_t> yields = 0;
+  std::atomic<std::uint64_t> long_turns = 0;
 };
 
 // Each worker has one. Keeping a socket is cheapest: a move costs a wake-up, and often a tunnel.

@@ -13,6 +13,8 @@
 namespace culvert::proxy {
 namespace {
 
+constexpr Duration kLongTurn = std::chrono::milliseconds(10);
+
 // Any thread may call the result, for as long as the calling thread lives.
 std::function<Duration()> OwnCpuClock() {
   clockid_t clock{};
@@ -82,7 +84,12 @@ void WorkerThreads::Run(io::EngineKind engine, Shared& shared, std::size_t index
   workers_.workers[index] = &worker;
   workers_.loads[index].cpu_time = OwnCpuClock();
   started_.count_down();
-  while (!worker.stopped()) loop.RunOnce();
+  Load& load = workers_.loads[index];
+  while (!worker.stopped()) {
+    const io::Loop::Turn turn = loop.RunOnce();
+    if (turn.yielded) load.yields.fetch_add(1, std::memory_order_relaxed);
+    if (turn.length > kLongTurn) load.long_turns.fetch_add(1, std::memory_order_relaxed);
+  }
   // Others may post to this worker until they too have stopped. One more turn takes what they sent.
   stopped_.arrive_and_wait();
   loop.Post([] {});

@@ -38,6 +38,13 @@ void Worker::Post(std::move_only_function<void(Worker&)> message) {
   context_.loop.Post([this, message = std::move(message)]() mutable { message(*this); });
 }
 
+template <typename Message>
+void Worker::PostToOthers(const Message& message) {
+  for (Worker* other : workers_.workers) {
+    if (other != this) other->Post(message);
+  }
+}
+
 void Worker::SetMesh(std::shared_ptr<const mesh::Snapshot> mesh) {
   const bool concerns_pods = mesh->local_revision() != context_.mesh->local_revision() ||
                              mesh->policy_revision() != context_.mesh->policy_revision();
@@ -100,6 +107,7 @@ void Worker::Listen(const inpod::PodPtr& pod, inpod::Listeners listeners) {
   PodEntry* entry = Find(pod);
   if (entry == nullptr) return;
   ServedPod& served = entry->served;
+  const io::Loop::OwnerScope scope(context_.loop, served.sockets().owner());
   entry->listening.SetCost(CostOf(listeners));
   const auto place_from = [&](UniqueFd listener, Accept accept, std::uint32_t slack) {
     if (!listener) return;
@@ -171,10 +179,11 @@ void Worker::PlaceOutbound(ServedPod& pod, UniqueFd socket, const SocketAddress&
          });
 }
 
-void Worker::Describe(Inspection& inspection) {
-  for (auto& [uid, entry] : pods_) entry.served.Describe(inspection);
-  const auto& refusals = context_.metrics.latest_refusals();
-  inspection.refusals.insert(inspection.refusals.end(), refusals.begin(), refusals.end());
+void Worker::Inspect(Inspector::Done done) {
+  std::vector<ServedPod*> pods;
+  pods.reserve(pods_.size());
+  for (auto& [uid, entry] : pods_) pods.push_back(&entry.served);
+  inspector_.Inspect(pods, std::move(done));
 }
 
 void Worker::StopAccepting(const std::string& uid) {
@@ -265,9 +274,7 @@ void Worker::RunTask() {
 
 void Worker::OnBudgetShort() {
   if (!shortage_timer_.running()) {
-    for (Worker* other : workers_.workers) {
-      if (other != this) other->Post([](Worker& worker) { worker.CloseIdleTunnelsSoon(); });
-    }
+    PostToOthers([](Worker& worker) { worker.CloseIdleTunnelsSoon(); });
     CloseIdleTunnelsSoon();
   }
   // The pod that holds most goes first, even if it has stopped growing: that may spare the others.
@@ -278,14 +285,8 @@ void Worker::OnBudgetShort() {
   }
   std::ranges::sort(exhausted, std::greater());
   for (const auto& [excess, served] : exhausted) {
-    if (!served->Shed()) ShedElsewhere(served->pod());
-  }
-}
-
-void Worker::ShedElsewhere(const inpod::PodPtr& pod) {
-  for (Worker* other : workers_.workers) {
-    if (other == this) continue;
-    other->Post([pod](Worker& worker) {
+    if (served->Shed()) continue;
+    PostToOthers([pod = served->pod()](Worker& worker) {
       if (PodEntry* entry = worker.Find(pod)) entry->served.Shed();
     });
   }
@@ -302,9 +303,7 @@ void Worker::OnEndpointFailed(const mesh::EndpointKey& endpoint) {
     worker.context_.avoided.Add(endpoint, until, worker.context_.loop.now());
   };
   avoid(*this);
-  for (Worker* worker : workers_.workers) {
-    if (worker != this) worker->Post(avoid);
-  }
+  PostToOthers(avoid);
 }
 
 }  // namespace culvert::proxy

@@ -18,6 +18,7 @@
 #include "proxy/pod/served_pod.h"
 #include "proxy/shared/context.h"
 #include "proxy/worker/idle_trimmer.h"
+#include "proxy/worker/inspector.h"
 #include "proxy/worker/placement.h"
 
 namespace culvert::proxy {
@@ -54,7 +55,7 @@ class Worker final : WorkerLink, io::Task, Pinned {
   void Listen(const inpod::PodPtr& pod, inpod::Listeners listeners);
   // Calls `done` when its sockets have closed.
   void RemovePod(const std::string& uid, std::move_only_function<void()> done);
-  void Describe(Inspection& inspection);
+  void Inspect(Inspector::Done done);
 
   // Workers documents these three.
   void StopAccepting(const std::string& uid);
@@ -105,7 +106,8 @@ class Worker final : WorkerLink, io::Task, Pinned {
   // Has the `chosen` worker call `accept` with its own ServedPod and the socket.
   template <typename Callback>
   void PassTo(std::size_t chosen, ServedPod& pod, UniqueFd socket, Callback accept);
-  void ShedElsewhere(const inpod::PodPtr& pod);
+  template <typename Message>
+  void PostToOthers(const Message& message);
   void CloseSpareTunnels();
   void CloseIdleTunnelsSoon();
   void CloseIdleTunnels();
@@ -126,6 +128,7 @@ class Worker final : WorkerLink, io::Task, Pinned {
   bool draining_ = false;
   bool stopped_ = false;
   std::unordered_map<std::string, PodEntry> pods_;
+  Inspector inspector_{context_};
   Exporter exporter_{context_.loop};
   Importer importer_;
 };

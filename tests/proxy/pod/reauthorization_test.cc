@@ -100,14 +100,14 @@ TEST_F(Reauthorization, OneTurnDoesOneSliceHoweverManyChangesCame) {
   for (int i = 0; i < 150; ++i) Change("ns", "wide", Scope::kNamespace);
   world_.loop.RunOnce();
   EXPECT_GT(UpToDate(), 0);
-  EXPECT_LE(UpToDate(), 256);
+  EXPECT_LE(UpToDate(), 64);
   world_.Run(1s);
   EXPECT_EQ(UpToDate(), kFlows);
 }
 
 TEST_F(Reauthorization, ConstantChangesAndNewFlowsStarveNoFlow) {
   std::uint64_t ignored = 0;
-  for (int turn = 0; turn < 20; ++turn) {
+  for (int turn = 0; turn < 80; ++turn) {
     Change("ns", "wide", Scope::kNamespace);
     world_.Run(1ns);  // The next slice is due one tick after the last.
     for (int i = 0; i < 300; ++i) pod_.Add<RecordingFlow>(ignored);
