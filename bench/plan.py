@@ -28,6 +28,7 @@ class Plan:
     without: Sequence[str]  # Contenders to leave out.
     rounds: int
     seconds: float  # Of one contender's turn.
+    scale: float  # Of the load, in the rows that call scaled().
     proxy_cpu: int
     load_cpu: int
     all_cpus: Sequence[int]
@@ -35,6 +36,9 @@ class Plan:
     @property
     def slow_rounds(self) -> int:
         return min(self.rounds, _MOST_SLOW_ROUNDS)
+
+    def scaled(self, count: int) -> int:
+        return max(round(count * self.scale), 1)
 
     def among(self, *contenders: str) -> list[str]:
         """The contenders that take part in this run."""

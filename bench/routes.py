@@ -5,12 +5,12 @@ import shutil
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from bench.plan import BARE, CULVERT, DIRECT, EPOLL, HAPROXY, PEER, MissingProgramError, Plan
 from lab import Host, Lab, LabError, Node, Pod, wait_until
 from lab.apps import Address, authority
 from lab.linux import SEARCH_PATH
+from lab.long_link import move_behind, proc_net
 from lab.model import Authorization, Match
 from lab.network import Command
 
@@ -114,24 +114,17 @@ def pod_to_pod(plan: Plan, lab: Lab, contender: str) -> Route:
     return Route(lab, client, server, _ENTRY, pids)
 
 
-def proc_net(host: Host, name: str) -> str:
-    with host.namespace.entered():
-        return Path("/proc/thread-self/net", name).read_text()
+def connections_dialled(host: Host) -> int:
+    """The kernel's count, which includes the proxy's own connections from that namespace."""
+    rows = [line.split() for line in proc_net(host, "snmp").splitlines() if line[:4] == "Tcp:"]
+    return int(rows[1][rows[0].index("ActiveOpens")])
 
 
 def over_long_link(round_trip_milliseconds: int, plan: Plan, lab: Lab, contender: str) -> Route:
-    """Moves the server to a second bridge, which a delay line joins to the first."""
     route = pod_to_pod(plan, lab, contender)
-    each_way = round_trip_milliseconds // 2
-    delay = ["delay", "--device=near", "--device=far", f"--milliseconds={each_way}"]
-    lab.outer.spawn([plan.load, *delay], cpus=[plan.load_cpu], stderr=None)
-    wait_until(lambda: "far:" in proc_net(lab.outer, "dev"), "the delay line's devices")
-    lab.outer.namespace.ip(
-        "link add bridge1 up type bridge mcast_snooping 0",
-        "link set near up master bridge0 txqueuelen 10000",
-        "link set far up master bridge1 txqueuelen 10000",
-        f"link set {route.server.link} master bridge1",
-    )
+    each_way = f"--microseconds={round_trip_milliseconds * 500}"
+    line: Command = [plan.load, "delay", "--device=near", "--device=far", each_way]
+    move_behind(lab, route.server, line, [plan.load_cpu])
     return route
 
 

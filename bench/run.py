@@ -62,6 +62,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--without", type=_contenders, default=[], help=f"any of {','.join(_CONTENDERS)}")
     add("--rounds", type=int, default=9, help="(%(default)s)")
     add("--seconds", type=float, default=0.5, help="of one contender's turn (%(default)s)")
+    add("--scale", type=float, default=1, help="of the load in `node` and `long-paths` (1)")
     add("--env", action="append", default=[], metavar="NAME=VALUE", help="a setting for culvert")
     add("--json", type=Path, metavar="FILE", help="write every sample")
     add("--svg", type=Path, metavar="FILE", help="write a chart")
@@ -73,8 +74,8 @@ def _plan(parser: argparse.ArgumentParser, options: argparse.Namespace) -> Plan:
     for program in filter(None, (options.proxy, options.peer, options.envoy, load)):
         if not program.is_file():
             parser.error(f"{program} does not exist")
-    if options.rounds < 1 or options.seconds < 0.001:
-        parser.error("--rounds and --seconds must be positive")
+    if options.rounds < 1 or options.seconds < 0.001 or options.scale <= 0:
+        parser.error("--rounds, --seconds and --scale must be positive")
     if not all("=" in setting for setting in options.env):
         parser.error("--env takes NAME=VALUE")
     if HAPROXY not in options.without and not find_program("haproxy"):
@@ -91,6 +92,7 @@ def _plan(parser: argparse.ArgumentParser, options: argparse.Namespace) -> Plan:
         without=options.without,
         rounds=options.rounds,
         seconds=options.seconds,
+        scale=options.scale,
         proxy_cpu=cpus[-1],
         load_cpu=cpus[0],
         all_cpus=cpus,

@@ -71,6 +71,14 @@ class Load:
                 client.kill()
 
 
+def pin_worker(plan: Plan, route: Route, load: Load, pid: int) -> None:
+    """Moves the thread of `pid` that carries the load, and no other, to the proxies' core."""
+    before = processes.thread_seconds(pid)
+    load.run(plan, route)
+    _, worker = processes.busiest_threads(pid, before)[0]
+    processes.pin(worker, plan.proxy_cpu)
+
+
 def serve(plan: Plan, route: Route, mode: str, cpu: int | None = None) -> None:
     command = [str(plan.load), mode, f"--listen=0.0.0.0:{SERVER_PORT}"]
     start_listener(route.server, command, SERVER_PORT, plan.load_cpu if cpu is None else cpu)

@@ -20,7 +20,7 @@ constexpr std::string_view kUsage = R"(usage: culvert_load MODE [--OPTION=VALUE.
                                       [--limit=TRIPS] [--stepped]
   patrol                              the same, without --limit
   relay | tunnel-entry | tunnel-exit  --listen=IP:PORT --to=IP:PORT
-  delay                               --device=TAP --device=TAP --milliseconds=N
+  delay                               --device=TAP --device=TAP --microseconds=N
 A client prints its result as JSON. With --stepped it first prints "ready", and after each line
 waits for SIGUSR1.)";
 
@@ -69,6 +69,8 @@ Options ParseOptions(std::span<char*> arguments) {
       options.limit = ParseCount(value);
     } else if (name == "--milliseconds") {
       options.duration = std::chrono::milliseconds(ParseCount(value));
+    } else if (name == "--microseconds") {
+      options.duration = std::chrono::microseconds(ParseCount(value));
     } else if (name == "--device") {
       options.devices.emplace_back(value);
     } else if (name == "--stepped") {

@@ -2,12 +2,15 @@
 
 from bench.plan import Row
 from bench.rows import (
+    containers,
     control,
     interference,
     long_paths,
     memory,
+    neighbours,
     overload,
     paths,
+    policies,
     speed,
     upgrade,
     witnesses,
@@ -18,6 +21,7 @@ GROUPS: dict[str, dict[str, Row]] = {
     "core": speed.ROWS,
     "paths": paths.ROWS | workers.ROWS,
     "long-paths": long_paths.ROWS,
+    "node": policies.ROWS | neighbours.ROWS | containers.ROWS,
     "witnesses": witnesses.ROWS,
     "memory": memory.ROWS,
     "upgrades": upgrade.ROWS,

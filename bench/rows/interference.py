@@ -9,12 +9,11 @@ import threading
 import time
 from collections.abc import Callable
 
-from bench import processes
 from bench.large_mesh import TransientWorkloads, load_large_mesh, updates
 from bench.plan import Plan, Row
 from bench.results import Measure, Sample, Table
 from bench.routes import Route, between
-from bench.traffic import Load, measure_interleaved, serve
+from bench.traffic import Load, measure_interleaved, pin_worker, serve
 from lab import Lab, LabError
 from lab.apps import in_background
 from lab.proxy import ADMIN_PORT, METRICS_PORT
@@ -89,10 +88,7 @@ def _measure(title: str, disturbance: Disturbance, plan: Plan) -> Table:
 
     def prepare(route: Route) -> None:
         load.serve(plan, route)
-        before = processes.thread_seconds(route.pids[0])
-        load.run(plan, route)
-        _, worker = processes.busiest_threads(route.pids[0], before)[0]
-        processes.pin(worker, plan.proxy_cpu)
+        pin_worker(plan, route, load, route.pids[0])
         steps[route.lab] = disturbance(plan, route)
 
     def turn(route: Route) -> Sample:

@@ -12,9 +12,9 @@ from bench.plan import DIRECT, Plan, Row
 from bench.results import Measure, Sample, Table
 from bench.routes import Route, over_long_link
 from bench.traffic import BULK_MEASURES, Load, measure_interleaved
-from lab import WAIT_TIMEOUT, LabError, apps
+from lab import WAIT_TIMEOUT, LabError, apps, wait_until
 
-_ROUND_TRIP_MILLISECONDS = (2, 40, 100, 300)
+_ROUND_TRIP_MILLISECONDS = (1, 40, 100, 300)
 _WORKER_COUNTS = (1, 8, 16)
 # A turn lasts long enough for slow start and for windows to grow.
 _LEAST_TURN_SECONDS, _ROUND_TRIPS_A_TURN = 2.0, 25
@@ -37,14 +37,13 @@ def _send_to_each(connections: Sequence[socket.socket], size: int) -> None:
                 left[descriptor] = connection, count
             else:
                 writable.unregister(descriptor)
-    give_up = time.monotonic() + WAIT_TIMEOUT
-    while any(map(apps.unacknowledged, connections)) and time.monotonic() < give_up:
-        time.sleep(0.1)
+    wait_until(lambda: not any(map(apps.unacknowledged, connections)), "the proxy to take it all")
 
 
 def _one_stream(milliseconds: int, workers: int, idle: int, plan: Plan) -> Table:
     seconds = max(_LEAST_TURN_SECONDS, _ROUND_TRIPS_A_TURN * milliseconds / 1000)
     load = Load("bulk", 1, seconds=seconds)
+    idle = idle and plan.scaled(idle)
     with contextlib.ExitStack() as stack:
 
         def prepare(route: Route) -> None:
@@ -65,25 +64,28 @@ def _one_stream(milliseconds: int, workers: int, idle: int, plan: Plan) -> Table
     return Table(title, [BULK_MEASURES[1]], samples)
 
 
-def _reply(connection: socket.socket) -> None:
+def _reply(size: int, connection: socket.socket) -> None:
     connection.recv(1)
-    connection.sendall(bytes(_REPLY_BYTES))
+    connection.sendall(bytes(size))
 
 
-def _time_a_reply(route: Route) -> float:
+def _time_a_reply(route: Route, size: int) -> float:
     started = time.monotonic()
     with route.client.connect(route.server.at(_REPLY_PORT)) as connection:
         connection.sendall(b"x")
-        apps.read_exactly(connection, _REPLY_BYTES)
+        apps.read_exactly(connection, size)
     return time.monotonic() - started
 
 
 def _warm_reply(plan: Plan) -> Table:
+    size = plan.scaled(_REPLY_BYTES)
+
     def prepare(route: Route) -> None:
-        route.server.serve(_REPLY_PORT, _reply)
+        route.server.serve(_REPLY_PORT, functools.partial(_reply, size))
 
     def turn(route: Route) -> Sample:
-        return {"seconds": statistics.median(_time_a_reply(route) for _ in range(_REPLIES_A_TURN))}
+        times = [_time_a_reply(route, size) for _ in range(_REPLIES_A_TURN)]
+        return {"seconds": statistics.median(times)}
 
     samples = measure_interleaved(
         plan,
@@ -93,7 +95,7 @@ def _warm_reply(plan: Plan) -> Table:
         make_route=functools.partial(over_long_link, _REPLY_MILLISECONDS),
         rounds=plan.slow_rounds,
     )
-    title = f"A new connection's reply of 1 MiB, on a warm tunnel at {_REPLY_MILLISECONDS} ms"
+    title = f"A reply of {size / (1 << 20):.3g} MiB on a warm tunnel at {_REPLY_MILLISECONDS} ms"
     return Table(title, [Measure("seconds", "seconds")], samples, higher_is_better=False)
 
 

@@ -5,7 +5,7 @@ import time
 
 from bench.plan import DIRECT, MissingProgramError, Plan, Row
 from bench.results import Measure, Sample, Table
-from bench.routes import Route, between, over_long_link, pinned_node, proc_net, two_pods
+from bench.routes import Route, between, connections_dialled, over_long_link, pinned_node, two_pods
 from bench.traffic import BULK_MEASURES, Load, MakeRoute, measure_interleaved, measure_load
 from lab import Host, Lab, LabError
 from lab.envoy import EnvoyWaypoint
@@ -57,20 +57,15 @@ def _long_link(plan: Plan) -> Table:
     return Table(title, [BULK_MEASURES[1]], samples)
 
 
-def _connections_dialled(host: Host) -> int:
-    rows = [line.split() for line in proc_net(host, "snmp").splitlines() if line[:4] == "Tcp:"]
-    return int(rows[1][rows[0].index("ActiveOpens")])
-
-
 def _cold_tunnels(plan: Plan) -> Table:
     """A tunnel takes one stream, and connections stay open, so each needs its own handshake."""
     load = Load("hold", 16)
 
     def turn(route: Route) -> Sample:
         time.sleep(3 * _POOL_TIMEOUT_SECONDS)  # For the last turn's tunnels to close.
-        before = _connections_dialled(route.client)
+        before = connections_dialled(route.client)
         sample = load.run(plan, route)
-        tunnels = _connections_dialled(route.client) - before - sample["work"]
+        tunnels = connections_dialled(route.client) - before - sample["work"]
         if tunnels != sample["work"]:
             raise LabError(f"{sample['work']} connections took {tunnels} new tunnels")
         return sample

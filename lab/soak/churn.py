@@ -18,6 +18,8 @@ from lab.soak.traffic import exchange, transfer
 
 _TRANSFER_BYTES = 200_000
 _POD_ADDRESSES = 3  # Few, so that each is used again and again.
+_POOL_SIZE, _POOL_REPLACED, _POOL_MESSAGE_BYTES = 150, 10, 20_000
+_POLICIES_A_BURST = 30
 _GUEST, _BRIEF = "guest", "brief-"
 
 
@@ -44,10 +46,13 @@ class Churn:
         self._addresses = [
             lab.network.allocate("10.244.0.0", "fd00:244::") for _ in range(_POD_ADDRESSES)
         ]
+        self._pool: list[socket.socket] = []
         # What to do, and how many times in each round.
         self._steps: dict[str, tuple[Callable[[], None], int]] = {
             "pods added and removed": (self._pod, 4),
             "policies added and removed": (self._policy, 3),
+            "bursts of policy changes": (self._policy_burst, 2),
+            "uses of the idle pool": (self._use_pool, 1),
             "changes of issuer": (self._issuer, 1),
             "xDS restarts": (self._restart_xds, 1),
             "CA restarts": (lambda: self._interrupt(lab.ca), 1),
@@ -64,6 +69,10 @@ class Churn:
     def take(self, name: str) -> None:
         self._steps[name][0]()
         self.done[name] += 1
+
+    def finish(self) -> None:
+        while self._pool:
+            transfer(self._pool.pop(), 0, 0)
 
     def _check(self, connection: socket.socket) -> None:
         transfer(connection, _TRANSFER_BYTES, self._dice.getrandbits(64))
@@ -99,6 +108,33 @@ class Churn:
         _expect_cut(self._guest.connect(target), "a denied connection")
         self._lab.xds.remove(policy)
         self._check(self._guest.connect(target))
+
+    def _policy_burst(self) -> None:
+        """None denies anything. Half are in the namespace of the routes' pods, and so concern them."""
+        policies = [
+            Authorization(
+                f"burst-{number}",
+                "DENY",
+                [Match(namespaces=[f"nobody-{next(self._numbers)}"])],
+                namespace=("default", "elsewhere")[number % 2],
+            )
+            for number in range(_POLICIES_A_BURST)
+        ]
+        for policy in policies:
+            self._lab.xds.push(policy)
+        self._check(self._guest.connect(self._site.server.at(ECHO_PORT)))
+        self._lab.xds.remove(*policies)
+
+    def _use_pool(self) -> None:
+        """Its connections idle between uses, and the oldest few are replaced."""
+        site = self._site
+        for connection in self._pool[:_POOL_REPLACED]:
+            self._check(connection)
+        del self._pool[:_POOL_REPLACED]
+        while len(self._pool) < _POOL_SIZE:
+            self._pool.append(site.client.connect(site.server.at(ECHO_PORT)))
+        for connection in self._pool:
+            exchange(connection, self._dice.randbytes(_POOL_MESSAGE_BYTES))
 
     def _issuer(self) -> None:
         signer = Authority(f"issuer {next(self._numbers)}", self._lab.authority)

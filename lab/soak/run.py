@@ -68,6 +68,7 @@ class Soak:
             return faults
         for caller in self._callers.values():
             caller.finish()
+        self._churn.finish()
         for proxy in self._proxies:
             _wait_until_idle(proxy)
             faults += unexplained_errors(proxy)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import dns.message
 
-from lab import Lab, LabError, apps, hbone
+from lab import Lab, LabError, apps, hbone, long_link
 from lab.apps import Address
 from lab.ca import Issuance
 from lab.model import Gateway, NetworkAddress, Service
@@ -22,12 +22,14 @@ CERTIFICATE_SECONDS = 90
 _SOCKS5_LISTENER = ("127.0.0.1", 15080)
 _SOCKS5_ACCEPTED = b"\x05\x00" + b"\x05\x00\x00\x01" + bytes(6)
 _MAX_DATAGRAM_BYTES = 512
+_LONG_ROUND_TRIP_SECONDS = 0.1
 
 # What would take hours by default happens many times in a run.
 _SETTINGS = {
     "CULVERT_METRICS_TTL": "20s",
     "POOL_UNUSED_RELEASE_TIMEOUT": "3s",
     "UNSTABLE_ENABLE_SOCKS5": "true",
+    "ZTUNNEL_WORKER_THREADS": "8",
 }
 
 
@@ -42,7 +44,9 @@ class Site:
         self.client, neighbour = self.a.pod("client"), self.a.pod("neighbour")
         self.server, outside = self.b.pod("server"), lab.host("outside")
         self._remote = abroad.pod("remote", network="far")
-        for host in (neighbour, self.server, outside, self._remote):
+        overseas = self.b.pod("overseas")
+        long_link.move_behind(lab, overseas, long_link.light_delay_line(_LONG_ROUND_TRIP_SECONDS))
+        for host in (neighbour, self.server, outside, self._remote, overseas):
             host.serve(ECHO_PORT)
         self._web = lab.service("web", {80: ECHO_PORT}, self.server, neighbour)
 
@@ -53,6 +57,7 @@ class Site:
             "tunnel": from_client(self.server.at(ECHO_PORT)),
             "tunnel, IPv6": from_client(self.server.at(ECHO_PORT, ipv6=True)),
             "tunnel in one node": from_client(neighbour.at(ECHO_PORT)),
+            "tunnel, long path": from_client(overseas.at(ECHO_PORT)),
             "service, by DNS": lambda: self.client.connect((self._resolve(self._web.host), 80)),
             "service, by SOCKS5": self._through_socks5,
             "waypoint": from_client(self._behind_waypoint().at(80)),

@@ -29,6 +29,7 @@ def test_every_route_outlasts_every_change_and_only_a_stray_failure_is_reported(
     for caller in callers:
         caller.step()
         caller.finish()
+    churn.finish()
     closed_port = lab.host("silent").at(ECHO_PORT)
     assert not echoes(site.client, closed_port)
     site.a.proxy.wait_access(dst_addr=apps.authority(closed_port))
