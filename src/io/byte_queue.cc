@@ -35,6 +35,8 @@ namespace {
 using Block = ByteQueue::Block;
 
 constexpr std::size_t kSmallBlockBytes = 2 * kKiB;
+// This is all that a slowed connection queues.
+constexpr std::size_t kMediumBlockBytes = 16 * kKiB;
 
 // A thread keeps this much of each block size for reuse. It keeps none under AddressSanitizer,
 // which can then see a use after free.
@@ -81,8 +83,10 @@ class BlockCache : Pinned {
 
 BlockCache& CacheFor(std::size_t bytes) {
   thread_local BlockCache small(kSmallBlockBytes);
+  thread_local BlockCache medium(kMediumBlockBytes);
   thread_local BlockCache large(ByteQueue::kMaxReserveBytes);
-  return bytes <= kSmallBlockBytes ? small : large;
+  if (bytes <= kSmallBlockBytes) return small;
+  return bytes <= kMediumBlockBytes ? medium : large;
 }
 
 void Free(Block* block) {
@@ -93,8 +97,9 @@ void Free(Block* block) {
 }  // namespace
 
 void ByteQueue::FreeSpareBlocks() {
-  CacheFor(kSmallBlockBytes).Empty();
-  CacheFor(kMaxReserveBytes).Empty();
+  for (const std::size_t size : {kSmallBlockBytes, kMediumBlockBytes, kMaxReserveBytes}) {
+    CacheFor(size).Empty();
+  }
 }
 
 void ByteQueue::Append(Bytes bytes) {
@@ -137,7 +142,7 @@ MutableBytes ByteQueue::Reserve(std::size_t min_bytes) {
   CULVERT_CHECK(min_bytes <= kMaxReserveBytes);
   if (tail_ != nullptr && tail_->spare().size() >= min_bytes) return tail_->spare();
   if (empty()) Clear();  // This frees space that was reserved and never used.
-  // A queue that has outgrown one small block goes on in large ones. What follows borrowed bytes
+  // A queue that has outgrown one block goes on in larger ones. What follows borrowed bytes
   // is usually a few bytes, up to the next borrowed run.
   const bool after_borrowed = tail_ != nullptr && tail_->borrowed != nullptr;
   Push(CacheFor(after_borrowed ? min_bytes : size_ + min_bytes).Take());

@@ -6,7 +6,9 @@ namespace culvert::io {
 namespace {
 
 constexpr int kPeriodsWhileSteady = 8;
-constexpr int kSocketsPerTurn = 256;
+constexpr int kSocketsPerLookAtTheClock = 64;
+// When a steady socket has grown by this much, others like it may be filling too.
+constexpr std::size_t kSurprisingGrowthBytes = 32 * kKiB;
 
 }  // namespace
 
@@ -35,7 +37,12 @@ void SocketMeter::Sweep() {
       steady_due_ = loop_.now() + (kPeriodsWhileSteady * period_);
     }
   }
-  for (int count = 0; count < kSocketsPerTurn && !due_.empty(); ++count) Measure(PopFront(due_));
+  // With as much time as a slot has to fill sockets, measuring keeps up.
+  const Instant end = loop_.engine().Now() + loop_.scheduler().slot_length();
+  for (int count = 1; !due_.empty(); ++count) {
+    Measure(PopFront(due_));
+    if (count % kSocketsPerLookAtTheClock == 0 && loop_.engine().Now() >= end) break;
+  }
   sweeps_soon_ = !due_.empty() || !changing_.empty();
   if (sweeps_soon_) return timer_.Start(due_.empty() ? period_ : Duration::zero());
   if (!steady_.empty()) timer_.StartAt(steady_due_);
@@ -45,6 +52,7 @@ void SocketMeter::Measure(Subject& subject) {
   const auto after = static_cast<std::uint32_t>(subject.MeasureMemory());
   const std::uint32_t before = std::exchange(subject.metered_bytes_, after);
   subject.unmetered_bytes_ = 0;
+  if (!subject.changing_ && after >= before + kSurprisingGrowthBytes) steady_due_ = loop_.now();
   subject.changing_ = after != before;
   if (subject.changing_) {
     changing_.push_back(subject);

@@ -150,12 +150,18 @@ TEST(Loan, LendsToNobodyWhomItCouldNotTellOfItsEnd) {
 
 TEST(ByteQueue, CountsAWholeBlockForAsLongAsOneByteIsLeftInIt) {
   ByteQueue queue;
-  queue.Append(AsBytes(std::string(16 * kKiB, 'x')));
+  queue.Append(AsBytes(std::string(17 * kKiB, 'x')));
 
   queue.Drop(queue.size() - 1);
   EXPECT_EQ(queue.footprint(), ByteQueue::kMaxReserveBytes);
   queue.Drop(1);
   EXPECT_EQ(queue.footprint(), 0U);
+}
+
+TEST(ByteQueue, HoldsASlowedConnectionsReadInABlockOfThatSize) {
+  ByteQueue queue;
+  queue.Append(AsBytes(std::string(16 * kKiB, 'x')));
+  EXPECT_EQ(queue.footprint(), 16 * kKiB);
 }
 
 TEST(ReceiveBuffer, StaysSmallForASlowConnectionAndGrowsOnceForAFastOne) {

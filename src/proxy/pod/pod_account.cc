@@ -32,11 +32,11 @@ Amount AmountOf(Cost cost) {
 
 // Sockets are measured before a node's full speed could fill an eighth of the budget.
 Duration MeterPeriod(const NodeBudget& budget) {
-  constexpr std::size_t kBytesPerMillisecond = kMiB;
+  constexpr std::size_t kBytesPerMillisecond = 4 * kMiB;
   const std::size_t charge =
       std::max<std::size_t>(budget.ChargeForSockets(kBytesPerMillisecond), 1);
   const std::size_t milliseconds = static_cast<std::size_t>(budget.capacity().bytes) / 8 / charge;
-  return std::chrono::milliseconds(std::clamp<std::size_t>(milliseconds, 5, 250));
+  return std::chrono::milliseconds(std::clamp<std::size_t>(milliseconds, 1, 250));
 }
 
 Cost CostOf(dns::Resources need) { return {.kib = need.kib, .descriptors = need.sockets}; }

@@ -23,6 +23,11 @@ void FlushCaches() {
 
 }  // namespace
 
+void ReturnFreeMemory() {
+  FlushCaches();
+  static_cast<void>(jemalloc::Run("arena.4096.purge"));  // That number means all arenas.
+}
+
 IdleTrimmer::IdleTrimmer(io::Loop& loop, std::function<void()> close_spares)
     : closing_(loop, std::move(close_spares)), flushing_(loop, FlushCaches) {}
 

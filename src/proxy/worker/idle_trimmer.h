@@ -10,6 +10,9 @@
 
 namespace culvert::proxy {
 
+// Gives the kernel at once what the calling thread has freed, which would otherwise take seconds.
+void ReturnFreeMemory();
+
 class IdleTrimmer : Pinned {
  public:
   // `close_spares` runs from the loop, and closes what was opened only for the burst.

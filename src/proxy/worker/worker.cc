@@ -288,8 +288,11 @@ void Worker::OnBudgetShort() {
     if (served->Shed()) continue;
     PostToOthers([pod = served->pod()](Worker& worker) {
       if (PodEntry* entry = worker.Find(pod)) entry->served.Shed();
+      ReturnFreeMemory();
     });
   }
+  // Sockets may take the place of what was cut, and they cannot use the allocator's free memory.
+  if (!exhausted.empty()) context_.loop.Post(ReturnFreeMemory);
 }
 
 void Worker::OnEndpointFailed(const mesh::EndpointKey& endpoint) {
