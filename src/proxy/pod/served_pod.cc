@@ -6,6 +6,11 @@
 #include "proxy/shared/connection_group.h"
 
 namespace culvert::proxy {
+namespace {
+
+constexpr std::size_t kMostRememberedDecisions = 1024;
+
+}  // namespace
 
 ServedPod::ServedPod(WorkerContext& context, inpod::PodPtr pod, bool transparent,
                      std::shared_ptr<Usage> usage)
@@ -38,6 +43,7 @@ void ServedPod::BeginPass(FlowCursor& cursor) {
 }
 
 void ServedPod::OnMeshChanged(const mesh::Snapshot& previous) {
+  decisions_.clear();
   const mesh::Workload* record = FindRecord();
   const bool new_record =
       record != nullptr && (!last_record_ || last_record_->revision() != record->revision());
@@ -63,17 +69,29 @@ bool ServedPod::PoliciesDiffer(const mesh::Snapshot& previous) const {
 
 bool ServedPod::RunStep() {
   if (to_reauthorize_.done() && std::exchange(pass_due_, false)) BeginPass(to_reauthorize_);
-  if (to_reauthorize_.done()) return false;
+  if (to_reauthorize_.done()) {
+    decisions_.clear();
+    return false;
+  }
   to_reauthorize_.Next().Reauthorize();
   return true;
 }
 
-PolicyDecision ServedPod::Reauthorize(const mesh::ConnectionFacts& facts) const {
+PolicyDecision ServedPod::Reauthorize(const mesh::ConnectionFacts& facts) {
   const auto apply = [&](const mesh::Workload& local) {
     return ApplyPolicies(context_.options, *context_.mesh, local, facts, /*first_time=*/false);
   };
-  return last_record_ ? apply(*last_record_)
-                      : apply(mesh::PermissivePlaceholder(*context_.mesh, pod_->ns(), facts));
+  const auto decide = [&] {
+    return last_record_ ? apply(*last_record_)
+                        : apply(mesh::PermissivePlaceholder(*context_.mesh, pod_->ns(), facts));
+  };
+  if (to_reauthorize_.done()) return decide();
+  if (decisions_.size() == kMostRememberedDecisions) decisions_.clear();
+  const SpiffeId* identity = facts.source_identity;
+  const auto [place, is_new] = decisions_.try_emplace(
+      {facts.source_ip, identity != nullptr ? identity->uri() : std::string(), facts.destination});
+  if (is_new) place->second = decide();
+  return place->second;
 }
 
 void ServedPod::CheckRevocations() {

@@ -4,9 +4,12 @@
 #include <cstdint>
 #include <functional>
 #include <list>
+#include <map>
 #include <memory>
 #include <optional>
+#include <string>
 #include <string_view>
+#include <tuple>
 #include <utility>
 
 #include "base/log.h"
@@ -57,7 +60,7 @@ class ServedPod final : hbone::Pool::Observer, PodAccount::Owner, Slicer::Job, P
   [[nodiscard]] const mesh::Workload* FindRecord() const;
   // Applies the present policies to a connection that was admitted earlier. They apply even while
   // the pod's record is absent: its last one stands in, if this process has seen one.
-  [[nodiscard]] PolicyDecision Reauthorize(const mesh::ConnectionFacts& facts) const;
+  [[nodiscard]] PolicyDecision Reauthorize(const mesh::ConnectionFacts& facts);
 
   // Tells whether the budgets have room for something new, and counts a refusal. This and the next
   // may end unfinished handshakes.
@@ -138,6 +141,8 @@ class ServedPod final : hbone::Pool::Observer, PodAccount::Owner, Slicer::Job, P
   // If policies change during a pass of reauthorization, it runs to its end and another follows: if
   // it started again, constant changes would keep it from the oldest flows.
   FlowCursor to_reauthorize_;
+  // A pass judges each source address, identity and destination once, however many flows they have.
+  std::map<std::tuple<IpAddress, std::string, SocketAddress>, PolicyDecision> decisions_;
   bool pass_due_ = false;
 };
 
