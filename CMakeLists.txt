@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(culvert VERSION 0.1.0 DESCRIPTION "A node proxy for Istio's ambient mesh" LANGUAGES C CXX)
+project(culvert VERSION 0.2.0 DESCRIPTION "A node proxy for Istio's ambient mesh" LANGUAGES C CXX)
 
 option(CULVERT_BUILD_TESTS "Build the unit tests and register the end-to-end tests" OFF)
 option(CULVERT_BUILD_BENCHMARKS "Build the load generator and the micro-benchmarks" OFF)

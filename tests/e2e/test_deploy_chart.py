@@ -12,7 +12,7 @@ from lab.istio.kubernetes import Kubernetes, Object, resource
 pytestmark = pytest.mark.needs("helm", "etcd", "kube-apiserver")
 
 _DEPLOY = Path(__file__).resolve().parents[2] / "deploy"
-_IMAGE = "registry.example/culvert:0.1.0"
+_IMAGE = "registry.example/culvert:0.2.0"
 
 _EVERY_OPTION = {
     "name": "ztunnel-culvert",
