@@ -2,11 +2,14 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
+#include <optional>
 #include <utility>
 #include <vector>
 
 #include "mesh/store.h"
+#include "proxy/worker/inspector.h"
 #include "tests/mesh/records.h"
 #include "tests/support/sim_pod.h"
 
@@ -23,6 +26,7 @@ class RecordingFlow final : public Flow {
       : Flow(pod, IpAddress(), std::nullopt, {}), seen_(seen) {}
 
   [[nodiscard]] io::Movable* movable() override { return nullptr; }
+  void Describe(Inspection& inspection) const override { inspection.connections.emplace_back(); }
   void Reauthorize() override { seen_ = context().mesh->policy_revision(); }
 
  private:
@@ -115,6 +119,37 @@ TEST_F(Reauthorization, ConstantChangesAndNewFlowsStarveNoFlow) {
   EXPECT_EQ(std::ranges::count(seen_, 0), 0);
   world_.Run(1s);
   EXPECT_EQ(UpToDate(), kFlows);
+}
+
+TEST_F(Reauthorization, APassReusesADecisionOnlyForTheSameFactsAndPolicies) {
+  const auto denied = [this](std::uint16_t port) {
+    const PolicyDecision decision = pod_.Reauthorize({.destination = {IpAddress(), port}});
+    return decision.outcome == PolicyDecision::Outcome::kDenied;
+  };
+  Change("ns", "named", Scope::kWorkloadSelector);
+  world_.loop.RunOnce();
+  EXPECT_TRUE(denied(1));
+  EXPECT_FALSE(denied(2));
+
+  Change("ns", "named", Scope::kWorkloadSelector);
+
+  EXPECT_FALSE(denied(1));
+  EXPECT_TRUE(denied(2));
+}
+
+TEST_F(Reauthorization, ADumpBesideItTakesSlicesAndOutlivesItsFlows) {
+  Inspector inspector(pod_.context());
+  std::optional<Inspection> dump;
+  inspector.Inspect(std::array{&pod_}, [&dump](Inspection done) { dump = std::move(done); });
+  Change("ns", "wide", Scope::kNamespace);
+  world_.loop.RunOnce();
+  EXPECT_FALSE(dump);
+
+  for (std::size_t i = kFlows - 1; i >= 10; --i) pod_.Remove(*flows_[i]);
+  world_.Run(1s);
+
+  // The two jobs shared the first slice.
+  EXPECT_EQ(dump.value_or(Inspection()).connections.size(), 10U + 32U);
 }
 
 TEST_F(Reauthorization, FlowsMayEndDuringAPass) {
