@@ -18,7 +18,7 @@ def light_delay_line(round_trip_seconds: float) -> Command:
 
 
 def move_behind(lab: Lab, host: Host, line: Command, cpus: Collection[int] = ()) -> None:
-    """Moves `host` to a second bridge. `line` makes the devices `near` and `far`, and joins them."""
+    """Moves `host` to a second bridge. `line` makes and joins the devices `near` and `far`."""
     lab.outer.spawn(line, cpus=cpus, stderr=None)
     wait_until(lambda: "far:" in proc_net(lab.outer, "dev"), "the delay line's devices")
     lab.outer.namespace.ip(

@@ -16,7 +16,7 @@ _NOISE_SECONDS = 3
 
 
 def _turn(isolated: bool, plan: Plan, contender: str) -> Sample:
-    """Unless `isolated`, two proxies share a core, and the pod also calls the neighbour's server."""
+    """Unless `isolated`, two proxies share a core, and the pod calls the neighbour's server."""
     with open_lab(plan, contender) as lab:
         near = pinned_node(plan, lab, "a")
         far = near if isolated else pinned_node(plan, lab, "b")
@@ -53,7 +53,8 @@ def _turn(isolated: bool, plan: Plan, contender: str) -> Sample:
 def _row(isolated: bool, plan: Plan) -> Table:
     return fresh_each_round(
         f"Round trips beside a pod that sends on {plan.scaled(_BULK_CONNECTIONS)} connections "
-        f"and opens {plan.scaled(_CONNECTING)} at a time, through {'one proxy' if isolated else 'two'}",
+        f"and opens {plan.scaled(_CONNECTING)} at a time, "
+        f"through {'one proxy' if isolated else 'two proxies'}",
         [
             Measure("factor", "p50, times its quiet value"),
             Measure("p50_us", "p50, µs"),

@@ -7,7 +7,7 @@ from bench.plan import DIRECT, MissingProgramError, Plan, Row
 from bench.results import Measure, Sample, Table
 from bench.routes import Route, between, connections_dialled, over_long_link, pinned_node, two_pods
 from bench.traffic import BULK_MEASURES, Load, MakeRoute, measure_interleaved, measure_load
-from lab import Host, Lab, LabError
+from lab import Lab, LabError
 from lab.envoy import EnvoyWaypoint
 from lab.model import Authorization, Match
 

@@ -119,7 +119,7 @@ def _turn(connections: int, policies: int, rate: int, plan: Plan, contender: str
 
 def _row(connections: int, policies: int, rate: int, plan: Plan) -> Table:
     return fresh_each_round(
-        f"{connections:,} connections under {policies:,} policies; {rate} unrelated changes a second",
+        f"{connections:,} connections under {policies:,} policies; {rate} other changes a second",
         [
             Measure("cpu_ms", "CPU ms a second"),
             Measure("p99_factor", "a neighbour's p99, times its quiet value"),

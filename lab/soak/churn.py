@@ -110,7 +110,7 @@ class Churn:
         self._check(self._guest.connect(target))
 
     def _policy_burst(self) -> None:
-        """None denies anything. Half are in the namespace of the routes' pods, and so concern them."""
+        """None denies anything. Half are in the routes' namespace, and so concern their pods."""
         policies = [
             Authorization(
                 f"burst-{number}",
