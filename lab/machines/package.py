@@ -38,3 +38,8 @@ class Package:
     @property
     def installation(self) -> str:
         return f"cd {self.folder}\n{self.commands('apt-get install')}"
+
+    @property
+    def reinstallation(self) -> str:
+        """dpkg takes the same steps for this as for an upgrade."""
+        return f"{self.installation.strip()} --reinstall"

@@ -14,6 +14,9 @@ from lab.machines.state import EVERYTHING, NETWORK, differences, state_of
 every_firewall, older, final = pytest.mark.every_firewall, pytest.mark.older, pytest.mark.final
 
 _SETTINGS = "/etc/culvert/culvert.env"
+_SERVICE = """services:
+  - {name: db, namespace: default, hostname: db.example.internal,
+     vips: [/198.51.100.1], ports: {5432: 5432}}"""
 _CAP_SYS_ADMIN = 21
 _EXPOSURE_SECONDS = 1.0  # Each client dials 20 times in this time.
 
@@ -64,9 +67,7 @@ def _flush(site: Site) -> None:
     _restart_firewall(site)
 
 
-def _upgrade(site: Site) -> None:
-    # The version may be the one that is installed.
-    script = f'apt-get() {{ command apt-get --reinstall "$@"; }}\n{site.package.installation}'
+def _upgrade(site: Site, script: str) -> None:
     with site.keeping_connections():
         for machine in reversed(site.machines):
             before = _proxy(machine)
@@ -108,12 +109,6 @@ def test_the_proxy_runs_in_its_sandbox(protected: Site) -> None:
     assert not int(status.partition("CapBnd:")[2].split()[0], 16) & 1 << _CAP_SYS_ADMIN
     assert protected.db.succeeds("test -w /etc")
     assert not protected.db.succeeds(f"touch {process}/root/etc/written")
-
-
-def test_names_resolve_through_systemd_resolved(protected: Site) -> None:
-    Resolver(protected.outsider, {"files.example": ["198.51.100.7"]})
-    assert "198.51.100.7" in protected.db.run("getent ahostsv4 files.example").stdout
-    assert "nameserver 127.0.0.53" in protected.db.run("cat /etc/resolv.conf").stdout
 
 
 @every_firewall
@@ -207,8 +202,37 @@ def test_the_manual_undoes_it_even_with_broken_settings(protected: Site) -> None
     _assert_working(protected)
 
 
+def test_names_resolve_through_systemd_resolved(protected: Site) -> None:
+    Resolver(protected.outsider, {"files.example": ["198.51.100.7"]})
+    db = protected.db
+
+    def resolves(name: str, ip: str) -> bool:
+        return ip in db.run(f"getent ahostsv4 {name}", check=False).stdout
+
+    assert "nameserver 127.0.0.53" in db.run("cat /etc/resolv.conf").stdout
+    assert not resolves("db.example.internal", "198.51.100.1")  # The stub caches that answer.
+    db.run(f"""
+        echo '{_SERVICE}' >>/etc/culvert/mesh.yaml
+        sed -i /ISTIO_META_DNS_CAPTURE=false/d {_SETTINGS}
+        systemctl reload culvert culvert-redirect
+    """)
+    wait_until(lambda: resolves("db.example.internal", "198.51.100.1"), "the service's name")
+    assert resolves("files.example", "198.51.100.7")
+    _assert_working(protected)
+
+
+def test_an_upgrade_that_cannot_start_leaves_the_old_proxy_at_work(protected: Site) -> None:
+    db = protected.db
+    db.run(f"cp -a {_SETTINGS} /root/good.env; echo LOG_FORMAT=text >>{_SETTINGS}")
+    with protected.keeping_connections():
+        upgrade = db.run(protected.package.reinstallation, check=False)
+        assert "LOG_FORMAT" in upgrade.stdout + upgrade.stderr
+        db.run(f"mv /root/good.env {_SETTINGS}; dpkg --configure --pending")
+    _assert_working(protected)
+
+
 def test_an_upgrade_keeps_connections(protected: Site) -> None:
-    _upgrade(protected)
+    _upgrade(protected, protected.package.reinstallation)
     _assert_working(protected)
 
 
@@ -221,7 +245,7 @@ def test_removal_leaves_the_machines_as_they_were(protected: Site) -> None:
 @older
 @final
 def test_machines_of_an_earlier_release_upgrade_by_installing_the_package(protected: Site) -> None:
-    _upgrade(protected)
+    _upgrade(protected, protected.package.installation)
     _assert_working(protected, but=[PORT_OPENED])  # The earlier release may have opened it.
     _assert_working(protected)
     _flush(protected)
