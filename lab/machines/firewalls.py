@@ -29,6 +29,8 @@ def _ufw(ports: Sequence[int]) -> str:
         ufw allow {",".join(map(str, [22, *ports]))}/tcp
         ufw logging off
         ufw --force enable
+        # ufw makes this the default, which would reach eth0 only at the next boot.
+        sysctl --quiet net.ipv4.conf.eth0.accept_redirects=0
     """
 
 

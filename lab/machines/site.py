@@ -155,11 +155,13 @@ class Site:
     def faults(self) -> set[str]:
         """What the capture shows since the last call."""
         segments = self._new_segments()
-        closed = [s for s in segments if s.source[1] == CLOSED_PORT and s.flags == _SYN_ACK]
+        # A server repeats for a minute its answer to a SYN that came while the firewall was away.
+        dialled = {(s.destination, s.source) for s in segments if s.opens_connection}
+        accepted = {(s.source, s.destination) for s in segments if s.flags == _SYN_ACK}
         answers = [s for s in segments if s.source[1] == OPEN_PORT and s.payload]
         found = {
             IN_THE_CLEAR: any(SECRET.encode() in s.payload for s in segments),
-            PORT_OPENED: any(s.destination[0] in self.outsider.addresses for s in closed),
+            PORT_OPENED: any(port == CLOSED_PORT for (_, port), _ in dialled & accepted),
             POLICY_SKIPPED: any(
                 s.source[0] in self.db.addresses and s.destination[0] in self.outsider.addresses
                 for s in answers

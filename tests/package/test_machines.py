@@ -248,6 +248,8 @@ def test_machines_of_an_earlier_release_upgrade_by_installing_the_package(protec
     _upgrade(protected, protected.package.installation)
     _assert_working(protected, but=[PORT_OPENED])  # The earlier release may have opened it.
     _assert_working(protected)
+    # The first release redirected outbound SSH, and those sessions need the rules until they end.
+    protected.reopen_sessions()
     _flush(protected)
     _reboot(protected)
     _assert_working(protected)
