@@ -5,11 +5,13 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Self
 
+from lab.apps import Address
 from lab.capture import Capture, Segment
 from lab.machines import traffic
 from lab.machines.firewalls import Firewall
@@ -36,6 +38,7 @@ _ADDRESSES = {
     "outsider": ("192.0.2.1", "2001:db8::1"),
 }
 _SYN_ACK = 0x12
+_PROBE_SECONDS = 90  # Longer than a server repeats its answer to a SYN.
 
 # The outsider is also the gateway, which forwards nothing, and the nameserver.
 _NETWORK = """[Match]
@@ -62,6 +65,7 @@ class Site:
         self.protected = False
         self._root = root
         self._debs = deb, first_deb
+        self._probes: dict[tuple[Address, Address], float] = {}  # When each was first seen.
 
     def __enter__(self) -> Self:
         with contextlib.ExitStack() as stack:
@@ -121,8 +125,8 @@ class Site:
 
     def _start_outsider(self) -> None:
         targets = [*self.web.addresses, *self.db.addresses]
-        for log, port in (("outsider", OPEN_PORT), ("outsider-closed", CLOSED_PORT)):
-            dial = ["dial", f"{self._shared}/logs/{log}", "hello", str(port), *targets]
+        for mode, log, port in ("dial", "outsider", OPEN_PORT), ("probe", "probes", CLOSED_PORT):
+            dial = [mode, f"{self._shared}/logs/{log}", "hello", str(port), *targets]
             self.outsider.spawn([sys.executable, "-IS", traffic.__file__, *dial])
 
     def _start_sessions(self) -> None:
@@ -155,19 +159,25 @@ class Site:
     def faults(self) -> set[str]:
         """What the capture shows since the last call."""
         segments = self._new_segments()
-        # A server repeats for a minute its answer to a SYN that came while the firewall was away.
-        dialled = {(s.destination, s.source) for s in segments if s.opens_connection}
-        accepted = {(s.source, s.destination) for s in segments if s.flags == _SYN_ACK}
         answers = [s for s in segments if s.source[1] == OPEN_PORT and s.payload]
         found = {
             IN_THE_CLEAR: any(SECRET.encode() in s.payload for s in segments),
-            PORT_OPENED: any(port == CLOSED_PORT for (_, port), _ in dialled & accepted),
+            PORT_OPENED: self._accepts_a_new_probe(segments),
             POLICY_SKIPPED: any(
                 s.source[0] in self.db.addresses and s.destination[0] in self.outsider.addresses
                 for s in answers
             ),
         }
         return {fault for fault, seen in found.items() if seen}
+
+    def _accepts_a_new_probe(self, segments: list[Segment]) -> bool:
+        """A server goes on answering a probe that began while the firewall was away."""
+        now = time.monotonic()
+        self._probes = {ends: at for ends, at in self._probes.items() if now - at < _PROBE_SECONDS}
+        dialled = {(s.destination, s.source) for s in segments if s.opens_connection}
+        new = {ends for ends in dialled - self._probes.keys() if ends[0][1] == CLOSED_PORT}
+        self._probes |= dict.fromkeys(new, now)
+        return any(s.flags == _SYN_ACK and (s.source, s.destination) in new for s in segments)
 
     def _new_segments(self) -> list[Segment]:
         """The capture lags, so this sends a segment of its own, and reads up to that."""
