@@ -118,7 +118,7 @@ class Version1 : public ::testing::Test {
 
   std::map<std::uint16_t, proxy::ConnectionStatus> ConnectionsOfA() {
     proxy::Inspection inspection;
-    a_.served().Describe(inspection);
+    for (const proxy::Flow& flow : a_.served().flows()) flow.Describe(inspection);
     std::map<std::uint16_t, proxy::ConnectionStatus> by_bytes;
     // Each client had sent as many bytes as its port's number.
     for (const proxy::ConnectionStatus& status : inspection.connections) {
