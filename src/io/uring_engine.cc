@@ -154,7 +154,7 @@ class UringEngine final : public KernelEngine {
       result = io_uring_submit_and_wait_timeout(&ring_, &first, 1, &limit, nullptr);
     }
     CheckEnter(result);
-    Collect();
+    CollectAll();
     if (std::exchange(woken_, false)) {
       ClearWake();
       AwaitWake();
@@ -175,7 +175,7 @@ class UringEngine final : public KernelEngine {
     for (const unsigned entries : kSubmissionEntries) {
       io_uring_params parameters{};
       parameters.flags = IORING_SETUP_SINGLE_ISSUER | IORING_SETUP_DEFER_TASKRUN |
-                         IORING_SETUP_SUBMIT_ALL | IORING_SETUP_CQSIZE;
+                         IORING_SETUP_TASKRUN_FLAG | IORING_SETUP_SUBMIT_ALL | IORING_SETUP_CQSIZE;
       parameters.cq_entries = entries * kCompletionsPerSubmission;
       result = io_uring_queue_init_params(entries, &ring_, &parameters);
       if (result != -ENOMEM) break;
@@ -245,7 +245,18 @@ class UringEngine final : public KernelEngine {
     request.user_data = kWakeTag;
   }
 
-  void Collect() {
+  // On recent kernels one call completes only 20 requests, the oldest first. What it leaves would
+  // wait in the kernel, where a quiet owner cannot overtake it and nothing measures its sockets.
+  void CollectAll() {
+    constexpr unsigned kNearlyFullCall = 16;
+    constexpr int kMostCalls = 256;
+    for (int call = 0; Collect() >= kNearlyFullCall && call < kMostCalls; ++call) {
+      if ((IO_URING_READ_ONCE(*ring_.sq.kflags) & IORING_SQ_TASKRUN) == 0) return;
+      CheckEnter(io_uring_get_events(&ring_));
+    }
+  }
+
+  unsigned Collect() {
     unsigned head = 0;
     unsigned count = 0;
     const io_uring_cqe* entry = nullptr;
@@ -254,6 +265,7 @@ class UringEngine final : public KernelEngine {
       ++count;
     }
     io_uring_cq_advance(&ring_, count);
+    return count;
   }
 
   void Store(const io_uring_cqe& entry) {
