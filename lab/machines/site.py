@@ -38,6 +38,7 @@ _ADDRESSES = {
     "outsider": ("192.0.2.1", "2001:db8::1"),
 }
 _SYN_ACK = 0x12
+_SEGMENTS_SHOWN = 12
 _PROBE_SECONDS = 90  # Longer than a server repeats its answer to a SYN.
 
 # The outsider is also the gateway, which forwards nothing, and the nameserver.
@@ -160,13 +161,20 @@ class Site:
         """What the capture shows since the last call."""
         segments = self._new_segments()
         answers = [s for s in segments if s.source[1] == OPEN_PORT and s.payload]
+        skipped = [
+            s
+            for s in answers
+            if s.source[0] in self.db.addresses and s.destination[0] in self.outsider.addresses
+        ]
+        if skipped:
+            # Its beginning shows whether the connection is new, or older than the last look.
+            ends = {skipped[0].source, skipped[0].destination}
+            shown = [s for s in segments if {s.source, s.destination} == ends][:_SEGMENTS_SHOWN]
+            print(f"{POLICY_SKIPPED}, before {time.strftime('%T')}:", *shown, sep="\n  ")
         found = {
             IN_THE_CLEAR: any(SECRET.encode() in s.payload for s in segments),
             PORT_OPENED: self._accepts_a_new_probe(segments),
-            POLICY_SKIPPED: any(
-                s.source[0] in self.db.addresses and s.destination[0] in self.outsider.addresses
-                for s in answers
-            ),
+            POLICY_SKIPPED: bool(skipped),
         }
         return {fault for fault, seen in found.items() if seen}
 
