@@ -12,7 +12,7 @@ from common import ECHO_PORT, connected_pair
 from machines import NOBODY, SSH_PORT, Machine, begin_connecting, socket_of, works
 from resolver import PORT, Resolver, resolve
 
-from lab import Lab, LabError, apps, wait_until
+from lab import Host, Lab, LabError, apps, wait_until
 from lab.capture import Capture
 from lab.linux import SEARCH_PATH
 from lab.redirection import DNS_PORT, HBONE_PORT, OUTBOUND_PORT, PLAINTEXT_PORT
@@ -25,6 +25,15 @@ _RESTORATIONS = "culvert_redirection_restorations_total"
 @pytest.fixture
 def machine(lab: Lab) -> Machine:
     return Machine(lab)
+
+
+def echo_and_ssh_servers(lab: Lab, machine: Machine) -> tuple[Host, Host]:
+    """The machine's host and an outsider, each serving on both ports."""
+    host, outsider = machine.host, lab.host("outsider")
+    for server in (host, outsider):
+        server.serve(ECHO_PORT)
+        server.serve(SSH_PORT)
+    return host, outsider
 
 
 @pytest.mark.parametrize(
@@ -40,10 +49,7 @@ def machine(lab: Lab) -> Machine:
 def test_a_bad_setting_is_named_and_closes_the_machine_but_for_ssh(
     lab: Lab, machine: Machine, mistake: str
 ) -> None:
-    host, outsider = machine.host, lab.host("outsider")
-    for server in (host, outsider):
-        server.serve(ECHO_PORT)
-        server.serve(SSH_PORT)
+    host, outsider = echo_and_ssh_servers(lab, machine)
     name, _, value = mistake.partition("=")
     machine.env[name] = value
 
@@ -60,10 +66,7 @@ def test_a_bad_setting_is_named_and_closes_the_machine_but_for_ssh(
 def test_after_a_flush_with_no_proxy_only_ssh_passes(
     lab: Lab, machine: Machine, addressed: bool
 ) -> None:
-    host, outsider = machine.host, lab.host("outsider")
-    for server in (host, outsider):
-        server.serve(ECHO_PORT)
-        server.serve(SSH_PORT)
+    host, outsider = echo_and_ssh_servers(lab, machine)
     if not addressed:
         host.namespace.ip("link set eth0 down", "address flush dev eth0")
     machine.install()
